@@ -1,0 +1,80 @@
+"""One map from a column's values to predictors, used alike in fitting and prediction."""
+
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxcausal.learners.protocol import Predictors
+
+SEGMENTS = 32
+
+
+class RankMap(NamedTuple):
+    """A piecewise linear map of standardised values to their training ranks in [0, 1].
+
+    Segment k runs from `start[k]` to `stop[k]`, and rises at `slope[k]`.
+    """
+
+    start: Float[Array | np.ndarray, "... segment"]
+    stop: Float[Array | np.ndarray, "... segment"]
+    slope: Float[Array | np.ndarray, "... segment"]
+
+    @classmethod
+    def of(cls, values: Float[np.ndarray, " row"]) -> Self:
+        """Tied values share their mean rank; the map is exact at up to 33 evenly ranked values."""
+        knots, counts = np.unique(values.astype(np.float32), return_counts=True)
+        ranks = np.cumsum(counts) - counts / 2
+        ranks = (ranks - ranks[0]) / max(ranks[-1] - ranks[0], 1)
+        if len(knots) > SEGMENTS + 1:
+            below = np.searchsorted(ranks, np.linspace(0, 1, SEGMENTS + 1), side="right") - 1
+            # A long run of ties holds many targets: spend one on the value that follows it.
+            below[1:] += below[1:] == below[:-1]
+            kept = np.unique(below)
+            knots, ranks = knots[kept], ranks[kept]
+        parts = knots[:-1], knots[1:], np.diff(ranks) / np.diff(knots)
+        return cls(*(np.pad(part, (0, SEGMENTS - len(part))).astype(np.float32) for part in parts))
+
+    def __call__(self, values: Float[Array, " row"]) -> Float[Array, " row"]:
+        """The ranks of one column's values. It is constant beyond the training range."""
+        ranks = jnp.zeros_like(values)
+        for k in range(SEGMENTS):
+            ranks += self.slope[k] * (jnp.clip(values, self.start[k], self.stop[k]) - self.start[k])
+        return ranks
+
+
+class Encoding(NamedTuple):
+    """Each column's centre, scale and rank map."""
+
+    centre: Float[np.ndarray, " column"]
+    scale: Float[np.ndarray, " column"]
+    ranks: RankMap
+
+    @classmethod
+    def of(cls, columns: Float[np.ndarray, "column row"]) -> Self:
+        """Learn the maps from the values that are not NaN.
+
+        A column of two values is scaled by half their distance, not by its standard deviation, so
+        that a prior on its effect does not depend on how rare it is.
+        """
+        centres, scales, maps = [], [], []
+        for column in columns:
+            seen = np.sort(column[~np.isnan(column)])
+            distinct = len(np.unique(seen))
+            centre = seen.mean() if distinct > 1 else seen[0]
+            scale = seen.std() if distinct > 2 else np.ptp(seen) / 2 or abs(centre) or 1.0
+            centres.append(centre)
+            scales.append(scale)
+            maps.append(RankMap.of((seen - centre) / scale))
+        return cls(np.array(centres), np.array(scales), RankMap(*np.stack(maps, axis=1)))
+
+    def __call__(self, columns: Float[np.ndarray, "column row"]) -> Predictors:
+        """The predictors of some rows, as NumPy arrays. A NaN becomes the column's centre."""
+        values = np.nan_to_num((columns - self.centre[:, None]) / self.scale[:, None])
+        values = values.astype(np.float32)
+        return Predictors(values, np.asarray(_rank_columns(self.ranks, values)))
+
+
+_rank_columns = jax.jit(jax.vmap(RankMap.__call__))

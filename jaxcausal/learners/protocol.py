@@ -1,0 +1,86 @@
+"""What a conditional model must offer to take part in a g-computation."""
+
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
+
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxcausal.sampling.chains import Kernel
+
+type Family = Literal["gaussian", "probit"]
+
+
+class Predictors(NamedTuple):
+    """Predictors in two forms: standardised, and as ranks in [0, 1]."""
+
+    values: Float[Array | np.ndarray, "column row"]
+    ranks: Float[Array | np.ndarray, "column row"]
+
+
+class Regression(NamedTuple):
+    """One model's data. A Gaussian response is standardised; a probit response is 0 or 1.
+
+    A row's likelihood is raised to the power `weight`, so rows of weight 0 are padding.
+    """
+
+    x: Predictors
+    y: Float[Array | np.ndarray, " row"]
+    weight: Float[Array | np.ndarray, " row"]
+
+
+class Columns(NamedTuple):
+    """What one model knows about its predictors.
+
+    Attributes:
+        present: Whether the model may use the column. The others are padding.
+        variable: The first column of the variable it belongs to; a factor has several.
+        lag: How many waves back it was measured: 0 for current and baseline columns.
+        treatment: Whether it is a treatment, whose effect must not be shrunk away.
+        waves: An upper bound on the number of distinct lags, shared by models that compile as one.
+    """
+
+    present: Bool[np.ndarray, " column"]
+    variable: Int[np.ndarray, " column"]
+    lag: Int[np.ndarray, " column"]
+    treatment: Bool[np.ndarray, " column"]
+    waves: int
+
+
+class Conditional(Protocol):
+    """The distribution of the response in each row, given one posterior draw."""
+
+    @property
+    def mean(self) -> Float[Array, " row"]:
+        """The conditional mean."""
+
+    def expect(self, function: Callable[[Array], Array]) -> Float[Array, " row"]:
+        """The conditional mean of a function of the response."""
+
+    def log_density(self, y: Float[Array, " row"]) -> Float[Array, " row"]:
+        """The log-density, or log-probability, of `y`."""
+
+    def sample(self, uniform: Float[Array, " row"]) -> Float[Array, " row"]:
+        """A draw from supplied noise, increasing in it."""
+
+
+class Model(Kernel, Protocol):
+    """A Markov kernel for one conditional model, and the model as a function of one draw.
+
+    `step` gets the data as an argument and keeps nothing computed from them, since they may change
+    between sweeps.
+    """
+
+    def init(self, data: Regression, columns: Columns) -> Any:
+        """The first state, with the prior's constants in it. It gets NumPy arrays."""
+
+    def conditional(self, draw: Any, x: Predictors) -> Conditional:
+        """The response's distribution at `x`."""
+
+
+@runtime_checkable
+class Learner(Protocol):
+    """A specification that can model any variable of a cohort."""
+
+    def model(self, family: Family) -> Model:
+        """The kernel for a continuous (`"gaussian"`) or binary (`"probit"`) response."""

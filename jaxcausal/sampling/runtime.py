@@ -1,0 +1,70 @@
+"""Seeds, compilation and the threads that keep every core busy."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import PRNGKeyArray
+from tqdm.auto import tqdm
+
+type Seed = int | PRNGKeyArray
+
+compiled = partial(
+    jax.jit,
+    compiler_options={
+        # XLA stops at 256-bit vectors unless asked; wider ones double the speed of the gates.
+        "xla_cpu_prefer_vector_width": 512,
+        # YNNPACK's products are up to twice as slow as Eigen's at the shapes of a forest.
+        "xla_cpu_experimental_ynn_fusion_type": "",
+    },
+)
+"""`jax.jit` for entry points. It cannot be nested in another transformation."""
+
+
+def as_key(seed: Seed) -> PRNGKeyArray:
+    """The key for an integer or a JAX key. Philox compiles three times faster than the default."""
+    if isinstance(seed, int | np.integer) and not isinstance(seed, bool):
+        seed = jax.random.key(int(seed))
+    elif not isinstance(seed, jax.Array) or jax.random.key_data(seed).ndim != 1:
+        raise TypeError(f"seed must be an integer or one JAX key, not {seed!r}.")
+    return jax.random.wrap_key_data(jax.random.bits(seed, (2,), jnp.uint32), impl="philox4x32")
+
+
+def require_count(name: str, value: int, least: int = 1) -> None:
+    """Refuse an argument that is not a whole number of at least `least`."""
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+
+
+def run_tasks(tasks: Sequence[Iterator[int]], *, total: int, label: str, progress: bool) -> None:
+    """Exhaust generators on all cores. Each yields, every moment or so, how much work it did.
+
+    An error in one of them, or Ctrl-C, stops the others at their next yield.
+    """
+    stop, lock = threading.Event(), threading.Lock()
+    x64 = bool(jax.config.read("jax_enable_x64"))
+
+    def drain(task: Iterator[int], report: Callable[[int], object]) -> None:
+        try:
+            with jax.enable_x64(x64):
+                while not stop.is_set() and (done := next(task, None)) is not None:
+                    with lock:
+                        report(done)
+        except BaseException:
+            stop.set()
+            raise
+
+    with (
+        tqdm(total=total, desc=label, disable=not progress, unit_scale=True) as bar,
+        ThreadPoolExecutor(os.cpu_count()) as pool,
+    ):
+        try:
+            for future in [pool.submit(drain, task, bar.update) for task in tasks]:
+                future.result()
+        finally:
+            stop.set()

@@ -1,0 +1,66 @@
+"""The columns that current and proposed trees contribute to one linear regression."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxcausal.trees.forest import (
+    DEPTH,
+    NODES,
+    PATH,
+    TURN,
+    Trees,
+    contrast_steps,
+    cut_points,
+    enumerate_true,
+)
+
+
+class Slots(NamedTuple):
+    """The splits of some trees, listed tree by tree in a fixed number of slots.
+
+    Attributes:
+        tree, node: The split in each slot.
+        used: Whether a slot holds a split at all. Those that do come first.
+        of: The slot of each split.
+    """
+
+    tree: Int[Array, " slot"]
+    node: Int[Array, " slot"]
+    used: Bool[Array, " slot"]
+    of: Int[Array, "tree node"]
+
+
+def assign_slots(split: Bool[Array, "tree node"], size: int) -> Slots:
+    """List the splits, of which there must be at most `size`."""
+    listed, place = enumerate_true(split.ravel(), size)
+    used = jnp.arange(size) < split.sum()
+    return Slots(listed // NODES, listed % NODES, used, place.reshape(split.shape))
+
+
+def contrast_basis(
+    trees: Trees, slots: Slots, ranks: Float[Array, "column row"]
+) -> Float[Array, "slot row"]:
+    """The function that a unit contrast adds to the forest, for the split in each slot.
+
+    With gate = logistic((cut - x) / bandwidth), and reach the product of the ancestors' gates or
+    their complements, it is reach · (left step · gate - right step · (1 - gate)).
+    """
+    tree, node = slots.tree, slots.node
+    left, right = (step[tree, node] * slots.used for step in contrast_steps(trees.split))
+    turn = jnp.asarray(TURN)[node].astype(ranks.dtype)
+    ancestor = slots.of[tree[:, None], jnp.asarray(PATH)[node]]
+    column, cut, slope = trees.column[tree, node], cut_points(trees, tree, node), trees.slope[tree]
+    # The barriers keep XLA from recomputing these for every row, and the gates for every ancestor.
+    left, right, turn, ancestor, column, cut, slope = jax.lax.optimization_barrier(
+        (left, right, turn, ancestor, column, cut, slope)
+    )
+    x = ranks.at[column].get(mode="promise_in_bounds")
+    gates = jax.lax.optimization_barrier(jax.nn.sigmoid((cut[:, None] - x) * slope[:, None]))
+    basis = (left + right)[:, None] * gates - right[:, None]
+    for depth in range(DEPTH - 1):
+        above = gates.at[ancestor[:, depth]].get(mode="promise_in_bounds")
+        basis *= (turn[:, depth, None] <= 0) + turn[:, depth, None] * above
+    return basis

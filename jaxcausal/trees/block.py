@@ -1,0 +1,112 @@
+"""One update of a block of trees, their leaves and the linear terms."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
+
+from jaxcausal.sampling.variates import normal_quantile, open_uniform
+from jaxcausal.trees import collapsed
+from jaxcausal.trees.basis import Slots, assign_slots, contrast_basis
+from jaxcausal.trees.forest import NODES, Trees
+
+
+class Offer(NamedTuple):
+    """A block's trees interleaved with their proposals (each proposal first), and their basis."""
+
+    pairs: Trees
+    log_ratio: Float[Array, " tree"]
+    slots: Slots
+    basis: Float[Array, "slot row"]
+
+
+class Regressors(NamedTuple):
+    """The Gaussian regression that a block takes part in.
+
+    Attributes:
+        terms: The linear terms, led by the intercept's ones.
+        response: What is left for the block and the linear terms to explain.
+        precision: Each row's weight over the noise variance.
+        leaf_scale, term_scale: Prior standard deviations; 0 for a term that is not in the model.
+    """
+
+    terms: Float[Array, "term row"]
+    response: Float[Array, " row"]
+    precision: Float[Array, " row"]
+    leaf_scale: Float[Array, ""]
+    term_scale: Float[Array, " term"]
+
+
+def make_offer(
+    trees: Trees,
+    proposals: Trees,
+    log_ratio: Float[Array, " tree"],
+    ranks: Float[Array, "column row"],
+    max_splits: int,
+) -> Offer:
+    """Lay out the current trees, and as many of the leading proposals as the slots will hold.
+
+    How many fit does not change when any of them trades places with its tree, so leaving out the
+    rest keeps the chain reversible. A proposal with a log ratio of -inf is left out too.
+    """
+    size = max_splits + NODES + 1
+    new = jnp.where(log_ratio > -jnp.inf, proposals.split.sum(axis=1), 0)
+    offered = (trees.split.sum() + jnp.cumsum(new) <= size) & (log_ratio > -jnp.inf)
+    proposals = proposals._replace(split=proposals.split & offered[:, None])
+    pairs = jax.tree.map(
+        lambda *both: jnp.stack(both, axis=1).reshape(-1, *both[0].shape[1:]), proposals, trees
+    )
+    slots = assign_slots(pairs.split, size)
+    basis = contrast_basis(pairs, slots, ranks)
+    return Offer(pairs, jnp.where(offered, log_ratio, -jnp.inf), slots, basis)
+
+
+def current_value(offer: Offer, contrast: Float[Array, "tree node"]) -> Float[Array, " row"]:
+    """The sum of the block's current trees."""
+    tree, node = offer.slots.tree, offer.slots.node
+    return _product(jnp.where(tree % 2, contrast[tree // 2, node], 0), offer.basis)
+
+
+def _product(left: Array, right: Array) -> Array:
+    return jnp.matmul(left, right, precision="highest")
+
+
+def _pick(pair: Array, accepted: Bool[Array, " tree"]) -> Array:
+    return jax.vmap(jnp.where)(accepted, pair[0::2], pair[1::2])
+
+
+def settle_offer(
+    key: PRNGKeyArray, offer: Offer, regressors: Regressors, max_splits: int
+) -> tuple[Trees, Float[Array, "tree node"], Float[Array, " term"], Float[Array, " row"]]:
+    """Accept or reject each proposal with all coefficients integrated out, then draw those jointly.
+
+    Returns the trees, their contrasts, the linear coefficients, and the sum of the trees.
+    """
+    slots, (terms, response, precision, leaf_scale, term_scale) = offer.slots, regressors
+    count, size, rows = len(offer.log_ratio), len(slots.used), len(response)
+    columns = size + len(terms)
+    uniform = open_uniform(key, (count + columns + rows,))
+    prior_noise, row_noise = jnp.split(normal_quantile(uniform[count:]), [columns])
+
+    root = jnp.sqrt(precision)
+    design = jnp.concatenate(
+        [offer.basis * root, terms * root, row_noise[None], (response * root)[None]]
+    )
+    scale = jnp.concatenate([jnp.full(size, leaf_scale), term_scale, jnp.ones(2)], dtype=root.dtype)
+    gram = scale[:, None] * _product(design, design.T) * scale + jnp.eye(len(scale), dtype=root.dtype)
+
+    is_current, is_term = slots.tree % 2 == 1, term_scale > 0
+    matrix = collapsed.include(gram, jnp.concatenate([slots.used & is_current, is_term]))
+    sizes = offer.pairs.split.sum(axis=1, dtype=jnp.int32).reshape(count, 2)
+    threshold = jnp.log(uniform[:count]) - offer.log_ratio
+    matrix, accepted = collapsed.accept_in_turn(matrix, sizes, threshold, max_splits)
+
+    # The posterior mean of data and prior perturbed by their own noise is a posterior draw.
+    included = jnp.concatenate([slots.used & (is_current != accepted[slots.tree // 2]), is_term])
+    target = gram[-1, :columns] + gram[-2, :columns] + prior_noise
+    drawn = scale[:columns] * collapsed.solve(matrix, gram[:columns, :columns], target, included)
+
+    trees = jax.tree.map(lambda pair: _pick(pair, accepted), offer.pairs)
+    contrast = jnp.where(trees.split, drawn[_pick(slots.of, accepted)], 0)
+    return trees, contrast, drawn[size:], _product(drawn[:size], offer.basis)

@@ -1,0 +1,89 @@
+"""Gibbs updates of the noise and of the scales of the leaves and linear terms."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from jaxcausal.sampling.variates import lattice_step, open_uniform, resample
+from jaxcausal.trees.state import State, capped
+
+COEFFICIENT_SCALE = 0.1
+_CANDIDATES = 15
+
+
+def _log_normal(squares: Array, count: Array | int, scale: Array) -> Array:
+    """The log-density of `count` Normal(0, scale²) values with this sum of squares."""
+    return -count * jnp.log(scale) - squares / (2 * scale**2)
+
+
+def _log_half_cauchy(value: Array, scale: Array) -> Array:
+    """The log-density of log(value), when value is half-Cauchy."""
+    return jnp.log(value) - jnp.log1p((value / scale) ** 2)
+
+
+def _log_leaves(state: State, scale: Array) -> Array:
+    return _log_normal(jnp.sum(state.contrast**2), state.trees.split.sum(), scale)
+
+
+def update_noise(key: PRNGKeyArray, state: State, squares: Float[Array, ""], rows: Array) -> State:
+    """Draw the noise given the residuals' sum of squares."""
+    fit = squares / state.noise**2
+
+    def log_density(step: Array) -> Array:
+        noise = state.noise * jnp.exp(step)
+        scales = capped(state.coefficient_scale, noise[:, None], rows)
+        return (
+            -rows * step
+            - fit * jnp.expm1(-2 * step) / 2
+            + _log_half_cauchy(noise, state.prior.noise_scale)
+            + _log_leaves(state, capped(state.leaf_scale, noise, rows))
+            + jnp.sum(state.prior.linear * _log_normal(state.coefficient**2, 1, scales), axis=1)
+        )
+
+    step = lattice_step(key, log_density, 0.4 / jnp.sqrt(rows + 1))
+    return state._replace(noise=state.noise * jnp.exp(step))
+
+
+def update_leaf_scale(
+    key: PRNGKeyArray, state: State, overlap: Float[Array, ""], energy: Float[Array, ""], rows: Array
+) -> tuple[State, Float[Array, ""]]:
+    """Draw the leaves' scale twice: stretching the leaves with it, then holding them fixed.
+
+    The first mixes well when the trees explain little, and the second when they explain much.
+    `overlap` is Σ weight · forest · residual and `energy` is Σ weight · forest². Also returns the
+    factor by which the forest was stretched.
+    """
+    stretch_key, hold_key = jax.random.split(key)
+
+    def stretch(step: Array) -> Array:
+        before = capped(state.leaf_scale, state.noise, rows)
+        return capped(state.leaf_scale * jnp.exp(step), state.noise, rows) / before
+
+    def stretched(step: Array) -> Array:
+        change = stretch(step) - 1
+        gain = (change * overlap - change**2 * energy / 2) / state.noise**2
+        return gain + _log_half_cauchy(state.leaf_scale * jnp.exp(step), state.prior.leaf_scale)
+
+    step = lattice_step(stretch_key, stretched, 0.07)
+    factor, scale = stretch(step), state.leaf_scale * jnp.exp(step)
+    state = state._replace(contrast=state.contrast * factor, leaf_scale=scale)
+
+    def held(step: Array) -> Array:
+        new = scale * jnp.exp(step)
+        leaves = _log_leaves(state, capped(new, state.noise, rows))
+        return leaves + _log_half_cauchy(new, state.prior.leaf_scale)
+
+    step = lattice_step(hold_key, held, 0.4 / jnp.sqrt(state.trees.split.sum() + 1))
+    return state._replace(leaf_scale=scale * jnp.exp(step)), factor
+
+
+def update_coefficient_scales(key: PRNGKeyArray, state: State, rows: Array) -> State:
+    """Draw each shrunk term's scale, whose prior makes the term Student's t with 2 degrees."""
+    uniform = open_uniform(key, (len(state.coefficient), _CANDIDATES + 1))
+    scales = jnp.minimum(COEFFICIENT_SCALE * jax.lax.rsqrt(-jnp.log(uniform)), 1)
+    scales = scales.astype(state.noise.dtype).at[:, 0].set(state.coefficient_scale)
+    log_weight = _log_normal(state.coefficient[:, None] ** 2, 1, capped(scales, state.noise, rows))
+    new = resample(scales, log_weight, uniform[:, 0])
+    return state._replace(
+        coefficient_scale=jnp.where(state.prior.shrunk, new, state.coefficient_scale)
+    )

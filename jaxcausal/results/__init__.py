@@ -1,0 +1,1 @@
+"""Summaries, diagnostics, ArviZ trees and figures."""

@@ -1,0 +1,1 @@
+"""Chains, random variates, priors and threads."""

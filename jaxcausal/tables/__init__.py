@@ -1,0 +1,1 @@
+"""DataFrames turned into checked arrays."""

@@ -94,7 +94,9 @@ def settle_offer(
         [offer.basis * root, terms * root, row_noise[None], (response * root)[None]]
     )
     scale = jnp.concatenate([jnp.full(size, leaf_scale), term_scale, jnp.ones(2)], dtype=root.dtype)
-    gram = scale[:, None] * _product(design, design.T) * scale + jnp.eye(len(scale), dtype=root.dtype)
+    gram = scale[:, None] * _product(design, design.T) * scale + jnp.eye(
+        len(scale), dtype=root.dtype
+    )
 
     is_current, is_term = slots.tree % 2 == 1, term_scale > 0
     matrix = collapsed.include(gram, jnp.concatenate([slots.used & is_current, is_term]))

@@ -71,7 +71,9 @@ def accept_in_turn(
     def consider(carry: tuple[Array, ...], tree: tuple[Array, ...]) -> tuple[tuple, Array]:
         matrix, start, splits = carry
         new, old, threshold = tree
-        accept = (swap_gain(matrix, start, new, old) > threshold) & (splits + new - old <= max_splits)
+        accept = (swap_gain(matrix, start, new, old) > threshold) & (
+            splits + new - old <= max_splits
+        )
         stop = start + new + old
         matrix = jax.lax.fori_loop(
             start, jnp.where(accept, stop, start), lambda k, matrix: pivot(matrix, k), matrix

@@ -14,7 +14,7 @@ from jaxcausal.learners.protocol import Columns, Family, Predictors, Regression
 from jaxcausal.learners.ridge import residual_spread
 from jaxcausal.trees import block, moves, scales
 from jaxcausal.trees.forest import NODES, Trees
-from jaxcausal.trees.predict import Splits, flatten, predict
+from jaxcausal.trees.flat import Splits, flatten, predict
 from jaxcausal.trees.sparsity import column_probability, initial_sparsity, update_sparsity
 from jaxcausal.trees.state import Prior, State, capped
 
@@ -135,7 +135,9 @@ class SoftTreeKernel:
         )
         return flatten(trees, contrast, self.max_splits)
 
-    def _update_trees(self, key: PRNGKeyArray, state: State, data: Regression) -> tuple[State, Fitted]:
+    def _update_trees(
+        self, key: PRNGKeyArray, state: State, data: Regression
+    ) -> tuple[State, Fitted]:
         """Update each block of trees, with the linear terms, given the other blocks."""
         count, width = self.blocks
         ones = jnp.ones_like(data.y)[None]
@@ -154,7 +156,7 @@ class SoftTreeKernel:
             order = (jnp.arange(width) + jax.random.randint(turn_key, (), 0, width)) % width
             real, (trees, contrast) = jax.tree.map(lambda leaf: leaf[order], (real, before))
             proposals, log_ratio = moves.propose_all(move_key, trees, probability, soft=self.soft)
-            log_ratio = jnp.where(real, log_ratio, -jnp.inf)
+            log_ratio = jnp.where(real & state.prior.grouping.member.any(), log_ratio, -jnp.inf)
             offer = block.make_offer(trees, proposals, log_ratio, data.x.ranks, SPLITS_PER_BLOCK)
 
             own = block.current_value(offer, contrast)

@@ -56,7 +56,9 @@ def propose(
     split = jnp.where(move == REDRAW, redrawn, tree.split ^ (here & (move == TOGGLE)))
     fresh = (move == REDRAW) | (here & (move != NUDGE))
     column = jnp.where(fresh, choose(column_probability, for_column), tree.column)
-    nudged = jnp.where(here & (move == NUDGE), _reflect(tree.position + 0.5 * jitter[0]), tree.position)
+    nudged = jnp.where(
+        here & (move == NUDGE), _reflect(tree.position + 0.5 * jitter[0]), tree.position
+    )
     position = jnp.where(fresh, for_position, nudged)
 
     log_ratio = jnp.where(

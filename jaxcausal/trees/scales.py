@@ -45,7 +45,11 @@ def update_noise(key: PRNGKeyArray, state: State, squares: Float[Array, ""], row
 
 
 def update_leaf_scale(
-    key: PRNGKeyArray, state: State, overlap: Float[Array, ""], energy: Float[Array, ""], rows: Array
+    key: PRNGKeyArray,
+    state: State,
+    overlap: Float[Array, ""],
+    energy: Float[Array, ""],
+    rows: Array,
 ) -> tuple[State, Float[Array, ""]]:
     """Draw the leaves' scale twice: stretching the leaves with it, then holding them fixed.
 

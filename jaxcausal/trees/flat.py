@@ -28,7 +28,6 @@ from jaxcausal.trees.forest import (
 )
 
 
-
 def _right_spine(top: Int[np.ndarray, " top"]) -> Float[np.ndarray, "top node"]:
     """Marks the nodes reached from each of `top` by going right, itself included."""
     rights = np.arange(DEPTH)[:, None, None]
@@ -63,7 +62,9 @@ class Splits(NamedTuple):
 def flatten(trees: Trees, contrast: Float[Array, "tree node"], capacity: int) -> Splits:
     """List the splits of the trees, of which there must be at most `capacity`."""
     count = len(trees.bandwidth)
-    left, right = (jnp.where(trees.split, contrast * step, 0) for step in contrast_steps(trees.split))
+    left, right = (
+        jnp.where(trees.split, contrast * step, 0) for step in contrast_steps(trees.split)
+    )
     height = left + jnp.sum(right[:, None] * (_FROM_SELF - _UNDER_LEFT), axis=-1)
     listed, place = enumerate_true(trees.split.T.ravel(), capacity)
     node, tree = listed // count, listed % count

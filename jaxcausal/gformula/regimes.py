@@ -1,0 +1,180 @@
+"""Interventions on the natural value of treatment."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from jaxcausal.sampling.priors import Uncertain, require_number, require_uncertain, sample_uncertain
+from jaxcausal.tables.variables import Variable
+
+_QUANTILES = 4096
+_DRAWS_PER_QUANTILE = 255
+
+
+class Rule(NamedTuple):
+    """A regime as arrays, so that all regimes share one compiled simulation.
+
+    At an `active` wave, a natural value strictly between `above` and `below` becomes
+
+        clip(factor · natural value + amount, lower, upper),
+
+    where the amount is one of the equally likely `amounts`.
+    """
+
+    active: Bool[Array | np.ndarray, " wave"]
+    amounts: Float[Array | np.ndarray, " quantile"]
+    per_draw: Bool[Array, ""] | bool = False
+    factor: Float[Array, ""] | float = 1.0
+    above: Float[Array, ""] | float = -np.inf
+    below: Float[Array, ""] | float = np.inf
+    lower: Float[Array, ""] | float = -np.inf
+    upper: Float[Array, ""] | float = np.inf
+
+    def __call__(
+        self,
+        natural: Float[Array, " person"],
+        wave: Int[Array, ""] | int,
+        uniform: Float[Array, "..."],
+    ) -> Float[Array, " person"]:
+        """The treatment that each person gets; `uniform` picks the amount."""
+        amount = jnp.asarray(self.amounts)[(uniform * _QUANTILES).astype(jnp.int32)]
+        eligible = jnp.asarray(self.active)[wave] & (natural > self.above) & (natural < self.below)
+        changed = jnp.clip(self.factor * natural + amount, self.lower, self.upper)
+        return jnp.where(eligible, changed, natural)
+
+
+def natural_course(waves: int) -> Rule:
+    """The rule that changes nothing."""
+    return Rule(np.zeros(waves, bool), np.zeros(_QUANTILES))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Regime:
+    """A way of setting the treatment from `start` to `stop`, inclusive: by default at every wave."""
+
+    start: float | None = None
+    stop: float | None = None
+
+    def rule(self, treatment: Variable, waves: pd.Index, key: PRNGKeyArray) -> Rule:
+        """The regime for one cohort's treatment and waves."""
+        raise NotImplementedError
+
+    def _window(self, treatment: Variable, waves: pd.Index) -> Rule:
+        """A rule that is active at the regime's waves, and as yet changes nothing."""
+        times = waves.to_numpy(float)
+
+        def place(name: str, time: float | None, default: int) -> int:
+            if time is None:
+                return default
+            require_number(name, time)
+            found = np.flatnonzero(np.abs(times - time) <= 1e-9 * np.ptp(times))
+            if not len(found):
+                raise ValueError(f"{name}={time} is not one of the waves {waves.tolist()}.")
+            return int(found[0])
+
+        first, last = place("start", self.start, 0), place("stop", self.stop, len(times))
+        chosen = [wave for wave in treatment.waves if first <= wave <= last]
+        if not chosen:
+            raise ValueError(
+                f"{self} acts at no wave: {treatment.name!r} is set only at {waves.name} "
+                f"{waves[list(treatment.waves)].tolist()}. (A treatment that never changes within a "
+                "person is set once.)"
+            )
+        return natural_course(len(times))._replace(active=np.isin(np.arange(len(times)), chosen))
+
+    def _require_continuous(self, treatment: Variable) -> None:
+        if treatment.levels:
+            raise ValueError(
+                f"{type(self).__name__} needs a continuous treatment, but {treatment.name!r} has the "
+                f"levels {list(treatment.levels)}. Use Set, or declare it continuous in kinds=."
+            )
+
+
+def _bounds(names: tuple[str, str], low: float | None, high: float | None) -> tuple[float, float]:
+    for name, value in zip(names, (low, high), strict=True):
+        if value is not None:
+            require_number(name, value)
+    bounds = -np.inf if low is None else float(low), np.inf if high is None else float(high)
+    if bounds[0] >= bounds[1]:
+        raise ValueError(f"{names[0]}={low} must be less than {names[1]}={high}.")
+    return bounds
+
+
+@dataclass(frozen=True)
+class Shift(Regime):
+    """Add `amount` to the natural value; a negative amount lowers it.
+
+    Attributes:
+        amount: A number or a NumPyro distribution.
+        above, below: Shift only natural values strictly above, or strictly below, these. The result
+            is not floored at them.
+        per: Draw the amount for each `"person"` and wave, or once per posterior `"draw"` and wave.
+    """
+
+    amount: Uncertain
+    _: KW_ONLY
+    above: float | None = None
+    below: float | None = None
+    per: Literal["person", "draw"] = "person"
+
+    def __post_init__(self) -> None:
+        require_uncertain("amount", self.amount)
+        _bounds(("above", "below"), self.above, self.below)
+        if self.per not in ("person", "draw"):
+            raise ValueError(f'per must be "person" or "draw", not {self.per!r}.')
+
+    def rule(self, treatment: Variable, waves: pd.Index, key: PRNGKeyArray) -> Rule:
+        """The shift, with its amount as quantiles, since not every distribution can give its own."""
+        self._require_continuous(treatment)
+        above, below = _bounds(("above", "below"), self.above, self.below)
+        draws = np.sort(sample_uncertain(self.amount, key, _QUANTILES * _DRAWS_PER_QUANTILE))
+        return self._window(treatment, waves)._replace(
+            amounts=draws[_DRAWS_PER_QUANTILE // 2 :: _DRAWS_PER_QUANTILE],
+            per_draw=self.per == "draw",
+            above=above,
+            below=below,
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Threshold(Regime):
+    """Bring a natural value above `upper` down to it, and one below `lower` up to it."""
+
+    lower: float | None = None
+    upper: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.lower is None and self.upper is None:
+            raise ValueError("Threshold needs lower=, upper= or both.")
+        _bounds(("lower", "upper"), self.lower, self.upper)
+
+    def rule(self, treatment: Variable, waves: pd.Index, key: PRNGKeyArray) -> Rule:
+        """The clipping."""
+        self._require_continuous(treatment)
+        lower, upper = _bounds(("lower", "upper"), self.lower, self.upper)
+        return self._window(treatment, waves)._replace(lower=lower, upper=upper)
+
+
+@dataclass(frozen=True)
+class Set(Regime):
+    """Give everyone `value`: a number, or one of a discrete treatment's levels."""
+
+    value: Any
+
+    def rule(self, treatment: Variable, waves: pd.Index, key: PRNGKeyArray) -> Rule:
+        """The constant, as a position among the levels if there are any."""
+        value = self.value
+        if not treatment.levels:
+            require_number(f"The value of {treatment.name!r}", value)
+        elif value in treatment.levels:
+            value = treatment.levels.index(value)
+        else:
+            raise ValueError(
+                f"{value!r} is not among the levels of {treatment.name!r}: {list(treatment.levels)}."
+            )
+        amounts = np.full(_QUANTILES, float(value))
+        return self._window(treatment, waves)._replace(factor=0.0, amounts=amounts)

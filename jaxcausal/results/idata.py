@@ -1,0 +1,30 @@
+"""Draws as an ArviZ tree."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+def data_tree(
+    groups: Mapping[str, Mapping[str, np.ndarray]],
+    dims: Mapping[str, Sequence[str]],
+    coords: Mapping[str, Any],
+) -> xr.DataTree:
+    """An ArviZ tree of copies of the arrays. `dims` names the axes that follow chain and draw."""
+    import arviz as az
+
+    return az.from_dict(
+        {
+            group: {name: np.array(a) for name, a in arrays.items()}
+            for group, arrays in groups.items()
+        },
+        dims={name: list(axes) for name, axes in dims.items()},
+        coords=dict(coords),
+        attrs={group: {"inference_library": "jaxcausal"} for group in groups},
+    )

@@ -1,0 +1,80 @@
+"""Posterior summaries, and the check that the chains can be trusted."""
+
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+from numpyro.diagnostics import effective_sample_size, gelman_rubin
+from scipy.special import ndtri
+from scipy.stats import rankdata
+
+MAX_R_HAT = 1.05
+MIN_ESS = 100
+_MIN_DRAWS = 8
+
+type Draws = Float[np.ndarray, "chain draw quantity"]
+
+
+class ConvergenceWarning(UserWarning):
+    """The chains or the simulation are too short for what is reported."""
+
+
+def _halves(draws: Draws) -> Draws:
+    half = draws.shape[1] // 2
+    return np.concatenate([draws[:, :half], draws[:, -half:]])
+
+
+def _normal_scores(draws: Draws) -> Draws:
+    ranks = rankdata(draws.reshape(-1, draws.shape[2]), axis=0)
+    return ndtri((ranks - 3 / 8) / (len(ranks) + 1 / 4)).reshape(draws.shape)
+
+
+def _effective_size(halves: Draws) -> Float[np.ndarray, " quantity"]:
+    total = halves.shape[0] * halves.shape[1]
+    return total / np.maximum(total / effective_sample_size(halves), 1 / np.log10(total))
+
+
+def summarise(draws: Draws, prob: float = 0.95) -> pd.DataFrame:
+    """A row per quantity: mean, sd, equal-tailed interval, and the diagnostics.
+
+    `ess` is the bulk effective sample size, `r_hat` the rank-normalised split R-hat, and `mcse` the
+    Monte Carlo error of the mean. A constant has no error, and no `ess` or `r_hat`.
+    """
+    if not 0 < prob < 1:
+        raise ValueError(f"prob must be between 0 and 1, not {prob!r}.")
+    draws = np.asarray(draws, float)
+    flat = draws.reshape(-1, draws.shape[2])
+    lower, upper = np.quantile(flat, [(1 - prob) / 2, (1 + prob) / 2], axis=0)
+    varies = np.ptp(flat, axis=0) > 0
+    sd = np.where(varies, flat.std(axis=0, ddof=min(len(flat) - 1, 1)), 0)
+    mcse, ess, r_hat = np.full((3, len(sd)), np.nan)
+    mcse[~varies] = 0
+    if draws.shape[1] >= _MIN_DRAWS and varies.any():
+        halves = _halves(draws[..., varies])
+        bulk = _normal_scores(halves)
+        folded = _normal_scores(np.abs(halves - np.median(halves, axis=(0, 1))))
+        with np.errstate(invalid="ignore", divide="ignore"):
+            mcse[varies] = sd[varies] / np.sqrt(_effective_size(halves))
+            ess[varies] = _effective_size(bulk)
+            r_hat[varies] = np.fmax(gelman_rubin(bulk), gelman_rubin(folded))
+    columns = {"mean": flat.mean(axis=0), "sd": sd, "lower": lower, "upper": upper}
+    return pd.DataFrame(columns | {"mcse": mcse, "ess": ess, "r_hat": r_hat})
+
+
+def check_convergence(summary: pd.DataFrame, names: Sequence[str]) -> None:
+    """Warn, naming the worst, if any quantity that varies has a high R-hat or few effective draws."""
+    sound = (summary["r_hat"] <= MAX_R_HAT) & (summary["ess"] >= MIN_ESS)
+    bad = np.flatnonzero((summary["sd"] != 0) & ~sound)
+    if not len(bad):
+        return
+    worst = bad[np.argmin(summary["ess"].to_numpy()[bad])]
+    warnings.warn(
+        f"The chains are too short for {len(bad)} of {len(summary)} quantities (R-hat above "
+        f"{MAX_R_HAT}, or under {MIN_ESS} effective draws). The worst is {names[worst]}: R-hat "
+        f"{summary['r_hat'].iloc[worst]:.2f}, {summary['ess'].iloc[worst]:.0f} effective draws. "
+        "Fit again with a larger thin= or draws=, and warmup=.",
+        ConvergenceWarning,
+        stacklevel=3,
+    )

@@ -1,0 +1,122 @@
+"""Quantities given as a number or as a distribution."""
+
+from numbers import Real
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+from jaxtyping import Array, Float, PRNGKeyArray
+from numpyro.distributions import Distribution, constraints
+from numpyro.distributions.util import promote_shapes, validate_sample
+
+type Uncertain = float | Distribution
+
+
+class Triangular(Distribution):
+    """The triangular distribution from `low` to `high`, with its peak at `mode`."""
+
+    arg_constraints = {  # noqa: RUF012
+        "low": constraints.real,
+        "peak": constraints.real,
+        "high": constraints.real,
+    }
+    reparametrized_params = ["low", "peak", "high"]  # noqa: RUF012
+
+    def __init__(
+        self, low: ArrayLike, mode: ArrayLike, high: ArrayLike, *, validate_args: bool | None = None
+    ) -> None:
+        if not any(isinstance(value, jax.core.Tracer) for value in (low, mode, high)):
+            ordered = np.less_equal(low, mode) & np.less_equal(mode, high) & np.less(low, high)
+            if not np.all(ordered):
+                raise ValueError(
+                    f"Triangular(low, mode, high) needs low <= mode <= high and low < high, "
+                    f"not {low}, {mode}, {high}."
+                )
+        self.low, self.peak, self.high = promote_shapes(low, mode, high)
+        shape = jnp.broadcast_shapes(jnp.shape(low), jnp.shape(mode), jnp.shape(high))
+        super().__init__(shape, validate_args=validate_args)
+
+    @constraints.dependent_property(is_discrete=False, event_dim=0)
+    def support(self) -> constraints.Constraint:
+        """The interval from `low` to `high`."""
+        return constraints.interval(self.low, self.high)
+
+    @property
+    def mode(self) -> Array:
+        """Where the density peaks."""
+        return jnp.broadcast_to(self.peak, self.batch_shape)
+
+    @property
+    def mean(self) -> Array:
+        """The mean of the three corners."""
+        return (self.low + self.mode + self.high) / 3
+
+    @property
+    def variance(self) -> Array:
+        """The variance."""
+        left, right = self.mode - self.low, self.high - self.mode
+        return (left**2 + left * right + right**2) / 18
+
+    def sample(self, key: PRNGKeyArray | None, sample_shape: tuple[int, ...] = ()) -> Array:
+        """Draws, by inversion."""
+        assert key is not None
+        return self.icdf(jax.random.uniform(key, sample_shape + self.batch_shape))
+
+    def _side(self, value: ArrayLike) -> tuple[Array, Array, Array]:
+        """Whether `value` is left of the peak, its distance from that end, and that side's width."""
+        left = (value < self.mode) | (self.mode == self.high)
+        distance = jnp.where(left, value - self.low, self.high - value)
+        return left, distance, jnp.where(left, self.mode - self.low, self.high - self.mode)
+
+    @validate_sample
+    def log_prob(self, value: ArrayLike) -> Array:
+        """The log-density."""
+        _, distance, side = self._side(value)
+        density = 2 * distance / (side * (self.high - self.low))
+        inside = (value >= self.low) & (value <= self.high)
+        return jnp.where(inside, jnp.log(jnp.where(inside, density, 1)), -jnp.inf)
+
+    def cdf(self, value: ArrayLike) -> Array:
+        """The distribution function."""
+        left, distance, side = self._side(jnp.clip(value, self.low, self.high))
+        tail = distance**2 / (side * (self.high - self.low))
+        return jnp.where(left, tail, 1 - tail)
+
+    def icdf(self, q: ArrayLike) -> Array:
+        """The quantile function."""
+        width = self.high - self.low
+        left = q * width < self.mode - self.low
+        area = jnp.where(left, q * (self.mode - self.low), (1 - q) * (self.high - self.mode))
+        return jnp.where(
+            left, self.low + jnp.sqrt(area * width), self.high - jnp.sqrt(area * width)
+        )
+
+    def __repr__(self) -> str:
+        return f"Triangular({self.low}, {self.peak}, {self.high})"
+
+
+def require_number(name: str, value: object) -> None:
+    """Refuse anything but a finite number."""
+    scalar = isinstance(value, jax.Array | np.ndarray) and value.ndim == 0
+    if not (scalar or isinstance(value, Real)) or not np.isfinite(np.asarray(value, float)):
+        raise ValueError(f"{name} must be a finite number, not {value!r}.")
+
+
+def require_uncertain(name: str, value: object) -> None:
+    """Refuse anything but a finite number or a NumPyro distribution of one number."""
+    if not isinstance(value, Distribution):
+        require_number(f"{name}, unless it is a NumPyro distribution,", value)
+    elif value.shape():
+        raise ValueError(f"{name} must be a distribution of one number, not of {value.shape()}.")
+
+
+def sample_uncertain(
+    value: Uncertain, key: PRNGKeyArray, count: int
+) -> Float[np.ndarray, " count"]:
+    """Draws from a distribution, or copies of a number."""
+    if isinstance(value, Distribution):
+        # Some of NumPyro's samplers accept only the default kind of key.
+        plain = jax.random.wrap_key_data(jax.random.key_data(key), impl="threefry2x32")
+        return np.asarray(value.sample(plain, (count,)), float)
+    return np.full(count, float(value))

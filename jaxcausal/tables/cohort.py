@@ -1,0 +1,199 @@
+"""A long table, checked and arranged by person and wave."""
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Bool, Float
+
+from jaxcausal.tables.columns import distinct_values, require_columns
+from jaxcausal.tables.errors import DataError, show
+from jaxcausal.tables.histories import spread, truncate
+from jaxcausal.tables.variables import Kind, Role, Variable, read_variable
+from jaxcausal.tables.visits import UNASSIGNED, distinct_waves, planned_waves, read_visits
+from jaxcausal.tables.vital import read_vital
+
+type Names = Hashable | Iterable[Hashable]
+
+
+class Cohort:
+    """People measured in waves, some of whom die or drop out.
+
+    Within a wave the order is survival, attendance, covariates, treatment, outcome.
+
+    Args:
+        table: A row per person and visit. It is not changed.
+        id: The column that names the person.
+        time: The column of times. Its distinct values are the waves, unless `waves` is given.
+        treatment: The column to intervene on.
+        outcome: A continuous or binary column, measured at any of the waves.
+        baseline: Columns that are the same on all of a person's rows.
+        covariates: Columns that change, in causal order.
+        death_time: Times of death on the clock of `time`; empty if not known to have died.
+        died: In place of `death_time`, a 0/1 column: died before the next wave.
+        censor_time: When vital status stops being known for the living.
+        waves: Planned times. Each takes a person's nearest visit within `tolerance`.
+        tolerance: How far from its wave a visit may be; 0 by default.
+        kinds: For any column, "continuous", "positive", "binary", "absorbing" or "categorical".
+        missing: "truncate" uses each history up to its first gap.
+
+    Attributes:
+        ids: Everyone in the table, sorted.
+        waves: The waves' times.
+        variables: The baseline columns, covariates, treatment and outcome, in that order.
+        values: Their values, or positions among their levels; NaN where none is used.
+        measured: Whether a row of the person is used at the wave.
+        dead: Whether the person is known to be dead at the wave.
+        observed: The share of the interval up to the wave in which vital status is known.
+        mortal: Whether deaths are recorded.
+
+    Raises:
+        DataError: With the column, the person and the wave of what is wrong.
+    """
+
+    variables: tuple[Variable, ...]
+    values: Float[np.ndarray, "variable wave person"]
+    measured: Bool[np.ndarray, "wave person"]
+
+    def __init__(
+        self,
+        table: pd.DataFrame,
+        *,
+        id: Hashable,
+        time: Hashable,
+        treatment: Hashable,
+        outcome: Hashable,
+        baseline: Names = (),
+        covariates: Names = (),
+        death_time: Hashable | None = None,
+        died: Hashable | None = None,
+        censor_time: Hashable | None = None,
+        waves: Sequence[float] | None = None,
+        tolerance: float | None = None,
+        kinds: Mapping[Hashable, Kind] | None = None,
+        missing: Literal["truncate"] = "truncate",
+    ) -> None:
+        if missing != "truncate":
+            raise ValueError(f'missing must be "truncate", not {missing!r}.')
+        if death_time is not None and died is not None:
+            raise ValueError("Give death_time or died, not both.")
+        if tolerance is not None and waves is None:
+            raise ValueError("tolerance needs waves, the planned times that it is measured from.")
+        kinds = kinds or {}
+        roles: list[tuple[Hashable, Role]] = [
+            *((name, "baseline") for name in _as_list("baseline", baseline)),
+            *((name, "covariate") for name in _as_list("covariates", covariates)),
+            (treatment, "treatment"),
+            (outcome, "outcome"),
+        ]
+        others = [id, time, *(name for name in (death_time, died, censor_time) if name is not None)]
+        rows, blank = _select(table, [name for name, _ in roles], others, kinds)
+
+        visits = read_visits(rows[id], rows[time])
+        rows = rows.iloc[visits.order]
+        times, wave = (
+            distinct_waves(visits)
+            if waves is None
+            else planned_waves(visits, waves, tolerance or 0)
+        )
+        read = [read_variable(rows[n], role, kinds.get(n), visits.locate) for n, role in roles]
+        self.dead, self.observed = read_vital(
+            rows,
+            visits,
+            times,
+            wave,
+            death_time=death_time,
+            died=died,
+            censor_time=censor_time,
+            dated=waves is not None,
+        )
+        variables, grids = zip(
+            *(spread(*one, visits, wave, len(times)) for one in read), strict=True
+        )
+        assigned = wave != UNASSIGNED
+        attended = np.zeros_like(self.dead)
+        attended[wave[assigned], visits.person[assigned]] = True
+        labels = [f"{time} {show(value)}" for value in times]
+        self.measured, gap = truncate(variables, np.stack(grids), attended, labels)
+
+        self.ids, self.variables = visits.ids, variables
+        self.waves = pd.Index(times.astype(int) if (times % 1 == 0).all() else times, name=time)
+        self.values = np.where(self.measured, grids, np.nan)
+        self.mortal = death_time is not None or died is not None
+        for array in (self.values, self.measured, self.dead, self.observed):
+            array.setflags(write=False)
+
+        reason = np.where(
+            assigned,
+            "at or after the first gap: " + gap[visits.person],
+            "not the nearest visit within the tolerance of a wave",
+        )
+        unused = ~(assigned & self.measured[wave, visits.person])
+        self._set_aside = pd.concat([rows.loc[unused, [id, time]], blank[[id, time]]])
+        reasons = [*reason[unused], *["blank row"] * len(blank)]
+        self._set_aside.insert(2, "reason", np.array(reasons, object), allow_duplicates=True)
+
+    @property
+    def set_aside(self) -> pd.DataFrame:
+        """Every row that is not used, under its own index label: its id, time and `reason`."""
+        return self._set_aside.copy()
+
+    @property
+    def treatment(self) -> Variable:
+        """The variable that regimes act on."""
+        return self.variables[-2]
+
+    @property
+    def outcome(self) -> Variable:
+        """The variable whose mean is estimated."""
+        return self.variables[-1]
+
+    def accounting(self) -> pd.DataFrame:
+        """Where everyone is at each wave. The four columns add up to the number of people.
+
+        `measured` counts the rows that are used, and `missed` the others known to be alive.
+        """
+        censored = ~self.dead & (self.observed < 1)
+        status = {
+            "measured": self.measured,
+            "missed": ~(self.measured | self.dead | censored),
+            "dead": self.dead,
+            "censored": censored,
+        }
+        return pd.DataFrame({name: who.sum(axis=1) for name, who in status.items()}, self.waves)
+
+    def __repr__(self) -> str:
+        used = np.sum(self.dead[1:] & self.measured[:-1])
+        return (
+            f"Cohort of {len(self.ids)} people: treatment {self.treatment.name!r}, "
+            f"outcome {self.outcome.name!r}\n"
+            f"{self.measured.sum()} rows used and {len(self._set_aside)} set aside; "
+            f"{used} of {self.dead[-1].sum()} deaths used\n{self.accounting()}"
+        )
+
+
+def _as_list(argument: str, names: Names) -> list[Hashable]:
+    if isinstance(names, set | frozenset):
+        raise TypeError(f"{argument} must be a list, since the order matters.")
+    return list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+
+
+def _select(
+    table: pd.DataFrame, variables: list[Hashable], others: list[Hashable], kinds: Mapping
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The named columns: the rows that hold anything, and those that are blank."""
+    names = variables + others
+    require_columns(table, names)
+    for name in names:
+        if names.count(name) > 1:
+            raise DataError(f"Column {name!r} is given twice. A column can have only one role.")
+    for name in kinds:
+        if name not in variables:
+            raise DataError(f"kinds names {name!r}, which is not one of the variables {variables}.")
+    rows = table[names]
+    blank = np.all([distinct_values(rows[name])[0] < 0 for name in others[:2]], axis=0)
+    blank[blank] = np.all([distinct_values(rows[name][blank])[0] < 0 for name in names], axis=0)
+    if blank.all():
+        raise DataError("The table has no rows.")
+    return rows[~blank], rows[blank]

@@ -1,0 +1,178 @@
+"""A pandas column of any dtype, read as numbers or as levels."""
+
+import difflib
+import re
+from collections.abc import Hashable, Sequence
+from decimal import Decimal
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+
+from jaxcausal.tables.errors import DataError, Locate, refuse, show
+
+MAX_LEVELS = 100
+_LARGEST = 1e30
+
+_NUMBER_LIKE = re.compile(r"[<>≤≥]?\s*[-+−]?[\d.,\s']*\d[\d.,\s']*([eE][-+]?\d+)?\s*%?")
+_PLACEHOLDERS = {"na", "n/a", "#n/a", "nan", "<na>", "null", ".", "-", "?"}
+
+
+class Column(NamedTuple):
+    """Numbers, or, if there are `levels`, positions among them. An empty cell is NaN."""
+
+    values: Float[np.ndarray, " row"]
+    levels: tuple[Any, ...] | None
+
+
+def require_columns(table: pd.DataFrame, names: Sequence[Hashable]) -> None:
+    """Refuse a table in which any of these names is not exactly one column."""
+    if not isinstance(table, pd.DataFrame):
+        raise TypeError(f"The table must be a pandas DataFrame, not {type(table).__name__}.")
+    labels = list(table.columns)
+    for name in names:
+        if labels.count(name) > 1:
+            raise DataError(f"The table has {labels.count(name)} columns named {name!r}.")
+        if name in labels:
+            continue
+        close = difflib.get_close_matches(str(name), map(str, labels), n=1)
+        hint = f"Did you mean {close[0]!r}?" if close else f"It has {labels[:20]}."
+        if name in table.index.names:
+            hint = "It is in the index: call reset_index() first."
+        raise DataError(f"The table has no column {name!r}. {hint}")
+
+
+def distinct_values(series: pd.Series) -> tuple[np.ndarray, list[Any]]:
+    """Each cell's position among the distinct values, or -1 if it is empty or blank.
+
+    The values are in a categorical's own order, and otherwise sorted.
+    """
+    codes, uniques = pd.factorize(series, sort=isinstance(series.dtype, pd.CategoricalDtype))
+    values = [value.item() if isinstance(value, np.generic) else value for value in uniques]
+    order = [i for i, value in enumerate(values) if str(value).strip() and value == value]  # noqa: PLR0124
+    if not isinstance(series.dtype, pd.CategoricalDtype):
+        order.sort(key=lambda i: (0, values[i]) if _is_number(values[i]) else (1, str(values[i])))
+    position = np.full(len(values) + 1, -1)
+    position[order] = np.arange(len(order))
+    return position[codes], [values[i] for i in order]
+
+
+def refuse_lookalikes(name: Hashable, codes: np.ndarray, levels: list[Any], locate: Locate) -> None:
+    """Refuse values that differ only in case or spacing."""
+    first: dict[str, int] = {}
+    for code, level in enumerate(levels):
+        twin = first.setdefault("".join(str(level).split()).casefold(), code)
+        if twin != code:
+            rarer = min(twin, code, key=lambda c: np.sum(codes == c))
+            row = int(np.argmax(codes == rarer))
+            raise DataError(
+                f"Column {name!r}, {locate(row)}: {show(levels[twin])} and {show(level)} differ only "
+                "in case, spacing or type. Spell them one way, or tell them apart."
+            )
+
+
+def read_column(series: pd.Series, locate: Locate, *, labels: bool = False) -> Column:
+    """Read numbers as numbers, and text or categoricals as levels. `labels` forces levels."""
+    name = series.name
+    if series.dtype.kind in "biuf" and not labels:
+        values = series.to_numpy(float, na_value=np.nan, copy=True)
+        _refuse_unbounded(name, values, locate)
+        return Column(values, None)
+    codes, levels = distinct_values(series)
+
+    def cells(flags: Sequence[bool]) -> np.ndarray:
+        return np.append(flags, False).astype(bool)[codes]
+
+    refuse(
+        cells(
+            [not (_is_number(level) or isinstance(level, str | pd.Interval)) for level in levels]
+        ),
+        name,
+        locate,
+        lambda row: (
+            f"{show(levels[codes[row]])} is neither a number nor text. Turn dates and durations "
+            "into numbers first, such as years since entry."
+        ),
+    )
+    labels = labels or isinstance(series.dtype, pd.CategoricalDtype)
+    if all(map(_is_number, levels)):
+        values = np.array([*levels, np.nan], float)[codes]
+        _refuse_unbounded(name, values, locate)
+        if not labels:
+            return Column(values, None)
+    elif not (labels and all(str(level).isdigit() for level in levels)):
+        _refuse_numbers_as_text(name, codes, levels, locate)
+    refuse(
+        cells([str(level).strip().casefold() in _PLACEHOLDERS for level in levels]),
+        name,
+        locate,
+        lambda row: (
+            f"{show(levels[codes[row]])} looks like a missing value. Leave such cells empty "
+            "(na_values= in pandas' readers), or rename it if it is a real level."
+        ),
+    )
+    refuse_lookalikes(name, codes, levels, locate)
+    if len(levels) > MAX_LEVELS:
+        raise DataError(
+            f"Column {name!r} has {len(levels)} levels, such as {show(levels[0])}, and the limit is "
+            f"{MAX_LEVELS}. Merge some, or convert the column to numbers."
+        )
+    return Column(np.where(codes < 0, np.nan, codes), tuple(levels))
+
+
+def read_numbers(series: pd.Series, locate: Locate) -> Float[np.ndarray, " row"]:
+    """Read a column that must hold numbers."""
+    if isinstance(series.dtype, pd.CategoricalDtype):
+        series = series.astype(object)
+    if series.dtype.kind not in "biuf":
+        codes, levels = distinct_values(series)
+        text = np.array([isinstance(v, str) and not _looks_numeric(v) for v in levels] + [False])
+        refuse(
+            text[codes],
+            series.name,
+            locate,
+            lambda row: (
+                f"{show(levels[codes[row]])} is not a number. Recode text and dates as numbers, "
+                "and leave unknown values empty."
+            ),
+        )
+    return read_column(series, locate).values
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, Real | Decimal)
+
+
+def _looks_numeric(value: object) -> bool:
+    return _is_number(value) or _NUMBER_LIKE.fullmatch(str(value).strip()) is not None
+
+
+def _refuse_unbounded(name: Hashable, values: np.ndarray, locate: Locate) -> None:
+    refuse(
+        np.abs(values) > _LARGEST,
+        name,
+        locate,
+        lambda row: f"{show(values[row])} is infinite or too large. Correct it, or leave it empty.",
+    )
+
+
+def _refuse_numbers_as_text(
+    name: Hashable, codes: np.ndarray, levels: list[Any], locate: Locate
+) -> None:
+    numeric = np.array([_looks_numeric(level) for level in levels])
+    if numeric[codes[codes >= 0]].mean() <= 0.5 and numeric.mean() <= 0.5:
+        return
+    unreadable = pd.to_numeric(pd.Series(levels, dtype=object), errors="coerce").isna().to_numpy()
+    culprits = unreadable if unreadable.any() else np.array([isinstance(v, str) for v in levels])
+    refuse(
+        np.append(culprits, False)[codes],
+        name,
+        locate,
+        lambda row: (
+            f"{show(levels[codes[row]])} is text, in a column that is mostly numbers. Convert the "
+            "column to numbers (see decimal= and na_values= in pandas' readers), or, if it holds "
+            "categories, give them names."
+        ),
+    )

@@ -1,0 +1,31 @@
+"""The error for a table that cannot be used."""
+
+from collections.abc import Callable, Hashable
+
+import numpy as np
+from jaxtyping import Bool
+
+type Locate = Callable[[int], str]
+"""Says where a row is, given its position: "person 17 at year 5"."""
+
+
+class DataError(ValueError):
+    """A problem in the user's data. The message names the column, the place and the cure."""
+
+
+def show(value: object) -> str:
+    """A value as a message quotes it: text in quotes, numbers without NumPy's wrapping."""
+    if isinstance(value, float | np.floating):
+        return f"{value:.10g}"
+    return repr(value.item() if isinstance(value, np.generic) else value)
+
+
+def refuse(
+    bad: Bool[np.ndarray, " row"], column: Hashable, locate: Locate, problem: Callable[[int], str]
+) -> None:
+    """Raise for the first bad row, if there is one, and count the others."""
+    rows = np.flatnonzero(bad)
+    if len(rows):
+        others = f" (and {len(rows) - 1} more)" if len(rows) > 1 else ""
+        first = int(rows[0])
+        raise DataError(f"Column {column!r}, {locate(first)}{others}: {problem(first)}")

@@ -1,0 +1,75 @@
+"""Each person's values wave by wave, and where the history ends."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from jaxcausal.tables.errors import DataError, refuse, show
+from jaxcausal.tables.variables import Variable
+from jaxcausal.tables.visits import UNASSIGNED, Visits
+
+MIN_PEOPLE = 10
+
+
+def spread(
+    variable: Variable,
+    values: Float[np.ndarray, " row"],
+    visits: Visits,
+    wave: Int[np.ndarray, " row"],
+    waves: int,
+) -> tuple[Variable, Float[np.ndarray, "wave person"]]:
+    """Arrange a column by wave and person, and find the waves at which it is measured."""
+    grid = np.full((waves, len(visits.ids)), np.nan)
+    if variable.role == "baseline":
+        grid[0] = visits.per_person(variable.name, values)
+        return replace(variable, waves=(0,)), grid
+    assigned = wave != UNASSIGNED
+    grid[wave[assigned], visits.person[assigned]] = values[assigned]
+    highest = np.fmax.accumulate(grid)
+    if variable.kind == "absorbing":
+        refuse(
+            assigned & (values < highest[wave, visits.person]),
+            variable.name,
+            visits.locate,
+            lambda _: (
+                f"the value is {show(variable.levels[0])} after {show(variable.levels[1])}, yet the "
+                "column is declared absorbing. Correct it, or declare the column binary."
+            ),
+        )
+    measured = np.flatnonzero(~np.isnan(grid).all(axis=1))
+    if not len(measured):
+        raise DataError(f"Column {variable.name!r} is empty at every wave. Leave it out.")
+    repeated = (np.sum(~np.isnan(grid), axis=0) > 1).any()
+    if variable.role != "outcome" and repeated and not (highest[-1] > np.fmin.reduce(grid)).any():
+        measured = measured[:1]
+        grid[measured[0] + 1 :] = np.nan
+    return replace(variable, waves=tuple(measured.tolist())), grid
+
+
+def truncate(
+    variables: Sequence[Variable],
+    values: Float[np.ndarray, "variable wave person"],
+    attended: Bool[np.ndarray, "wave person"],
+    labels: Sequence[str],
+) -> tuple[Bool[np.ndarray, "wave person"], np.ndarray]:
+    """Which waves of each person precede their first gap, and in words what that gap is."""
+    measured = np.zeros_like(attended)
+    gap = np.full(attended.shape[1], "", object)
+    for wave, label in enumerate(labels):
+        before = gap == ""
+        gap[before & ~attended[wave]] = f"no visit at {label}"
+        for variable, grid in zip(variables, values, strict=True):
+            if wave in variable.waves:
+                gap[(gap == "") & np.isnan(grid[wave])] = f"{variable.name!r} is empty at {label}"
+        measured[wave] = gap == ""
+        if (count := measured[wave].sum()) < MIN_PEOPLE:
+            causes, times = np.unique(gap[before & ~measured[wave]], return_counts=True)
+            cause = f" For {times.max()} others, {causes[times.argmax()]}." if len(times) else ""
+            raise DataError(
+                f"Too few people to fit at {label}: {count} with a complete history, and a wave needs "
+                f"{MIN_PEOPLE}.{cause} Choose the waves with waves=[...], and tolerance= if visits "
+                "are irregular, or leave out a column that is mostly empty."
+            )
+    return measured, gap

@@ -1,0 +1,111 @@
+"""The predictors and response of a single regression, checked and turned into arrays."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float, Int
+
+from jaxcausal.tables.columns import distinct_values, read_column, read_numbers, require_columns
+from jaxcausal.tables.errors import DataError, Locate, refuse, show
+from jaxcausal.tables.variables import Kind, Variable, read_variable
+
+
+def as_frame(x: Any) -> pd.DataFrame:
+    """A DataFrame as it is, or an array with a row per observation."""
+    if isinstance(x, pd.DataFrame | pd.Series):
+        return pd.DataFrame(x)
+    if np.ndim(x) not in (1, 2):
+        raise DataError(f"X must have rows and columns, but its shape is {np.shape(x)}.")
+    return pd.DataFrame(np.asarray(x))
+
+
+def _by_label(index: pd.Index) -> Locate:
+    return lambda row: f"row {show(index[row])}"
+
+
+def _refuse_empty(name: Hashable, empty: np.ndarray, index: pd.Index) -> None:
+    refuse(
+        empty, name, _by_label(index), lambda _: "the value is missing. Impute it, or drop the row."
+    )
+
+
+def indicators(values: Float[np.ndarray, " row"], levels: int) -> Float[np.ndarray, "column row"]:
+    """One column per level if there are more than two, and otherwise the values themselves."""
+    if levels <= 2:
+        return values[None]
+    return np.where(np.isnan(values), np.nan, values == np.arange(levels)[:, None])
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The training data's variables, each with its levels if it is a factor."""
+
+    levels: dict[Hashable, tuple[Any, ...] | None]
+
+    @classmethod
+    def of(cls, frame: pd.DataFrame) -> Self:
+        """Learn the variables of a table."""
+        require_columns(frame, list(frame.columns))
+        if frame.empty:
+            raise DataError(f"X has {len(frame)} rows and {frame.shape[1]} columns.")
+        return cls(
+            {name: read_column(frame[name], _by_label(frame.index)).levels for name in frame}
+        )
+
+    @property
+    def variable(self) -> Int[np.ndarray, " column"]:
+        """The position of the variable that each column comes from."""
+        widths = [
+            len(indicators(np.empty(0), len(levels or ()))) for levels in self.levels.values()
+        ]
+        return np.repeat(np.arange(len(widths)), widths)
+
+    def read(self, x: Any) -> Float[np.ndarray, "column row"]:
+        """The columns of a DataFrame, found by name, or of an array, found by position."""
+        frame = as_frame(x)
+        if not isinstance(x, pd.DataFrame | pd.Series):
+            if frame.shape[1] != len(self.levels):
+                raise DataError(
+                    f"X has {frame.shape[1]} columns, but the fit has {len(self.levels)}."
+                )
+            frame.columns = list(self.levels)
+        require_columns(frame, list(self.levels))
+        return np.vstack([_read(frame[name], levels) for name, levels in self.levels.items()])
+
+
+def _read(series: pd.Series, levels: tuple[Any, ...] | None) -> Float[np.ndarray, "column row"]:
+    locate = _by_label(series.index)
+    if levels is None:
+        values = read_numbers(series, locate)
+    else:
+        codes, found = distinct_values(series)
+        known = [levels.index(level) if level in levels else -1 for level in found]
+        values = np.array([*known, np.nan])[codes]
+        refuse(
+            values < 0,
+            series.name,
+            locate,
+            lambda row: f"{show(series.iloc[row])} is not among the fit's levels {list(levels)}.",
+        )
+    _refuse_empty(series.name, np.isnan(values), series.index)
+    return indicators(values, len(levels or ()))
+
+
+def read_response(y: Any, x: Any, kind: Kind) -> tuple[Variable, Float[np.ndarray, " row"]]:
+    """The response, which must pair off with the rows of `x`."""
+    index = as_frame(x).index
+    if np.shape(y) != (len(index),):
+        raise DataError(f"y has the shape {np.shape(y)}, but X has {len(index)} rows.")
+    if not isinstance(y, pd.Series):
+        y = pd.Series(y if isinstance(y, pd.Categorical | list) else np.asarray(y), index)
+    elif isinstance(x, pd.DataFrame | pd.Series) and not y.index.equals(index):
+        raise DataError("X and y have different indexes. Align them, or pass y.to_numpy().")
+    y = y.rename("y" if y.name is None else y.name)
+    variable, values = read_variable(y, "outcome", kind, _by_label(y.index))
+    _refuse_empty(y.name, np.isnan(values), y.index)
+    if kind == "continuous" and np.ptp(values) == 0:
+        raise DataError(f"Column {y.name!r} is {show(values[0])} in every row: nothing to model.")
+    return variable, values

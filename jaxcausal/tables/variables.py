@@ -1,0 +1,85 @@
+"""What kind of variable a column is."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any, Literal, get_args
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+
+from jaxcausal.tables.columns import read_column, read_numbers
+from jaxcausal.tables.errors import DataError, Locate, refuse, show
+
+Kind = Literal["continuous", "positive", "binary", "absorbing", "categorical"]
+Role = Literal["baseline", "covariate", "treatment", "outcome"]
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A column of a cohort.
+
+    Attributes:
+        levels: A discrete variable's values, which arrays hold by position. Empty otherwise.
+        waves: The positions of the waves at which it is measured.
+    """
+
+    name: Hashable
+    role: Role
+    kind: Kind
+    levels: tuple[Any, ...] = ()
+    waves: tuple[int, ...] = ()
+
+    @property
+    def scores(self) -> tuple[float, float]:
+        """What a binary variable's two levels count as in a mean: themselves, or 0 and 1."""
+        low, high = self.levels
+        return (low, high) if all(isinstance(v, int | float) for v in self.levels) else (0, 1)
+
+
+def read_variable(
+    series: pd.Series, role: Role, kind: Kind | None, locate: Locate
+) -> tuple[Variable, Float[np.ndarray, " row"]]:
+    """Read a column as the given kind, or as the kind that its values suggest."""
+    name = series.name
+    if kind is not None and kind not in get_args(Kind):
+        raise ValueError(f"kinds[{name!r}] is {kind!r}; it must be one of {get_args(Kind)}.")
+    if kind in ("continuous", "positive"):
+        values, levels = read_numbers(series, locate), None
+    else:
+        values, levels = read_column(series, locate, labels=kind == "categorical")
+    distinct = np.unique(values[~np.isnan(values)])
+    if not len(distinct):
+        raise DataError(f"Column {name!r} is empty in every row. Leave it out.")
+    if kind is None:
+        two = len(distinct) == 2 or set(distinct) <= {0, 1}
+        kind = "binary" if two else "categorical" if levels else "continuous"
+    if kind == "positive":
+        refuse(
+            values <= 0,
+            name,
+            locate,
+            lambda row: f"{show(values[row])} is not above 0, yet the column is declared positive.",
+        )
+    if kind in ("binary", "absorbing"):
+        if len(distinct) > 2:
+            counts = pd.Series(values).value_counts().sort_index().nlargest(2)
+            refuse(
+                ~np.isnan(values) & ~np.isin(values, counts.index),
+                name,
+                locate,
+                lambda row: (
+                    f"{show(series.iloc[row])} is a third value in a column declared {kind}."
+                ),
+            )
+        if levels is None:
+            levels = (0, 1) if set(distinct) <= {0, 1} else tuple(distinct.tolist())
+            values = np.where(np.isnan(values), np.nan, np.searchsorted(levels, values))
+    if kind == "categorical" and len(distinct) <= 2:
+        kind = "binary"
+    if role == "outcome" and (kind == "categorical" or len(levels or "..") < 2):
+        raise DataError(
+            f"Column {name!r} has the levels {list(levels or ())}, but an outcome must have a mean. "
+            "Recode it as numbers, or as two levels."
+        )
+    return Variable(name, role, kind, levels or ()), values

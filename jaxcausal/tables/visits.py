@@ -1,0 +1,115 @@
+"""Whose each row is, and which wave it belongs to."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float, Int
+
+from jaxcausal.tables.columns import distinct_values, read_numbers, refuse_lookalikes
+from jaxcausal.tables.errors import DataError, refuse, show
+
+MAX_WAVES = 50
+UNASSIGNED = -1
+
+
+@dataclass(frozen=True)
+class Visits:
+    """The rows of a table, sorted by person and time.
+
+    Attributes:
+        order: Each row's position in the table.
+        person: Its person, as a position in `ids`.
+    """
+
+    order: Int[np.ndarray, " row"]
+    person: Int[np.ndarray, " row"]
+    time: Float[np.ndarray, " row"]
+    ids: pd.Index
+    time_name: Hashable
+
+    def locate(self, row: int) -> str:
+        """Where a row is, in the user's terms."""
+        return (
+            f"person {show(self.ids[self.person[row]])} at {self.time_name} {show(self.time[row])}"
+        )
+
+    def per_person(self, name: Hashable, values: Float[np.ndarray, " row"]) -> np.ndarray:
+        """The one value that each person has in a column, on any of their rows."""
+        first = pd.Series(values).groupby(self.person).first().to_numpy()
+        refuse(
+            ~np.isnan(values) & ~np.isclose(values, first[self.person], rtol=1e-9, atol=0),
+            name,
+            self.locate,
+            lambda _: (
+                "the value differs from the person's earlier rows, but must be the same on all."
+            ),
+        )
+        return first
+
+    def latest(self, values: np.ndarray) -> np.ndarray:
+        """The largest of each person's values."""
+        return pd.Series(values).groupby(self.person).max().to_numpy()
+
+
+def read_visits(ids: pd.Series, times: pd.Series) -> Visits:
+    """Check that every row has a person and a time, and that no two have the same."""
+
+    def by_label(row: int) -> str:
+        return f"row {show(ids.index[row])}"
+
+    def by_person(row: int) -> str:
+        return f"person {show(ids.iloc[row])} in {by_label(row)}"
+
+    person, people = distinct_values(ids.astype(object))
+    refuse(person < 0, ids.name, by_label, lambda _: "the id is empty. Fill it in on every row.")
+    refuse_lookalikes(ids.name, person, people, by_label)
+    time = read_numbers(times, by_person)
+    refuse(np.isnan(time), times.name, by_person, lambda _: "the time is empty.")
+    order = np.lexsort((time, person))
+    visits = Visits(order, person[order], time[order], pd.Index(people, name=ids.name), times.name)
+    repeated = np.append(False, (np.diff(visits.person) == 0) & (np.diff(visits.time) == 0))
+    refuse(
+        repeated,
+        times.name,
+        visits.locate,
+        lambda _: "the person has two rows at this time. Merge them, or drop one.",
+    )
+    return visits
+
+
+def distinct_waves(visits: Visits) -> tuple[Float[np.ndarray, " wave"], Int[np.ndarray, " row"]]:
+    """The distinct times as waves, and each row's wave."""
+    waves, wave = np.unique(visits.time, return_inverse=True)
+    most = np.bincount(visits.person).max()
+    if len(waves) > min(2 * most + 1, MAX_WAVES):
+        raise DataError(
+            f"Column {visits.time_name!r} does not look like waves: it has {len(waves)} distinct "
+            f"values, and nobody has more than {most} rows (the limit is {MAX_WAVES} waves). Give the "
+            "planned times as waves=[...], and with tolerance= how far from one a visit may be."
+        )
+    return waves, wave
+
+
+def planned_waves(
+    visits: Visits, waves: Sequence[float], tolerance: float
+) -> tuple[Float[np.ndarray, " wave"], Int[np.ndarray, " row"]]:
+    """Give each planned wave each person's nearest visit, the earlier on a tie.
+
+    A visit can serve only the wave that is nearest to it. The others are `UNASSIGNED`.
+    """
+    planned = np.sort(np.asarray(list(waves), float))
+    if not (
+        0 < len(planned) <= MAX_WAVES and np.isfinite(planned).all() and np.diff(planned).all()
+    ):
+        raise ValueError(f"waves must be 1 to {MAX_WAVES} different numbers, not {waves!r}.")
+    if not tolerance >= 0:
+        raise ValueError(f"tolerance must be 0 or more, not {tolerance!r}.")
+    # Distances are rounded so that 0.9 and 1.1 are equally near to 1.
+    unit = np.ptp(planned) or 1.0
+    distances = np.round(np.abs(visits.time[:, None] - planned) / unit, 10)
+    wave, distance = distances.argmin(axis=1), distances.min(axis=1)
+    nearest = pd.Series(distance).groupby([visits.person, wave]).rank(method="first") == 1
+    chosen = nearest.to_numpy() & (distance <= np.round(tolerance / unit, 10))
+    return planned, np.where(chosen, wave, UNASSIGNED)

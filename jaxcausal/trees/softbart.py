@@ -1,0 +1,133 @@
+"""The specification of a soft-tree ensemble."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Int
+
+from jaxcausal.learners.encoding import Encoding
+from jaxcausal.learners.protocol import Columns, Family, Regression
+from jaxcausal.results.summary import check_convergence
+from jaxcausal.sampling.chains import Job, Schedule, run_chains
+from jaxcausal.sampling.runtime import Seed, as_key, require_count
+from jaxcausal.tables.matrix import Schema, as_frame, read_response
+from jaxcausal.trees.fit import SoftBARTFit
+from jaxcausal.trees.kernel import SoftTreeKernel, SplitPrior
+
+type Lags = Sequence[int] | np.ndarray | Mapping[Hashable, int] | pd.Series
+
+
+@dataclass(frozen=True, kw_only=True)
+class SoftBART:
+    """A sum of soft trees: a regression of its own, or the learner of a g-computation.
+
+    Attributes:
+        trees: The number of trees.
+        split_prior: The prior on which columns splits use: "ldart", "dart" or "uniform".
+        family: "gaussian", or "probit" for a binary response. A g-computation chooses it for each
+            variable.
+        soft: Whether each tree learns a bandwidth. If not, the trees are hard.
+        linear: Whether linear main effects stand beside the trees. By default they do in a
+            g-computation, where the trees alone would shrink a weak treatment's effect, and not
+            otherwise.
+    """
+
+    trees: int = 20
+    split_prior: SplitPrior = "ldart"
+    family: Family = "gaussian"
+    soft: bool = True
+    linear: bool | None = None
+
+    def __post_init__(self) -> None:
+        require_count("trees", self.trees)
+        options = {
+            "split_prior": ("ldart", "dart", "uniform"),
+            "family": ("gaussian", "probit"),
+            "soft": (True, False),
+            "linear": (True, False, None),
+        }
+        for name, allowed in options.items():
+            if getattr(self, name) not in allowed:
+                raise ValueError(f"{name} must be one of {allowed}, not {getattr(self, name)!r}.")
+
+    def model(self, family: Family) -> SoftTreeKernel:
+        """The kernel for one variable of a g-computation."""
+        linear = self.linear is None or bool(self.linear)
+        return SoftTreeKernel(family, self.trees, self.split_prior, self.soft, linear)
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        seed: Seed,
+        lags: Lags | None = None,
+        draws: int = 1000,
+        warmup: int = 1000,
+        chains: int = 4,
+        thin: int = 1,
+        progress: bool = True,
+    ) -> SoftBARTFit:
+        """Sample the posterior of the regression of `y` on `X`.
+
+        Args:
+            X: A DataFrame, in which text and categoricals are factors, or an array (row, column).
+            y: The response, one value per row.
+            seed: An integer or a JAX key.
+            lags: How many waves back each column was measured, in order or by name: 0 for current
+                and baseline columns. Without them, L-DART is DART.
+            draws: Draws kept per chain.
+            warmup: Sweeps discarded at the start of each chain.
+            chains: The number of chains.
+            thin: Sweeps per draw kept.
+            progress: Whether to show a progress bar.
+        """
+        schedule, key = Schedule(draws, warmup, chains, thin), as_key(seed)
+        schema = Schema.of(as_frame(X))
+        table = schema.read(X)
+        response, values = read_response(
+            y, X, "continuous" if self.family == "gaussian" else "binary"
+        )
+        lag = _read_lags(lags, list(schema.levels))
+        centre, scale = (values.mean(), values.std()) if self.family == "gaussian" else (0.0, 1.0)
+        encoding = Encoding.of(table)
+        standard = ((values - centre) / scale).astype(np.float32)
+        data = Regression(encoding(table), standard, np.ones_like(standard))
+        columns = Columns(
+            present=np.ptp(table, axis=1) > 0,
+            variable=np.searchsorted(schema.variable, schema.variable),
+            lag=lag[schema.variable],
+            treatment=np.zeros(len(table), bool),
+            waves=len(np.unique(lag)),
+        )
+        kernel = SoftTreeKernel(
+            self.family, self.trees, self.split_prior, self.soft, bool(self.linear)
+        )
+        job = Job(kernel, kernel.init(data, columns), data)
+        (sampled,) = run_chains([job], key, schedule, progress=progress)
+        fit = SoftBARTFit(kernel, schema, encoding, lag, response, centre, scale, data, sampled)
+        summary = fit.summary()
+        check_convergence(summary, list(summary.index))
+        return fit
+
+
+def _read_lags(lags: Lags | None, names: list[Hashable]) -> Int[np.ndarray, " variable"]:
+    if lags is None:
+        return np.zeros(len(names), int)
+    if isinstance(lags, Mapping | pd.Series):
+        if set(lags.keys()) != set(names):
+            raise ValueError(
+                f"lags must name exactly the columns {names}, not {list(lags.keys())}."
+            )
+        lags = [lags[name] for name in names]
+    values = np.asarray(lags)
+    if (
+        values.shape != (len(names),)
+        or values.dtype.kind not in "iuf"
+        or np.any((values < 0) | (values % 1 != 0))
+    ):
+        raise ValueError(f"lags must be {len(names)} whole numbers from 0 up, one for each column.")
+    return values.astype(int)

@@ -16,6 +16,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree, UInt
 from jaxcausal.gformula.regimes import Rule
 from jaxcausal.learners.encoding import RankMap
 from jaxcausal.learners.protocol import Family, Model, Predictors
+from jaxcausal.sampling.runtime import product
 from jaxcausal.sampling.variates import open_uniform, to_unit_interval
 
 type Models = tuple[tuple[Model, Family], ...]
@@ -220,7 +221,7 @@ def simulate_block(
         outside = changed & ((value < step.low) | (value > step.high))
         invalid = changed & step.logged & (value <= 0)
         terms = weight * jnp.stack([jnp.ones_like(mean), mean, changed, outside, invalid])
-        sums = jnp.matmul(terms, member.T, precision="highest")
+        sums = product(terms, member.T)
         return (
             _write(program, step, x, value),
             _put(alive, weight, step.wave),

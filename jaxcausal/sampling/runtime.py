@@ -25,6 +25,9 @@ compiled = partial(
 )
 """`jax.jit` for entry points. It cannot be nested in another transformation."""
 
+product = partial(jnp.matmul, precision="highest")
+"""A matrix product in full precision, which accelerators otherwise round."""
+
 
 def as_key(seed: Seed) -> PRNGKeyArray:
     """The key for an integer or a JAX key. Philox compiles three times faster than the default."""

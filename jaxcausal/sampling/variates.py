@@ -8,7 +8,6 @@ from jax.scipy.special import ndtr, ndtri
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 _GAMMA_TRIES = 8
-_LATTICE_POINTS = 32
 _FAR_TAIL = 9.0
 
 
@@ -34,7 +33,8 @@ def choose(weight: Float[Array, "... option"], uniform: Float[Array, "..."]) -> 
     """
     total = jnp.cumsum(weight, axis=-1)
     target = uniform[..., None] * total[..., -1:] * (1 - 2.0**-20)
-    return jnp.argmax((total > target) & (weight > 0), axis=-1).astype(jnp.int32)
+    option = jnp.arange(weight.shape[-1], dtype=jnp.int32)
+    return jnp.min(jnp.where((total > target) & (weight > 0), option, option[-1]), axis=-1)
 
 
 def resample(
@@ -55,6 +55,7 @@ def lattice_step(
     key: PRNGKeyArray,
     log_density: Callable[[Float[Array, " point"]], Float[Array, " point"]],
     spacing: Float[Array, ""] | float,
+    points: int = 32,
 ) -> Float[Array, ""]:
     """A displacement of one coordinate that leaves `log_density` invariant.
 
@@ -63,7 +64,7 @@ def lattice_step(
     to have produced it. The spacing varies around `spacing`, which must not depend on the point.
     """
     place, stretch, pick = open_uniform(key, (3,))
-    index = jnp.arange(_LATTICE_POINTS) - jnp.floor(place * _LATTICE_POINTS)
+    index = jnp.arange(points) - jnp.floor(place * points)
     steps = index * spacing * jnp.exp(3 * stretch**3 - 0.5)
     return resample(steps, log_density(steps), pick)
 

@@ -6,10 +6,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
+from jaxcausal.learners.probit import Outcomes
+from jaxcausal.sampling.runtime import product
 from jaxcausal.sampling.variates import normal_quantile, open_uniform
 from jaxcausal.trees import collapsed
 from jaxcausal.trees.basis import Slots, assign_slots, contrast_basis
 from jaxcausal.trees.forest import NODES, Trees
+from jaxcausal.trees.hamiltonian import hamiltonian_step
 
 
 class Offer(NamedTuple):
@@ -26,16 +29,19 @@ class Regressors(NamedTuple):
 
     Attributes:
         terms: The linear terms, led by the intercept's ones.
-        response: What is left for the block and the linear terms to explain.
+        response, offset: The response, and the part of its mean that is neither the block's nor linear.
         precision: Each row's weight over the noise variance.
         leaf_scale, term_scale: Prior standard deviations; 0 for a term that is not in the model.
+        outcomes: For a probit, what the response stands in for.
     """
 
     terms: Float[Array, "term row"]
     response: Float[Array, " row"]
+    offset: Float[Array, " row"]
     precision: Float[Array, " row"]
     leaf_scale: Float[Array, ""]
     term_scale: Float[Array, " term"]
+    outcomes: Outcomes | None
 
 
 def make_offer(
@@ -43,14 +49,13 @@ def make_offer(
     proposals: Trees,
     log_ratio: Float[Array, " tree"],
     ranks: Float[Array, "column row"],
-    max_splits: int,
+    size: int,
 ) -> Offer:
     """Lay out the current trees, and as many of the leading proposals as the slots will hold.
 
     How many fit does not change when any of them trades places with its tree, so leaving out the
     rest keeps the chain reversible. A proposal with a log ratio of -inf is left out too.
     """
-    size = max_splits + NODES + 1
     new = jnp.where(log_ratio > -jnp.inf, proposals.split.sum(axis=1), 0)
     offered = (trees.split.sum() + jnp.cumsum(new) <= size) & (log_ratio > -jnp.inf)
     proposals = proposals._replace(split=proposals.split & offered[:, None])
@@ -65,11 +70,7 @@ def make_offer(
 def current_value(offer: Offer, contrast: Float[Array, "tree node"]) -> Float[Array, " row"]:
     """The sum of the block's current trees."""
     tree, node = offer.slots.tree, offer.slots.node
-    return _product(jnp.where(tree % 2, contrast[tree // 2, node], 0), offer.basis)
-
-
-def _product(left: Array, right: Array) -> Array:
-    return jnp.matmul(left, right, precision="highest")
+    return product(jnp.where(tree % 2, contrast[tree // 2, node], 0), offer.basis)
 
 
 def _pick(pair: Array, accepted: Bool[Array, " tree"]) -> Array:
@@ -83,7 +84,8 @@ def settle_offer(
 
     Returns the trees, their contrasts, the linear coefficients, and the sum of the trees.
     """
-    slots, (terms, response, precision, leaf_scale, term_scale) = offer.slots, regressors
+    terms, response, offset, precision, leaf_scale, term_scale, outcomes = regressors
+    slots, (key, refresh_key) = offer.slots, jax.random.split(key)
     count, size, rows = len(offer.log_ratio), len(slots.used), len(response)
     columns = size + len(terms)
     uniform = open_uniform(key, (count + columns + rows,))
@@ -91,10 +93,10 @@ def settle_offer(
 
     root = jnp.sqrt(precision)
     design = jnp.concatenate(
-        [offer.basis * root, terms * root, row_noise[None], (response * root)[None]]
+        [offer.basis * root, terms * root, row_noise[None], ((response - offset) * root)[None]]
     )
     scale = jnp.concatenate([jnp.full(size, leaf_scale), term_scale, jnp.ones(2)], dtype=root.dtype)
-    gram = scale[:, None] * _product(design, design.T) * scale + jnp.eye(
+    gram = scale[:, None] * product(design, design.T) * scale + jnp.eye(
         len(scale), dtype=root.dtype
     )
 
@@ -107,8 +109,14 @@ def settle_offer(
     # The posterior mean of data and prior perturbed by their own noise is a posterior draw.
     included = jnp.concatenate([slots.used & (is_current != accepted[slots.tree // 2]), is_term])
     target = gram[-1, :columns] + gram[-2, :columns] + prior_noise
-    drawn = scale[:columns] * collapsed.solve(matrix, gram[:columns, :columns], target, included)
+    covariance, scale = collapsed.covariance_of(matrix, included), scale[:columns]
+    drawn = collapsed.solve(covariance, gram[:columns, :columns], target)
+    if outcomes is not None:
+        drawn = hamiltonian_step(
+            refresh_key, drawn, scale, covariance, design[:columns], offset, outcomes
+        )
+    drawn *= scale
 
     trees = jax.tree.map(lambda pair: _pick(pair, accepted), offer.pairs)
     contrast = jnp.where(trees.split, drawn[_pick(slots.of, accepted)], 0)
-    return trees, contrast, drawn[size:], _product(drawn[:size], offer.basis)
+    return trees, contrast, drawn[size:], product(drawn[:size], offer.basis)

@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxcausal.sampling.runtime import product
 from jaxcausal.trees.forest import NODES, enumerate_true
 
 WINDOW = 2 * NODES
@@ -86,16 +87,21 @@ def accept_in_turn(
     return matrix, accepted
 
 
+def covariance_of(
+    matrix: Float[Array, "n n"], included: Bool[Array, " column"]
+) -> Float[Array, "column column"]:
+    """The posterior covariance of the columns in the model, and 0 for the others."""
+    size = len(included)
+    return jnp.where(included[:, None] & included, -matrix[:size, :size], 0)
+
+
 def solve(
-    matrix: Float[Array, "n n"],
+    covariance: Float[Array, "column column"],
     precision: Float[Array, "column column"],
     target: Float[Array, " column"],
-    included: Bool[Array, " column"],
 ) -> Float[Array, " column"]:
-    """Solve precision · x = target on the included columns, refining away the pivots' rounding."""
-    size = len(target)
-    covariance = jnp.where(included[:, None] & included, -matrix[:size, :size], 0)
-    x = jnp.zeros_like(target)
-    for _ in range(3):
-        x += jnp.sum(covariance * (target - jnp.sum(precision * x, axis=1)), axis=1)
+    """Solve precision · x = target on the columns in the model, refining away rounding errors."""
+    x = product(covariance, target)
+    for _ in range(2):
+        x += product(covariance, target - product(precision, x))
     return x

@@ -12,6 +12,7 @@ forest has one intercept for all of those.
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
@@ -56,14 +57,22 @@ class Trees(NamedTuple):
         return 1 / jnp.maximum(self.bandwidth, 1 / _HARD_SLOPE)
 
 
+def count_marked(
+    flags: Bool[Array, "*tree node"], marks: Bool[np.ndarray, "set node"]
+) -> Int[Array, "*tree set"]:
+    """How many of each tree's flags are true in each set of nodes, by counting bits."""
+    bits = jnp.sum(jnp.where(flags, 1 << NODE, 0), axis=-1, keepdims=True, dtype=jnp.int32)
+    return jax.lax.population_count(bits & (marks @ (1 << NODE)).astype(np.int32))
+
+
 def exists(split: Bool[Array, "*tree node"]) -> Bool[Array, "*tree node"]:
     """Whether each node is in its tree, as a split or as a leaf."""
-    return (NODE == 0) | split[..., PARENT]
+    return count_marked(~split, SIDE.T != 0) == 0
 
 
 def splits_under(split: Bool[Array, "*tree node"], side: int) -> Int[Array, "*tree node"]:
     """The number of splits under the left (1) or right (-1) of each node."""
-    return jnp.sum(split[..., None, :] & (side == SIDE), axis=-1, dtype=jnp.int32)
+    return count_marked(split, side == SIDE)
 
 
 def contrast_steps(

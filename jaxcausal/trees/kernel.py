@@ -1,6 +1,7 @@
 """The Gibbs kernel of the soft-tree ensemble."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal, NamedTuple
 
 import jax
@@ -9,19 +10,23 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 from scipy.special import ndtri
 
-from jaxcausal.learners.families import Gaussian, Probit, latent_responses
+from jaxcausal.learners.families import Gaussian, Probit
+from jaxcausal.learners.probit import Outcomes, latent_responses
 from jaxcausal.learners.protocol import Columns, Family, Predictors, Regression
 from jaxcausal.learners.ridge import residual_spread
+from jaxcausal.sampling.runtime import product
+from jaxcausal.sampling.variates import open_uniform
 from jaxcausal.trees import block, moves, scales
-from jaxcausal.trees.forest import NODES, Trees
 from jaxcausal.trees.flat import Splits, flatten, predict
+from jaxcausal.trees.forest import NODES, Trees
 from jaxcausal.trees.sparsity import column_probability, initial_sparsity, update_sparsity
 from jaxcausal.trees.state import Prior, State, capped
 
 type SplitPrior = Literal["ldart", "dart", "uniform"]
 
 BLOCK = 20
-SPLITS_PER_BLOCK = 80
+SPLITS_PER_BLOCK = 64
+_SPARE_SLOTS = 13
 
 
 class Draw(NamedTuple):
@@ -33,13 +38,8 @@ class Draw(NamedTuple):
     noise: Float[Array, ""]
 
 
-class Fitted(NamedTuple):
-    """The working response, its weights, and the two parts of its mean, at the end of a block."""
-
-    response: Float[Array, " row"]
-    weight: Float[Array, " row"]
-    forest: Float[Array, " row"]
-    linear: Float[Array, " row"]
+def _rotate(turn: Array, array: Array) -> Array:
+    return jax.lax.dynamic_slice_in_dim(jnp.concatenate([array, array]), turn, len(array))
 
 
 @dataclass(frozen=True)
@@ -104,12 +104,21 @@ class SoftTreeKernel:
         """One sweep. The split probabilities are learned only once `settled`."""
         tree_key, leaf_key, noise_key, term_key, sparsity_key = jax.random.split(key, 5)
         rows = jnp.sum(data.weight)
-        state, (response, weight, forest, linear) = self._update_trees(tree_key, state, data)
-        residual = response - forest - linear
-        overlap, energy = jnp.sum(weight * forest * residual), jnp.sum(weight * forest**2)
-        state, factor = scales.update_leaf_scale(leaf_key, state, overlap, energy, rows)
+        state, forest, score = self._update_trees(tree_key, state, data)
+
+        def log_likelihood(factor: Float[Array, " point"]) -> Float[Array, " point"]:
+            change = (factor[:, None] - 1) * forest
+            if self.family == "gaussian":
+                each = data.weight * change * (data.y - score - change / 2) / state.noise**2
+            else:
+                outcomes = Outcomes(data.weight * data.y, data.weight * (1 - data.y))
+                each = outcomes.log_likelihood(score + change)
+                each -= each[0]
+            return each.sum(axis=1)
+
+        state, factor = scales.update_leaf_scale(leaf_key, state, log_likelihood, rows)
         if self.family == "gaussian":
-            squares = jnp.sum(weight * (residual - (factor - 1) * forest) ** 2)
+            squares = jnp.sum(data.weight * (data.y - score - (factor - 1) * forest) ** 2)
             state = scales.update_noise(noise_key, state, squares, rows)
         if self.linear:
             state = scales.update_coefficient_scales(term_key, state, rows)
@@ -126,7 +135,7 @@ class SoftTreeKernel:
         """The response's distribution at `x`, given one draw."""
         score = predict(draw.splits, x.ranks) + draw.coefficient[0]
         if self.linear:
-            score += jnp.matmul(draw.coefficient[1:], x.values, precision="highest")
+            score += product(draw.coefficient[1:], x.values)
         return Gaussian(score, draw.noise) if self.family == "gaussian" else Probit(score)
 
     def _splits(self, state: State) -> Splits:
@@ -137,54 +146,62 @@ class SoftTreeKernel:
 
     def _update_trees(
         self, key: PRNGKeyArray, state: State, data: Regression
-    ) -> tuple[State, Fitted]:
-        """Update each block of trees, with the linear terms, given the other blocks."""
+    ) -> tuple[State, Float[Array, " row"], Float[Array, " row"]]:
+        """Update each block given the others. Also returns the forest's value, and the whole score."""
         count, width = self.blocks
         ones = jnp.ones_like(data.y)[None]
         terms = jnp.concatenate([ones, data.x.values]) if self.linear else ones
+        # Matrix products are fastest in multiples of 16; the regression has two columns more.
+        slots = SPLITS_PER_BLOCK + _SPARE_SLOTS
+        slots += -(slots + len(terms) + 2) % 16
         probability = column_probability(state.prior.grouping, state.sparsity)
         leaf_scale, term_scale = (
             capped(scale, state.noise, jnp.sum(data.weight))
             for scale in (state.leaf_scale, state.coefficient_scale * state.prior.linear)
         )
 
-        def update(carry: tuple[Array, Fitted], part: tuple) -> tuple[tuple[Array, Fitted], tuple]:
-            _, fitted = carry
-            key, real, before = part
+        def update(carry: tuple[Array, Array], part: tuple) -> tuple[tuple[Array, Array], tuple]:
+            (coefficient, forest), (key, real, before) = carry, part
             turn_key, move_key, latent_key, settle_key = jax.random.split(key, 4)
             # The proposals that find no slot are the last, so the trees take turns at being last.
-            order = (jnp.arange(width) + jax.random.randint(turn_key, (), 0, width)) % width
-            real, (trees, contrast) = jax.tree.map(lambda leaf: leaf[order], (real, before))
+            turn = (open_uniform(turn_key) * width).astype(jnp.int32)
+            real, (trees, contrast) = jax.tree.map(partial(_rotate, turn), (real, before))
             proposals, log_ratio = moves.propose_all(move_key, trees, probability, soft=self.soft)
-            log_ratio = jnp.where(real & state.prior.grouping.member.any(), log_ratio, -jnp.inf)
-            offer = block.make_offer(trees, proposals, log_ratio, data.x.ranks, SPLITS_PER_BLOCK)
+            log_ratio = jnp.where(real, log_ratio, -jnp.inf)
+            offer = block.make_offer(trees, proposals, log_ratio, data.x.ranks, slots)
 
             own = block.current_value(offer, contrast)
-            others = fitted.forest - own if count > 1 else 0
-            response, weight = data.y, data.weight
+            others = forest - own if count > 1 else forest
+            offset = state.prior.offset + others
+            response, precision, outcomes = data.y, data.weight / state.noise**2, None
             if self.family == "probit":
-                score = state.prior.offset + fitted.linear + others + own
-                response, weight = latent_responses(latent_key, score, data.y, data.weight)
-            response -= state.prior.offset
+                score = offset + own + product(coefficient, terms)
+                response, outcomes = latent_responses(latent_key, score, data.y, data.weight)
+                precision = outcomes.ones + outcomes.zeros
             regressors = block.Regressors(
-                terms, response - others, weight / state.noise**2, leaf_scale, term_scale
+                terms, response, offset, precision, leaf_scale, term_scale, outcomes
             )
             trees, contrast, coefficient, own = block.settle_offer(
                 settle_key, offer, regressors, SPLITS_PER_BLOCK
             )
-            linear = jnp.matmul(coefficient, terms, precision="highest")
-            after = jax.tree.map(lambda leaf: leaf[jnp.argsort(order)], (trees, contrast))
-            return (coefficient, Fitted(response, weight, others + own, linear)), after
+            after = jax.tree.map(partial(_rotate, width - turn), (trees, contrast))
+            return (coefficient, others + own), after
 
         forest = predict(self._splits(state), data.x.ranks) if count > 1 else jnp.zeros_like(data.y)
-        linear = jnp.matmul(state.coefficient, terms, precision="highest")
+        # With no column to split on, no tree can grow.
         real = np.arange(count * width).reshape(width, count).T < self.trees
-        (coefficient, fitted), (trees, contrast) = jax.lax.scan(
+        real = state.prior.grouping.member.any() & real
+        (coefficient, forest), (trees, contrast) = jax.lax.scan(
             update,
-            (state.coefficient, Fitted(data.y, data.weight, forest, linear)),
+            (state.coefficient, forest),
             (jax.random.split(key, count), real, (state.trees, state.contrast)),
         )
-        return state._replace(trees=trees, contrast=contrast, coefficient=coefficient), fitted
+        score = state.prior.offset + forest + product(coefficient, terms)
+        return (
+            state._replace(trees=trees, contrast=contrast, coefficient=coefficient),
+            forest,
+            score,
+        )
 
     def _update_split_probabilities(self, key: PRNGKeyArray, state: State, settled: Array) -> State:
         trees, grouping = state.trees, state.prior.grouping

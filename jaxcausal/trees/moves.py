@@ -10,13 +10,21 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxcausal.sampling.variates import choose, normal_quantile, open_uniform
-from jaxcausal.trees.forest import NODE, NODE_DEPTH, NODES, SIDE, Trees, exists, splits_under
+from jaxcausal.trees.forest import (
+    NODE,
+    NODE_DEPTH,
+    NODES,
+    Trees,
+    count_marked,
+    exists,
+    splits_under,
+)
 
 MEAN_BANDWIDTH = 0.1
 SPLIT_PROBABILITY = (0.95 * (1.0 + NODE_DEPTH) ** -2).astype(np.float32)
 
 TOGGLE, CHANGE, NUDGE, REDRAW = range(4)
-MOVE_PROBABILITY = np.array([0.4, 0.2, 0.2, 0.2], np.float32)
+MOVE_PROBABILITY = np.array([0.3, 0.3, 0.15, 0.25], np.float32)
 
 
 def log_shape_prior(split: Bool[Array, " node"]) -> Float[Array, ""]:
@@ -47,12 +55,13 @@ def propose(
     for_move, for_node, for_bandwidth, for_size = uniform[:4]
     jitter = normal_quantile(uniform[4:6]) * jnp.exp(-3 * for_size)
 
-    move = choose(jnp.asarray(MOVE_PROBABILITY), for_move)
+    move = jnp.sum(for_move > np.cumsum(MOVE_PROBABILITY)[:-1])
     eligible = jnp.where(move == TOGGLE, _togglable(tree.split), tree.split)
-    here = choose(eligible.astype(jnp.float32), for_node) == NODE
+    place = count_marked(eligible, NODE[:, None] > NODE)
+    here = eligible & (place == jnp.floor(for_node * eligible.sum()))
 
     stops = for_split >= SPLIT_PROBABILITY
-    redrawn = ~stops & ~jnp.any(stops[:, None] & (SIDE != 0), axis=0)
+    redrawn = ~stops & exists(~stops)
     split = jnp.where(move == REDRAW, redrawn, tree.split ^ (here & (move == TOGGLE)))
     fresh = (move == REDRAW) | (here & (move != NUDGE))
     column = jnp.where(fresh, choose(column_probability, for_column), tree.column)
@@ -82,4 +91,6 @@ def propose_all(
 ) -> tuple[Trees, Float[Array, " tree"]]:
     """One independent proposal for each tree."""
     keys = jax.random.split(key, len(trees.bandwidth))
-    return jax.vmap(lambda k, tree: propose(k, tree, column_probability, soft=soft))(keys, trees)
+    return jax.lax.optimization_barrier(
+        jax.vmap(lambda k, tree: propose(k, tree, column_probability, soft=soft))(keys, trees)
+    )

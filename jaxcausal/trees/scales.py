@@ -1,5 +1,7 @@
 """Gibbs updates of the noise and of the scales of the leaves and linear terms."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
@@ -45,17 +47,12 @@ def update_noise(key: PRNGKeyArray, state: State, squares: Float[Array, ""], row
 
 
 def update_leaf_scale(
-    key: PRNGKeyArray,
-    state: State,
-    overlap: Float[Array, ""],
-    energy: Float[Array, ""],
-    rows: Array,
+    key: PRNGKeyArray, state: State, log_likelihood: Callable[[Array], Array], rows: Array
 ) -> tuple[State, Float[Array, ""]]:
     """Draw the leaves' scale twice: stretching the leaves with it, then holding them fixed.
 
     The first mixes well when the trees explain little, and the second when they explain much.
-    `overlap` is Σ weight · forest · residual and `energy` is Σ weight · forest². Also returns the
-    factor by which the forest was stretched.
+    `log_likelihood` is a function of the factor that stretches the forest, which is also returned.
     """
     stretch_key, hold_key = jax.random.split(key)
 
@@ -64,11 +61,10 @@ def update_leaf_scale(
         return capped(state.leaf_scale * jnp.exp(step), state.noise, rows) / before
 
     def stretched(step: Array) -> Array:
-        change = stretch(step) - 1
-        gain = (change * overlap - change**2 * energy / 2) / state.noise**2
-        return gain + _log_half_cauchy(state.leaf_scale * jnp.exp(step), state.prior.leaf_scale)
+        prior = _log_half_cauchy(state.leaf_scale * jnp.exp(step), state.prior.leaf_scale)
+        return log_likelihood(stretch(step)) + prior
 
-    step = lattice_step(stretch_key, stretched, 0.07)
+    step = lattice_step(stretch_key, stretched, 0.15, points=6)
     factor, scale = stretch(step), state.leaf_scale * jnp.exp(step)
     state = state._replace(contrast=state.contrast * factor, leaf_scale=scale)
 

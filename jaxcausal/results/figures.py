@@ -47,3 +47,22 @@ def intervals(
         linestyle=line,
     )
     return panel
+
+
+def plot_profile(summary: pd.DataFrame, title: str, *, curve: bool) -> Figure:
+    """A summary against its index: as a curve if that is numeric, or else as a row per label."""
+    figure, (panel,) = panels(1, 1, size=(5.5, 3.8 if curve else 1.2 + 0.22 * len(summary)))
+    if curve:
+        summary = summary.sort_index()
+        panel.fill_between(
+            summary.index, summary["lower"], summary["upper"], color=COLOURS[1], alpha=0.2
+        )
+        panel.plot(summary.index, summary["mean"], color=COLOURS[1])
+        panel.set(xlabel=plain(summary.index.name), ylabel=plain(title))
+    else:
+        rows = -np.arange(len(summary))
+        panel.hlines(rows, summary["lower"], summary["upper"], color=COLOURS[1])
+        panel.plot(summary["mean"], rows, "o", color=COLOURS[1], markersize=4)
+        panel.set_yticks(rows, [plain(label) for label in summary.index])
+        panel.set(xlabel=plain(title), ylabel=plain(summary.index.name), ylim=(rows[-1] - 0.6, 0.6))
+    return figure

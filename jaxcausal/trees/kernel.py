@@ -53,7 +53,7 @@ class SoftTreeKernel:
     trees: int = 20
     split_prior: SplitPrior = "ldart"
     soft: bool = True
-    linear: bool = False
+    linear: bool = True
 
     @property
     def blocks(self) -> tuple[int, int]:
@@ -72,12 +72,15 @@ class SoftTreeKernel:
         events, rows = np.dot(data.weight, data.y), np.sum(data.weight)
         terms = slice(None) if self.linear else slice(0)
         grouping, sparsity = initial_sparsity(columns, by_wave=self.split_prior == "ldart")
+        shrunk = (
+            np.asarray(grouping.member)[:, columns.variable] & columns.present & ~columns.treatment
+        )
         prior = Prior(
             offset=0.0 if gaussian else ndtri((events + 0.5) / (rows + 1)),
             leaf_scale=(1.5 if gaussian else 3) / np.sqrt(self.trees),
             noise_scale=residual_spread(data, columns.present) if gaussian else 1.0,
             linear=np.append(True, columns.present[terms]),
-            shrunk=np.append(False, (columns.present & ~columns.treatment)[terms]),
+            shrunk=np.pad(shrunk[:, terms], ((0, 0), (1, 0))),
             grouping=grouping,
         )
         nodes = np.zeros((*self.blocks, NODES))
@@ -87,7 +90,8 @@ class SoftTreeKernel:
             contrast=nodes,
             coefficient=np.zeros(len(prior.linear)),
             leaf_scale=prior.leaf_scale,
-            coefficient_scale=np.where(prior.shrunk, scales.COEFFICIENT_SCALE, 1.0),
+            coefficient_scale=np.where(prior.shrunk.any(axis=0), scales.COEFFICIENT_SCALE, 1.0),
+            wave_scale=np.full(len(shrunk), scales.COEFFICIENT_SCALE),
             noise=prior.noise_scale,
             sparsity=sparsity,
             prior=prior,

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from jaxcausal.sampling.variates import lattice_step, open_uniform, resample
 from jaxcausal.trees.state import State, capped
 
-COEFFICIENT_SCALE = 0.1
+COEFFICIENT_SCALE = 0.03
 _CANDIDATES = 15
 
 
@@ -78,12 +78,26 @@ def update_leaf_scale(
 
 
 def update_coefficient_scales(key: PRNGKeyArray, state: State, rows: Array) -> State:
-    """Draw each shrunk term's scale, whose prior makes the term Student's t with 2 degrees."""
-    uniform = open_uniform(key, (len(state.coefficient), _CANDIDATES + 1))
-    scales = jnp.minimum(COEFFICIENT_SCALE * jax.lax.rsqrt(-jnp.log(uniform)), 1)
-    scales = scales.astype(state.noise.dtype).at[:, 0].set(state.coefficient_scale)
-    log_weight = _log_normal(state.coefficient[:, None] ** 2, 1, capped(scales, state.noise, rows))
-    new = resample(scales, log_weight, uniform[:, 0])
-    return state._replace(
-        coefficient_scale=jnp.where(state.prior.shrunk, new, state.coefficient_scale)
+    """Draw the scale s of each shrunk term, and the scale τ of each wave.
+
+    τ is half-Cauchy and (τ / s)² is exponential, so a term is τ times Student's t with 2 degrees of
+    freedom: the weak are shrunk together, and the strong are left alone.
+    """
+    shrunk = state.prior.shrunk
+    uniform = open_uniform(key, (sum(shrunk.shape), _CANDIDATES + 1)).astype(state.noise.dtype)
+    for_wave, for_term = jnp.split(uniform, [len(shrunk)])
+
+    tau = (COEFFICIENT_SCALE * jnp.tan(for_wave * jnp.pi / 2)).at[:, 0].set(state.wave_scale)
+    count, precision = shrunk.sum(axis=1), jnp.sum(shrunk / state.coefficient_scale**2, axis=1)
+    tau = resample(
+        tau, 2 * count[:, None] * jnp.log(tau) - precision[:, None] * tau**2, for_wave[:, 0]
     )
+
+    typical = jnp.sum(shrunk * tau[:, None], axis=0) + ~shrunk.any(axis=0)
+    scales = typical[:, None] * jax.lax.rsqrt(-jnp.log(for_term))
+    scales = scales.at[:, 0].set(state.coefficient_scale)
+    log_weight = _log_normal(state.coefficient[:, None] ** 2, 1, capped(scales, state.noise, rows))
+    scales = jnp.where(
+        shrunk.any(axis=0), resample(scales, log_weight, for_term[:, 0]), state.coefficient_scale
+    )
+    return state._replace(coefficient_scale=scales, wave_scale=tau)

@@ -30,9 +30,8 @@ class SoftBART:
         family: "gaussian", or "probit" for a binary response. A g-computation chooses it for each
             variable.
         soft: Whether each tree learns a bandwidth. If not, the trees are hard.
-        linear: Whether linear main effects stand beside the trees. By default they do in a
-            g-computation, where the trees alone would shrink a weak treatment's effect, and not
-            otherwise.
+        linear: Whether linear main effects stand beside the trees. By default they do if the trees
+            are soft: they lower the error, and keep a weak treatment's effect from being shrunk.
     """
 
     trees: int = 20
@@ -54,8 +53,8 @@ class SoftBART:
                 raise ValueError(f"{name} must be one of {allowed}, not {getattr(self, name)!r}.")
 
     def model(self, family: Family) -> SoftTreeKernel:
-        """The kernel for one variable of a g-computation."""
-        linear = self.linear is None or bool(self.linear)
+        """The Gibbs kernel for a response of this family."""
+        linear = self.soft if self.linear is None else self.linear
         return SoftTreeKernel(family, self.trees, self.split_prior, self.soft, linear)
 
     def fit(
@@ -103,12 +102,12 @@ class SoftBART:
             treatment=np.zeros(len(table), bool),
             waves=len(np.unique(lag)),
         )
-        kernel = SoftTreeKernel(
-            self.family, self.trees, self.split_prior, self.soft, bool(self.linear)
-        )
+        kernel = self.model(self.family)
         job = Job(kernel, kernel.init(data, columns), data)
         (sampled,) = run_chains([job], key, schedule, progress=progress)
-        fit = SoftBARTFit(kernel, schema, encoding, lag, response, centre, scale, data, sampled)
+        fit = SoftBARTFit(
+            kernel, schema, table, encoding, lag, response, centre, scale, data, sampled
+        )
         summary = fit.summary()
         check_convergence(summary, list(summary.index))
         return fit

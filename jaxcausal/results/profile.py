@@ -1,0 +1,55 @@
+"""The posterior of one quantity along a labelled axis."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+
+from jaxcausal.results.idata import data_tree
+from jaxcausal.results.summary import summarise
+
+if TYPE_CHECKING:
+    import xarray as xr
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Profile:
+    """Draws of a quantity at each of some labels, such as the importance of each column.
+
+    Attributes:
+        name, title: The quantity's name in `idata`, and on a plot's axis.
+        curve: Whether the labels are numbers along which it changes continuously.
+    """
+
+    name: str
+    title: str
+    labels: pd.Index
+    draws: Float[np.ndarray, "chain draw label"]
+    curve: bool
+
+    def summary(self, *, prob: float = 0.95) -> pd.DataFrame:
+        """A row per label, with equal-tailed intervals."""
+        return summarise(self.draws, prob).set_axis(self.labels)
+
+    @cached_property
+    def idata(self) -> xr.DataTree:
+        """The draws for ArviZ, with the dimension `label`."""
+        labels = self.labels.to_numpy() if self.curve else [str(label) for label in self.labels]
+        groups = {"posterior": {self.name: self.draws}}
+        return data_tree(groups, {self.name: ["label"]}, {"label": labels})
+
+    def plot(self, *, prob: float = 0.95) -> Figure:
+        """A curve with its band, or a point and an interval for each label."""
+        from jaxcausal.results.figures import plot_profile
+
+        title = f"{self.title}, with {100 * prob:g}% interval"
+        return plot_profile(self.summary(prob=prob), title, curve=self.curve)
+
+    def __repr__(self) -> str:
+        return f"{self.title}\n{self.summary()[['mean', 'lower', 'upper']]}"

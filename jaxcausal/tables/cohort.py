@@ -11,7 +11,7 @@ from jaxcausal.tables.columns import distinct_values, require_columns
 from jaxcausal.tables.errors import DataError, show
 from jaxcausal.tables.histories import spread, truncate
 from jaxcausal.tables.variables import Kind, Role, Variable, read_variable
-from jaxcausal.tables.visits import UNASSIGNED, distinct_waves, planned_waves, read_visits
+from jaxcausal.tables.visits import UNASSIGNED, Visits, distinct_waves, planned_waves, read_visits
 from jaxcausal.tables.vital import read_vital
 
 type Names = Hashable | Iterable[Hashable]
@@ -92,17 +92,22 @@ class Cohort:
 
         visits = read_visits(rows[id], rows[time])
         rows = rows.iloc[visits.order]
+        read = [read_variable(rows[n], role, kinds.get(n), visits.locate) for n, role in roles]
+        filled = _filled(read, visits)
         times, wave = (
             distinct_waves(visits)
             if waves is None
-            else planned_waves(visits, waves, tolerance or 0)
+            else planned_waves(visits, waves, tolerance or 0, filled)
         )
-        read = [read_variable(rows[n], role, kinds.get(n), visits.locate) for n, role in roles]
+        # A row that only pads the panel is no visit, unless its wave measures nothing in anyone.
+        empty = ~filled & np.isin(wave, np.append(wave[filled], UNASSIGNED))
+        wave = np.where(empty, UNASSIGNED, wave)
         self.dead, self.observed = read_vital(
             rows,
             visits,
             times,
             wave,
+            ~empty,
             death_time=death_time,
             died=died,
             censor_time=censor_time,
@@ -129,6 +134,7 @@ class Cohort:
             "at or after the first gap: " + gap[visits.person],
             "not the nearest visit within the tolerance of a wave",
         )
+        reason[empty] = "nothing is measured"
         unused = ~(assigned & self.measured[wave, visits.person])
         self._set_aside = pd.concat([rows.loc[unused, [id, time]], blank[[id, time]]])
         reasons = [*reason[unused], *["blank row"] * len(blank)]
@@ -177,6 +183,13 @@ def _as_list(argument: str, names: Names) -> list[Hashable]:
     if isinstance(names, set | frozenset):
         raise TypeError(f"{argument} must be a list, since the order matters.")
     return list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+
+
+def _filled(read: list[tuple[Variable, np.ndarray]], visits: Visits) -> Bool[np.ndarray, " row"]:
+    """The rows that hold a measurement: the outcome, or a variable that changes within people."""
+    *others, (_, outcome) = read
+    changing = [x for variable, x in others if variable.role != "baseline" and visits.changes(x)]
+    return np.any(~np.isnan(np.stack([*changing, outcome])), axis=0)
 
 
 def _select(

@@ -17,6 +17,11 @@ MAX_LEVELS = 100
 _LARGEST = 1e30
 
 _NUMBER_LIKE = re.compile(r"[<>≤≥]?\s*[-+−]?[\d.,\s']*\d[\d.,\s']*([eE][-+]?\d+)?\s*%?")
+_DATE_LIKE = re.compile(
+    r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{2,4}"
+    r"|\d\d?[- ]?[A-Za-z]{3}[- ]?\d{4})([ T].*)?"
+)
+_PADDED_INTEGER = re.compile(r"^0*(\d+)(\.0+)?$")
 _PLACEHOLDERS = {"na", "n/a", "#n/a", "nan", "<na>", "null", ".", "-", "?"}
 
 
@@ -39,6 +44,9 @@ def require_columns(table: pd.DataFrame, names: Sequence[Hashable]) -> None:
             continue
         close = difflib.get_close_matches(str(name), map(str, labels), n=1)
         hint = f"Did you mean {close[0]!r}?" if close else f"It has {labels[:20]}."
+        by_wave = re.compile(rf"{re.escape(str(name))}[\W_]*[A-Za-z]?\d+")
+        if len(wide := [label for label in labels if by_wave.fullmatch(str(label))]) > 1:
+            hint = f"It has {wide}: give it a row per person and wave, with pd.wide_to_long."
         if name in table.index.names:
             hint = "It is in the index: call reset_index() first."
         raise DataError(f"The table has no column {name!r}. {hint}")
@@ -51,7 +59,7 @@ def distinct_values(series: pd.Series) -> tuple[np.ndarray, list[Any]]:
     """
     codes, uniques = pd.factorize(series, sort=isinstance(series.dtype, pd.CategoricalDtype))
     values = [value.item() if isinstance(value, np.generic) else value for value in uniques]
-    order = [i for i, value in enumerate(values) if str(value).strip() and value == value]  # noqa: PLR0124
+    order = [i for i, value in enumerate(values) if str(value).strip() and value == value]
     if not isinstance(series.dtype, pd.CategoricalDtype):
         order.sort(key=lambda i: (0, values[i]) if _is_number(values[i]) else (1, str(values[i])))
     position = np.full(len(values) + 1, -1)
@@ -60,22 +68,23 @@ def distinct_values(series: pd.Series) -> tuple[np.ndarray, list[Any]]:
 
 
 def refuse_lookalikes(name: Hashable, codes: np.ndarray, levels: list[Any], locate: Locate) -> None:
-    """Refuse values that differ only in case or spacing."""
+    """Refuse values that differ only in case, spacing or type, or as "007" does from 7."""
     first: dict[str, int] = {}
     for code, level in enumerate(levels):
-        twin = first.setdefault("".join(str(level).split()).casefold(), code)
+        plain = _PADDED_INTEGER.sub(r"\1", "".join(str(level).split()).casefold())
+        twin = first.setdefault(plain, code)
         if twin != code:
             rarer = min(twin, code, key=lambda c: np.sum(codes == c))
             row = int(np.argmax(codes == rarer))
             raise DataError(
-                f"Column {name!r}, {locate(row)}: {show(levels[twin])} and {show(level)} differ only "
-                "in case, spacing or type. Spell them one way, or tell them apart."
+                f"Column {name!r}, {locate(row)}: {show(levels[twin])} and {show(level)} differ "
+                "only in case, spacing, type or zeros. Spell them one way, or tell them apart."
             )
 
 
 def read_column(series: pd.Series, locate: Locate, *, labels: bool = False) -> Column:
     """Read numbers as numbers, and text or categoricals as levels. `labels` forces levels."""
-    name = series.name
+    name, series = series.name, series.infer_objects()
     if series.dtype.kind in "biuf" and not labels:
         values = series.to_numpy(float, na_value=np.nan, copy=True)
         _refuse_unbounded(name, values, locate)
@@ -86,23 +95,27 @@ def read_column(series: pd.Series, locate: Locate, *, labels: bool = False) -> C
         return np.append(flags, False).astype(bool)[codes]
 
     refuse(
-        cells(
-            [not (_is_number(level) or isinstance(level, str | pd.Interval)) for level in levels]
-        ),
+        cells([isinstance(level, bytes) for level in levels]),
+        name,
+        locate,
+        lambda row: f"{show(levels[codes[row]])} is bytes. Decode it (encoding= in pd.read_sas).",
+    )
+    refuse(
+        cells([not (_is_number(level) or _is_label(level, labels)) for level in levels]),
         name,
         locate,
         lambda row: (
-            f"{show(levels[codes[row]])} is neither a number nor text. Turn dates and durations "
-            "into numbers first, such as years since entry."
+            f"{show(levels[codes[row]])} is neither a number nor a category. Turn dates and "
+            "durations into numbers first, such as years since entry."
         ),
     )
-    labels = labels or isinstance(series.dtype, pd.CategoricalDtype)
+    factor = isinstance(series.dtype, pd.CategoricalDtype)
     if all(map(_is_number, levels)):
         values = np.array([*levels, np.nan], float)[codes]
         _refuse_unbounded(name, values, locate)
-        if not labels:
+        if not (labels or factor):
             return Column(values, None)
-    elif not (labels and all(str(level).isdigit() for level in levels)):
+    elif not (labels or (factor and all(str(level).isdigit() for level in levels))):
         _refuse_numbers_as_text(name, codes, levels, locate)
     refuse(
         cells([str(level).strip().casefold() in _PLACEHOLDERS for level in levels]),
@@ -116,8 +129,8 @@ def read_column(series: pd.Series, locate: Locate, *, labels: bool = False) -> C
     refuse_lookalikes(name, codes, levels, locate)
     if len(levels) > MAX_LEVELS:
         raise DataError(
-            f"Column {name!r} has {len(levels)} levels, such as {show(levels[0])}, and the limit is "
-            f"{MAX_LEVELS}. Merge some, or convert the column to numbers."
+            f"Column {name!r} has {len(levels)} levels, such as {show(levels[0])}, and the limit "
+            f"is {MAX_LEVELS}. Merge some, or convert the column to numbers."
         )
     return Column(np.where(codes < 0, np.nan, codes), tuple(levels))
 
@@ -126,9 +139,10 @@ def read_numbers(series: pd.Series, locate: Locate) -> Float[np.ndarray, " row"]
     """Read a column that must hold numbers."""
     if isinstance(series.dtype, pd.CategoricalDtype):
         series = series.astype(object)
+    series = series.infer_objects()
     if series.dtype.kind not in "biuf":
         codes, levels = distinct_values(series)
-        text = np.array([isinstance(v, str) and not _looks_numeric(v) for v in levels] + [False])
+        text = np.array([not _looks_numeric(level) for level in levels] + [False])
         refuse(
             text[codes],
             series.name,
@@ -145,8 +159,16 @@ def _is_number(value: object) -> bool:
     return isinstance(value, Real | Decimal)
 
 
+def _is_label(value: object, declared: bool) -> bool:
+    if isinstance(value, str):
+        return declared or not _DATE_LIKE.fullmatch(value.strip())
+    return isinstance(value, pd.Interval)
+
+
 def _looks_numeric(value: object) -> bool:
-    return _is_number(value) or _NUMBER_LIKE.fullmatch(str(value).strip()) is not None
+    return _is_number(value) or (
+        isinstance(value, str) and bool(_NUMBER_LIKE.fullmatch(value.strip()))
+    )
 
 
 def _refuse_unbounded(name: Hashable, values: np.ndarray, locate: Locate) -> None:
@@ -173,6 +195,6 @@ def _refuse_numbers_as_text(
         lambda row: (
             f"{show(levels[codes[row]])} is text, in a column that is mostly numbers. Convert the "
             "column to numbers (see decimal= and na_values= in pandas' readers), or, if it holds "
-            "categories, give them names."
+            "categories, give them names or declare them in a Cohort's kinds=."
         ),
     )

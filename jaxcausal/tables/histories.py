@@ -34,13 +34,17 @@ def spread(
             variable.name,
             visits.locate,
             lambda _: (
-                f"the value is {show(variable.levels[0])} after {show(variable.levels[1])}, yet the "
-                "column is declared absorbing. Correct it, or declare the column binary."
+                f"the value is {show(variable.levels[0])} after {show(variable.levels[1])}, yet "
+                "the column is declared absorbing. Correct it, recode the event as 1, or declare "
+                "the column binary."
             ),
         )
     measured = np.flatnonzero(~np.isnan(grid).all(axis=1))
     if not len(measured):
-        raise DataError(f"Column {variable.name!r} is empty at every wave. Leave it out.")
+        raise DataError(
+            f"Column {variable.name!r} has no value on any visit that a wave takes. Check that "
+            f"waves= and tolerance= are on the clock of {visits.time_name!r}, or leave it out."
+        )
     repeated = (np.sum(~np.isnan(grid), axis=0) > 1).any()
     if variable.role != "outcome" and repeated and not (highest[-1] > np.fmin.reduce(grid)).any():
         measured = measured[:1]
@@ -68,8 +72,8 @@ def truncate(
             causes, times = np.unique(gap[before & ~measured[wave]], return_counts=True)
             cause = f" For {times.max()} others, {causes[times.argmax()]}." if len(times) else ""
             raise DataError(
-                f"Too few people to fit at {label}: {count} with a complete history, and a wave needs "
-                f"{MIN_PEOPLE}.{cause} Choose the waves with waves=[...], and tolerance= if visits "
-                "are irregular, or leave out a column that is mostly empty."
+                f"Too few people to fit at {label}: {count} with a complete history, and a wave "
+                f"needs {MIN_PEOPLE}.{cause} Choose the waves with waves=[...], and tolerance= if "
+                "visits are irregular, or leave out a column that is mostly empty."
             )
     return measured, gap

@@ -19,7 +19,7 @@ def as_frame(x: Any) -> pd.DataFrame:
         return pd.DataFrame(x)
     if np.ndim(x) not in (1, 2):
         raise DataError(f"X must have rows and columns, but its shape is {np.shape(x)}.")
-    return pd.DataFrame(np.asarray(x))
+    return pd.DataFrame(np.asanyarray(x))
 
 
 def _by_label(index: pd.Index) -> Locate:
@@ -100,7 +100,7 @@ def read_response(y: Any, x: Any, kind: Kind) -> tuple[Variable, Float[np.ndarra
     if np.shape(y) != (len(index),):
         raise DataError(f"y has the shape {np.shape(y)}, but X has {len(index)} rows.")
     if not isinstance(y, pd.Series):
-        y = pd.Series(y if isinstance(y, pd.Categorical | list) else np.asarray(y), index)
+        y = pd.Series(y if isinstance(y, pd.Categorical | list) else np.asanyarray(y), index)
     elif isinstance(x, pd.DataFrame | pd.Series) and not y.index.equals(index):
         raise DataError("X and y have different indexes. Align them, or pass y.to_numpy().")
     y = y.rename("y" if y.name is None else y.name)

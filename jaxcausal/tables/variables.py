@@ -48,18 +48,25 @@ def read_variable(
         values, levels = read_numbers(series, locate), None
     else:
         values, levels = read_column(series, locate, labels=kind == "categorical")
+    if levels and set(levels) <= {0, 1}:  # 1 is the event, whatever a categorical's order
+        values, levels = read_numbers(series, locate), None
     distinct = np.unique(values[~np.isnan(values)])
     if not len(distinct):
         raise DataError(f"Column {name!r} is empty in every row. Leave it out.")
     if kind is None:
         two = len(distinct) == 2 or set(distinct) <= {0, 1}
         kind = "binary" if two else "categorical" if levels else "continuous"
+    if kind == "categorical" and len(distinct) <= 2:
+        kind = "binary"
     if kind == "positive":
         refuse(
             values <= 0,
             name,
             locate,
-            lambda row: f"{show(values[row])} is not above 0, yet the column is declared positive.",
+            lambda row: (
+                f"{show(values[row])} is not above 0, yet the column is declared positive. "
+                "Correct it, or declare the column continuous."
+            ),
         )
     if kind in ("binary", "absorbing"):
         if len(distinct) > 2:
@@ -69,17 +76,16 @@ def read_variable(
                 name,
                 locate,
                 lambda row: (
-                    f"{show(series.iloc[row])} is a third value in a column declared {kind}."
+                    f"{show(series.iloc[row])} is a third value in a column declared {kind}. "
+                    "Recode it, or leave it empty if it stands for unknown."
                 ),
             )
         if levels is None:
             levels = (0, 1) if set(distinct) <= {0, 1} else tuple(distinct.tolist())
             values = np.where(np.isnan(values), np.nan, np.searchsorted(levels, values))
-    if kind == "categorical" and len(distinct) <= 2:
-        kind = "binary"
     if role == "outcome" and (kind == "categorical" or len(levels or "..") < 2):
         raise DataError(
-            f"Column {name!r} has the levels {list(levels or ())}, but an outcome must have a mean. "
-            "Recode it as numbers, or as two levels."
+            f"Column {name!r} has the levels {list(levels or ())}, but an outcome must have a "
+            "mean. Recode it as numbers, or as two levels."
         )
     return Variable(name, role, kind, levels or ()), values

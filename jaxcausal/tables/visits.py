@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from jaxcausal.tables.columns import distinct_values, read_numbers, refuse_lookalikes
 from jaxcausal.tables.errors import DataError, refuse, show
@@ -43,7 +43,8 @@ class Visits:
             name,
             self.locate,
             lambda _: (
-                "the value differs from the person's earlier rows, but must be the same on all."
+                "the value differs from the person's earlier rows, but must be the same on all. "
+                "Keep one value per person; a column that changes belongs in covariates=."
             ),
         )
         return first
@@ -51,6 +52,10 @@ class Visits:
     def latest(self, values: np.ndarray) -> np.ndarray:
         """The largest of each person's values."""
         return pd.Series(values).groupby(self.person).max().to_numpy()
+
+    def changes(self, values: Float[np.ndarray, " row"]) -> bool:
+        """Whether anyone has two different values."""
+        return bool((values < self.latest(values)[self.person]).any())
 
 
 def read_visits(ids: pd.Series, times: pd.Series) -> Visits:
@@ -66,7 +71,7 @@ def read_visits(ids: pd.Series, times: pd.Series) -> Visits:
     refuse(person < 0, ids.name, by_label, lambda _: "the id is empty. Fill it in on every row.")
     refuse_lookalikes(ids.name, person, people, by_label)
     time = read_numbers(times, by_person)
-    refuse(np.isnan(time), times.name, by_person, lambda _: "the time is empty.")
+    refuse(np.isnan(time), times.name, by_person, lambda _: "the time is empty. Fill it in.")
     order = np.lexsort((time, person))
     visits = Visits(order, person[order], time[order], pd.Index(people, name=ids.name), times.name)
     repeated = np.append(False, (np.diff(visits.person) == 0) & (np.diff(visits.time) == 0))
@@ -82,22 +87,24 @@ def read_visits(ids: pd.Series, times: pd.Series) -> Visits:
 def distinct_waves(visits: Visits) -> tuple[Float[np.ndarray, " wave"], Int[np.ndarray, " row"]]:
     """The distinct times as waves, and each row's wave."""
     waves, wave = np.unique(visits.time, return_inverse=True)
-    most = np.bincount(visits.person).max()
+    most = int(np.bincount(visits.person).max())
     if len(waves) > min(2 * most + 1, MAX_WAVES):
         raise DataError(
             f"Column {visits.time_name!r} does not look like waves: it has {len(waves)} distinct "
-            f"values, and nobody has more than {most} rows (the limit is {MAX_WAVES} waves). Give the "
-            "planned times as waves=[...], and with tolerance= how far from one a visit may be."
+            f"values, and nobody has more than {most} rows (the limit is {MAX_WAVES} waves). "
+            "Give the planned times as waves=[...], and with tolerance= how far from one a visit "
+            "may be."
         )
     return waves, wave
 
 
 def planned_waves(
-    visits: Visits, waves: Sequence[float], tolerance: float
+    visits: Visits, waves: Sequence[float], tolerance: float, filled: Bool[np.ndarray, " row"]
 ) -> tuple[Float[np.ndarray, " wave"], Int[np.ndarray, " row"]]:
     """Give each planned wave each person's nearest visit, the earlier on a tie.
 
-    A visit can serve only the wave that is nearest to it. The others are `UNASSIGNED`.
+    Waves choose in order, among the visits after the last one chosen, and leave a visit that is
+    nearer to a later wave. `filled` rows come before empty ones. The rest are `UNASSIGNED`.
     """
     planned = np.sort(np.asarray(list(waves), float))
     if not (
@@ -109,7 +116,12 @@ def planned_waves(
     # Distances are rounded so that 0.9 and 1.1 are equally near to 1.
     unit = np.ptp(planned) or 1.0
     distances = np.round(np.abs(visits.time[:, None] - planned) / unit, 10)
-    wave, distance = distances.argmin(axis=1), distances.min(axis=1)
-    nearest = pd.Series(distance).groupby([visits.person, wave]).rank(method="first") == 1
-    chosen = nearest.to_numpy() & (distance <= np.round(tolerance / unit, 10))
-    return planned, np.where(chosen, wave, UNASSIGNED)
+    nearest, within = distances.argmin(axis=1), distances <= np.round(tolerance / unit, 10)
+    wave = np.full(len(nearest), UNASSIGNED)
+    taken = np.full(len(visits.ids), -np.inf)
+    for k in range(len(planned)):
+        rows = np.flatnonzero(within[:, k] & (nearest <= k) & (visits.time > taken[visits.person]))
+        rows = rows[np.lexsort((distances[rows, k], ~filled[rows]))]
+        people, best = np.unique(visits.person[rows], return_index=True)
+        wave[rows[best]], taken[people] = k, visits.time[rows[best]]
+    return planned, wave

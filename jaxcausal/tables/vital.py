@@ -30,25 +30,30 @@ def read_vital(
     visits: Visits,
     waves: Float[np.ndarray, " wave"],
     wave: Int[np.ndarray, " row"],
+    seen: Bool[np.ndarray, " row"],
     *,
     death_time: Hashable | None,
     died: Hashable | None,
     censor_time: Hashable | None,
     dated: bool,
 ) -> Vital:
-    """Read death and censoring from a table sorted as `visits`. `dated` times are not nominal."""
+    """Read death and censoring from a table sorted as `visits`.
+
+    Only the `seen` rows show that a person is alive. `dated` times are not nominal.
+    """
     last_wave = visits.latest(wave)
     dead_from = np.full(len(visits.ids), len(waves))
     dies = np.zeros(len(visits.ids), bool)
     known_until = np.full(len(visits.ids), np.inf)
     if death_time is not None:
-        dead_from, dies = _from_death_time(table[death_time], visits, waves, wave, dated)
+        dead_from, dies = _from_death_time(table[death_time], visits, waves, wave, seen & dated)
     if died is not None:
-        dead_from, dies, known_until = _from_flag(table[died], visits, waves, wave)
+        dead_from, dies, known_until = _from_flag(table[died], visits, waves, wave, seen)
     if censor_time is not None:
-        times = visits.per_person(censor_time, read_numbers(table[censor_time], visits.locate))
+        times = _from_censor_time(table[censor_time], visits, waves, wave, dies)
         known_until = np.fmin(known_until, times)
-    seen_until = np.maximum(visits.latest(visits.time), np.append(waves, -np.inf)[last_wave])
+    last_seen = visits.latest(np.where(seen, visits.time, -np.inf))
+    seen_until = np.maximum(last_seen, np.append(waves, -np.inf)[last_wave])
     known_until = np.where(dies, np.inf, np.maximum(known_until, seen_until))
     share = np.clip((known_until - waves[:-1, None]) / np.diff(waves)[:, None], 0, 1)
     observed = np.vstack([known_until >= waves[0], share])
@@ -56,7 +61,7 @@ def read_vital(
 
 
 def _from_death_time(
-    series: pd.Series, visits: Visits, waves: np.ndarray, wave: np.ndarray, dated: bool
+    series: pd.Series, visits: Visits, waves: np.ndarray, wave: np.ndarray, dated: np.ndarray
 ) -> tuple[Int[np.ndarray, " person"], Bool[np.ndarray, " person"]]:
     """The first wave at which each person is dead, and whether they die at all."""
     death = visits.per_person(series.name, read_numbers(series, visits.locate))
@@ -71,17 +76,52 @@ def _from_death_time(
         ),
     )
     recorded = death[~np.isnan(death)]
-    if len(recorded) and np.median(recorded) > waves[-1] + 5 * np.ptp(waves) > waves[-1]:
+    if len(recorded) == len(death):
         warnings.warn(
-            f"The median of {series.name!r} is {show(np.median(recorded))}, far beyond the last wave "
-            f"at {show(waves[-1])}. Check that it is on the clock of {visits.time_name!r}.",
+            f"Everyone has a time of death in {series.name!r}. If it is the end of follow-up, "
+            "leave it empty for survivors, and give their times as censor_time=.",
             stacklevel=4,
         )
+    elif len(recorded) and (recorded.min() > waves[-1] > waves[0] or _far(recorded, waves)):
+        _warn_of_clock(series.name, recorded, visits, waves)
     return first + (visits.latest(wave) == first), ~np.isnan(death)
 
 
+def _from_censor_time(
+    series: pd.Series, visits: Visits, waves: np.ndarray, wave: np.ndarray, dies: np.ndarray
+) -> Float[np.ndarray, " person"]:
+    """When the status of each of the living stops being known; NaN if it never does."""
+    values = np.where(dies[visits.person], np.nan, read_numbers(series, visits.locate))
+    until = visits.per_person(series.name, values)
+    refuse(
+        wave > np.searchsorted(waves, until)[visits.person],
+        series.name,
+        visits.locate,
+        lambda row: (
+            f"the person is censored at {show(until[visits.person[row]])}, before this visit. Give "
+            f"the last time they are known to be alive, on the clock of {visits.time_name!r}."
+        ),
+    )
+    recorded = until[~np.isnan(until)]
+    if len(recorded) and _far(recorded, waves):
+        _warn_of_clock(series.name, recorded, visits, waves)
+    return until
+
+
+def _far(times: np.ndarray, waves: np.ndarray) -> bool:
+    return bool(np.median(times) > waves[-1] + 5 * np.ptp(waves) > waves[-1])
+
+
+def _warn_of_clock(name: Hashable, times: np.ndarray, visits: Visits, waves: np.ndarray) -> None:
+    warnings.warn(
+        f"The median of {name!r} is {show(np.median(times))}, but the last wave is at "
+        f"{show(waves[-1])}. Check that it is on the clock of {visits.time_name!r}.",
+        stacklevel=5,
+    )
+
+
 def _from_flag(
-    series: pd.Series, visits: Visits, waves: np.ndarray, wave: np.ndarray
+    series: pd.Series, visits: Visits, waves: np.ndarray, wave: np.ndarray, seen: np.ndarray
 ) -> tuple[Int[np.ndarray, " person"], Bool[np.ndarray, " person"], Float[np.ndarray, " person"]]:
     """As `_from_death_time`, and until when each person's status is known."""
     flag = read_numbers(series, visits.locate)
@@ -89,16 +129,32 @@ def _from_flag(
         ~np.isnan(flag) & (flag != 0) & (flag != 1),
         series.name,
         visits.locate,
-        lambda row: f"{show(flag[row])} is not 0 or 1.",
+        lambda row: f"{show(flag[row])} is not 0 or 1. Recode it, with 1 for a death.",
     )
-    last = np.append(np.diff(visits.person) != 0, True)
     refuse(
-        (flag == 1) & ~last,
+        np.isnan(flag) & seen & ~(flag == 0).any(),
+        series.name,
+        visits.locate,
+        lambda _: "the value is empty, and no row has a 0. Write 0 for those who did not die.",
+    )
+    informative = np.where(seen | ~np.isnan(flag), np.arange(len(flag)), -1)
+    last = np.maximum(visits.latest(informative), np.unique(visits.person, return_index=True)[1])
+    refuse(
+        (flag == 1) & (informative < last[visits.person]),
         series.name,
         visits.locate,
         lambda _: (
             "the person died before the next wave, yet has a later row. The column must be 1 on a "
             "person's last row only; for a time of death, use death_time=."
+        ),
+    )
+    refuse(
+        (flag == 1) & ~seen,
+        series.name,
+        visits.locate,
+        lambda _: (
+            "the value is 1 on a row where nothing is measured, so the death may be before or "
+            "after this wave. Give its time with death_time=."
         ),
     )
     following = np.searchsorted(waves, visits.time[last], side="right")

@@ -1,0 +1,37 @@
+"""What the speed benchmarks share."""
+
+import time
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxcausal.sampling.runtime import compiled
+from jaxcausal.trees import Splits
+
+
+def best_seconds(*calls: tuple, repeats: int = 5) -> np.ndarray:
+    """The least CPU time of each (function, *arguments), called in turns after a first call."""
+    seconds = np.empty((repeats + 1, len(calls)))
+    for repeat in range(repeats + 1):
+        for k, (function, *arguments) in enumerate(calls):
+            started = time.process_time()
+            jax.block_until_ready(function(*arguments))
+            seconds[repeat, k] = time.process_time() - started
+    return seconds[1:].min(axis=0)
+
+
+@compiled
+def gates_alone(splits: Splits, ranks: jax.Array) -> jax.Array:
+    """The sum of one logistic gate for each split of each of a stack of forests, and nothing else."""
+    at = partial(jax.lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False)
+
+    def forest(total: jax.Array, draw: Splits) -> tuple[jax.Array, None]:
+        def add(k: jax.Array, total: jax.Array) -> jax.Array:
+            x = at(ranks, at(draw.column, k))
+            return total + jax.nn.sigmoid((at(draw.cut, k) - x) * at(draw.slope, k))
+
+        return jax.lax.fori_loop(0, draw.ends[-1], add, total), None
+
+    return jax.lax.scan(forest, jnp.zeros(ranks.shape[1]), splits)[0]

@@ -1,0 +1,60 @@
+import os
+import time
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from jaxcausal.sampling.chains import Job, Schedule, run_chains
+from jaxcausal.sampling.runtime import as_key, run_tasks
+
+
+@dataclass(frozen=True)
+class Walk:
+    def step(self, key, state, data, settled):
+        return state + jnp.array([1, settled, data * jax.random.normal(key)])
+
+    def draw(self, state):
+        return state
+
+
+def walk(schedule, seed=0):
+    jobs = [Job(Walk(), np.zeros(3, np.float32), np.float32(1))] * 2
+    return np.stack(run_chains(jobs, as_key(seed), schedule, progress=False))
+
+
+def test_warmup_thinning_and_settling_reach_the_kernel():
+    draws = walk(Schedule(draws=150, warmup=10, chains=3, thin=4))
+    assert (draws[..., 0] == 10 + 4 * np.arange(1, 151)).all()
+    assert (draws[..., 1] == draws[..., 0] - 5).all()
+    assert len(np.unique(draws[:, :, -1, 2])) == 6
+
+
+def test_draws_do_not_depend_on_the_threads(monkeypatch):
+    results = []
+    for threads in (1, 5):
+        monkeypatch.setattr(os, "cpu_count", lambda threads=threads: threads)
+        results.append(walk(Schedule(200, 30, 4, 1), seed=jax.random.key(0)))
+    np.testing.assert_array_equal(*results)
+    np.testing.assert_array_equal(results[0], walk(Schedule(200, 30, 4, 1), seed=0))
+
+
+def test_an_interruption_stops_the_other_tasks(monkeypatch):
+    monkeypatch.setattr(os, "cpu_count", lambda: 2)
+    finished = []
+
+    def long():
+        for _ in range(2000):
+            time.sleep(0.01)
+            yield 1
+        finished.append(True)
+
+    def interrupted():
+        yield 1
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        run_tasks([long(), interrupted(), long()], total=0, label="", progress=False)
+    assert not finished

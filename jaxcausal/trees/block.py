@@ -79,10 +79,11 @@ def _pick(pair: Array, accepted: Bool[Array, " tree"]) -> Array:
 
 def settle_offer(
     key: PRNGKeyArray, offer: Offer, regressors: Regressors, max_splits: int
-) -> tuple[Trees, Float[Array, "tree node"], Float[Array, " term"], Float[Array, " row"]]:
+) -> tuple[Bool[Array, ""], tuple[Trees, Array, Array, Array]]:
     """Accept or reject each proposal with all coefficients integrated out, then draw those jointly.
 
-    Returns the trees, their contrasts, the linear coefficients, and the sum of the trees.
+    Returns whether rounding left the result sound, and then the trees, their contrasts, the linear
+    coefficients, and the sum of the trees. An unsound result must be discarded.
     """
     terms, response, offset, precision, leaf_scale, term_scale, outcomes = regressors
     slots, (key, refresh_key) = offer.slots, jax.random.split(key)
@@ -110,7 +111,7 @@ def settle_offer(
     included = jnp.concatenate([slots.used & (is_current != accepted[slots.tree // 2]), is_term])
     target = gram[-1, :columns] + gram[-2, :columns] + prior_noise
     covariance, scale = collapsed.covariance_of(matrix, included), scale[:columns]
-    drawn = collapsed.solve(covariance, gram[:columns, :columns], target)
+    drawn, sound = collapsed.solve(covariance, gram[:columns, :columns], target)
     if outcomes is not None:
         drawn = hamiltonian_step(
             refresh_key, drawn, scale, covariance, design[:columns], offset, outcomes
@@ -119,4 +120,4 @@ def settle_offer(
 
     trees = jax.tree.map(lambda pair: _pick(pair, accepted), offer.pairs)
     contrast = jnp.where(trees.split, drawn[_pick(slots.of, accepted)], 0)
-    return trees, contrast, drawn[size:], product(drawn[:size], offer.basis)
+    return sound, (trees, contrast, drawn[size:], product(drawn[:size], offer.basis))

@@ -99,9 +99,13 @@ def solve(
     covariance: Float[Array, "column column"],
     precision: Float[Array, "column column"],
     target: Float[Array, " column"],
-) -> Float[Array, " column"]:
-    """Solve precision · x = target on the columns in the model, refining away rounding errors."""
+) -> tuple[Float[Array, " column"], Bool[Array, ""]]:
+    """Solve precision · x = target on the columns in the model, refining away rounding errors.
+
+    Also says whether the refinement converged, to within the prior's standard deviation of 1.
+    """
     x = product(covariance, target)
     for _ in range(2):
-        x += product(covariance, target - product(precision, x))
-    return x
+        correction = product(covariance, target - product(precision, x))
+        x += correction
+    return x, jnp.all(jnp.abs(correction) < 1 + 0.01 * jnp.abs(x).max())

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from scipy.special import ndtri
 
 from jaxcausal.learners.families import Gaussian, Probit
@@ -19,8 +19,9 @@ from jaxcausal.sampling.variates import open_uniform
 from jaxcausal.trees import block, moves, scales
 from jaxcausal.trees.flat import Splits, flatten, predict
 from jaxcausal.trees.forest import NODES, Trees
+from jaxcausal.trees.linear import WAVE_SCALE, linear_terms, linear_value, term_prior
 from jaxcausal.trees.sparsity import column_probability, initial_sparsity, update_sparsity
-from jaxcausal.trees.state import Prior, State, capped
+from jaxcausal.trees.state import Prior, State
 
 type SplitPrior = Literal["ldart", "dart", "uniform"]
 
@@ -34,6 +35,7 @@ class Draw(NamedTuple):
 
     splits: Splits
     coefficient: Float[Array, " term"]
+    bent: Int[Array, " treatment"]
     leaf_scale: Float[Array, ""]
     noise: Float[Array, ""]
 
@@ -70,17 +72,16 @@ class SoftTreeKernel:
         """Trees with no splits, and the default prior for these data."""
         gaussian = self.family == "gaussian"
         events, rows = np.dot(data.weight, data.y), np.sum(data.weight)
-        terms = slice(None) if self.linear else slice(0)
         grouping, sparsity = initial_sparsity(columns, by_wave=self.split_prior == "ldart")
-        shrunk = (
-            np.asarray(grouping.member)[:, columns.variable] & columns.present & ~columns.treatment
-        )
+        wave = np.asarray(grouping.member)[:, columns.variable]
+        linear, shrunk, term_scale, bent = term_prior(columns, wave, linear=self.linear)
         prior = Prior(
             offset=0.0 if gaussian else ndtri((events + 0.5) / (rows + 1)),
             leaf_scale=(1.5 if gaussian else 3) / np.sqrt(self.trees),
             noise_scale=residual_spread(data, columns.present) if gaussian else 1.0,
-            linear=np.append(True, columns.present[terms]),
-            shrunk=np.pad(shrunk[:, terms], ((0, 0), (1, 0))),
+            linear=linear,
+            shrunk=shrunk,
+            bent=bent,
             grouping=grouping,
         )
         nodes = np.zeros((*self.blocks, NODES))
@@ -90,8 +91,8 @@ class SoftTreeKernel:
             contrast=nodes,
             coefficient=np.zeros(len(prior.linear)),
             leaf_scale=prior.leaf_scale,
-            coefficient_scale=np.where(prior.shrunk.any(axis=0), scales.COEFFICIENT_SCALE, 1.0),
-            wave_scale=np.full(len(shrunk), scales.COEFFICIENT_SCALE),
+            coefficient_scale=term_scale,
+            wave_scale=np.full(len(shrunk), WAVE_SCALE),
             noise=prior.noise_scale,
             sparsity=sparsity,
             prior=prior,
@@ -133,14 +134,20 @@ class SoftTreeKernel:
     def draw(self, state: State) -> Draw:
         """The state in the form that predicts fastest."""
         coefficient = state.coefficient.at[0].add(state.prior.offset)
-        return Draw(self._splits(state), coefficient, state.leaf_scale, state.noise)
+        return Draw(
+            self._splits(state), coefficient, state.prior.bent, state.leaf_scale, state.noise
+        )
 
     def conditional(self, draw: Draw, x: Predictors) -> Gaussian | Probit:
         """The response's distribution at `x`, given one draw."""
-        score = predict(draw.splits, x.ranks) + draw.coefficient[0]
-        if self.linear:
-            score += product(draw.coefficient[1:], x.values)
+        score = predict(draw.splits, x.ranks) + linear_value(
+            draw.coefficient, self._values(x), draw.bent
+        )
         return Gaussian(score, draw.noise) if self.family == "gaussian" else Probit(score)
+
+    def _values(self, x: Predictors) -> Float[Array, "column row"]:
+        """The columns that have linear terms."""
+        return jnp.asarray(x.values if self.linear else x.values[:0])
 
     def _splits(self, state: State) -> Splits:
         trees, contrast = jax.tree.map(
@@ -153,16 +160,13 @@ class SoftTreeKernel:
     ) -> tuple[State, Float[Array, " row"], Float[Array, " row"]]:
         """Update each block given the others. Also returns the forest's value, and the whole score."""
         count, width = self.blocks
-        ones = jnp.ones_like(data.y)[None]
-        terms = jnp.concatenate([ones, data.x.values]) if self.linear else ones
+        terms = linear_terms(self._values(data.x), state.prior.bent)
         # Matrix products are fastest in multiples of 16; the regression has two columns more.
         slots = SPLITS_PER_BLOCK + _SPARE_SLOTS
         slots += -(slots + len(terms) + 2) % 16
         probability = column_probability(state.prior.grouping, state.sparsity)
-        leaf_scale, term_scale = (
-            capped(scale, state.noise, jnp.sum(data.weight))
-            for scale in (state.leaf_scale, state.coefficient_scale * state.prior.linear)
-        )
+        rows = jnp.sum(data.weight)
+        leaf_scale, term_scale = state.leaf_sd(rows), state.term_sd(rows) * state.prior.linear
 
         def update(carry: tuple[Array, Array], part: tuple) -> tuple[tuple[Array, Array], tuple]:
             (coefficient, forest), (key, real, before) = carry, part
@@ -185,8 +189,9 @@ class SoftTreeKernel:
             regressors = block.Regressors(
                 terms, response, offset, precision, leaf_scale, term_scale, outcomes
             )
-            trees, contrast, coefficient, own = block.settle_offer(
-                settle_key, offer, regressors, SPLITS_PER_BLOCK
+            sound, settled = block.settle_offer(settle_key, offer, regressors, SPLITS_PER_BLOCK)
+            trees, contrast, coefficient, own = jax.tree.map(
+                partial(jnp.where, sound), settled, (trees, contrast, coefficient, own)
             )
             after = jax.tree.map(partial(_rotate, width - turn), (trees, contrast))
             return (coefficient, others + own), after

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxcausal.sampling.variates import lattice_step, open_uniform, resample
-from jaxcausal.trees.state import State, capped
+from jaxcausal.trees.linear import WAVE_SCALE
+from jaxcausal.trees.state import State
 
-COEFFICIENT_SCALE = 0.03
 _CANDIDATES = 15
 
 
@@ -33,12 +33,12 @@ def update_noise(key: PRNGKeyArray, state: State, squares: Float[Array, ""], row
 
     def log_density(step: Array) -> Array:
         noise = state.noise * jnp.exp(step)
-        scales = capped(state.coefficient_scale, noise[:, None], rows)
+        scales = state._replace(noise=noise[:, None]).term_sd(rows)
         return (
             -rows * step
             - fit * jnp.expm1(-2 * step) / 2
             + _log_half_cauchy(noise, state.prior.noise_scale)
-            + _log_leaves(state, capped(state.leaf_scale, noise, rows))
+            + _log_leaves(state, state._replace(noise=noise).leaf_sd(rows))
             + jnp.sum(state.prior.linear * _log_normal(state.coefficient**2, 1, scales), axis=1)
         )
 
@@ -57,8 +57,8 @@ def update_leaf_scale(
     stretch_key, hold_key = jax.random.split(key)
 
     def stretch(step: Array) -> Array:
-        before = capped(state.leaf_scale, state.noise, rows)
-        return capped(state.leaf_scale * jnp.exp(step), state.noise, rows) / before
+        after = state._replace(leaf_scale=state.leaf_scale * jnp.exp(step))
+        return after.leaf_sd(rows) / state.leaf_sd(rows)
 
     def stretched(step: Array) -> Array:
         prior = _log_half_cauchy(state.leaf_scale * jnp.exp(step), state.prior.leaf_scale)
@@ -70,7 +70,7 @@ def update_leaf_scale(
 
     def held(step: Array) -> Array:
         new = scale * jnp.exp(step)
-        leaves = _log_leaves(state, capped(new, state.noise, rows))
+        leaves = _log_leaves(state, state._replace(leaf_scale=new).leaf_sd(rows))
         return leaves + _log_half_cauchy(new, state.prior.leaf_scale)
 
     step = lattice_step(hold_key, held, 0.4 / jnp.sqrt(state.trees.split.sum() + 1))
@@ -87,7 +87,7 @@ def update_coefficient_scales(key: PRNGKeyArray, state: State, rows: Array) -> S
     uniform = open_uniform(key, (sum(shrunk.shape), _CANDIDATES + 1)).astype(state.noise.dtype)
     for_wave, for_term = jnp.split(uniform, [len(shrunk)])
 
-    tau = (COEFFICIENT_SCALE * jnp.tan(for_wave * jnp.pi / 2)).at[:, 0].set(state.wave_scale)
+    tau = (WAVE_SCALE * jnp.tan(for_wave * jnp.pi / 2)).at[:, 0].set(state.wave_scale)
     count, precision = shrunk.sum(axis=1), jnp.sum(shrunk / state.coefficient_scale**2, axis=1)
     tau = resample(
         tau, 2 * count[:, None] * jnp.log(tau) - precision[:, None] * tau**2, for_wave[:, 0]
@@ -96,7 +96,9 @@ def update_coefficient_scales(key: PRNGKeyArray, state: State, rows: Array) -> S
     typical = jnp.sum(shrunk * tau[:, None], axis=0) + ~shrunk.any(axis=0)
     scales = typical[:, None] * jax.lax.rsqrt(-jnp.log(for_term))
     scales = scales.at[:, 0].set(state.coefficient_scale)
-    log_weight = _log_normal(state.coefficient[:, None] ** 2, 1, capped(scales, state.noise, rows))
+    log_weight = _log_normal(
+        state.coefficient[:, None] ** 2, 1, state._replace(coefficient_scale=scales).term_sd(rows)
+    )
     scales = jnp.where(
         shrunk.any(axis=0), resample(scales, log_weight, for_term[:, 0]), state.coefficient_scale
     )

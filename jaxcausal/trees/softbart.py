@@ -1,5 +1,6 @@
 """The specification of a soft-tree ensemble."""
 
+import warnings
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,12 +11,15 @@ from jaxtyping import Int
 
 from jaxcausal.learners.encoding import Encoding
 from jaxcausal.learners.protocol import Columns, Family, Regression
-from jaxcausal.results.summary import check_convergence
+from jaxcausal.results.summary import ConvergenceWarning, check_convergence
 from jaxcausal.sampling.chains import Job, Schedule, run_chains
 from jaxcausal.sampling.runtime import Seed, as_key, require_count
 from jaxcausal.tables.matrix import Schema, as_frame, read_response
 from jaxcausal.trees.fit import SoftBARTFit
-from jaxcausal.trees.kernel import SoftTreeKernel, SplitPrior
+from jaxcausal.trees.kernel import Draw, SoftTreeKernel, SplitPrior
+from jaxcausal.trees.state import widest_prior
+
+_CROWDED = 0.85
 
 type Lags = Sequence[int] | np.ndarray | Mapping[Hashable, int] | pd.Series
 
@@ -110,7 +114,20 @@ class SoftBART:
         )
         summary = fit.summary()
         check_convergence(summary, list(summary.index))
+        _check_capacity(kernel, sampled, len(standard))
         return fit
+
+
+def _check_capacity(kernel: SoftTreeKernel, draws: Draw, rows: int) -> None:
+    """Warn if the forest presses against the cap on its splits, or on its leaves' scale."""
+    crowded = draws.splits.ends[..., -1].mean() > _CROWDED * kernel.max_splits
+    if crowded or np.median(draws.leaf_scale) > 2 * widest_prior(draws.noise.mean(), rows):
+        warnings.warn(
+            f"These data are more precise than {kernel.trees} trees can follow, so the noise is "
+            "overstated and the intervals of the mean are too narrow. Fit again with more trees=.",
+            ConvergenceWarning,
+            stacklevel=3,
+        )
 
 
 def _read_lags(lags: Lags | None, names: list[Hashable]) -> Int[np.ndarray, " variable"]:

@@ -3,12 +3,21 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from jaxcausal.trees.forest import Trees
 from jaxcausal.trees.sparsity import Grouping, Sparsity
 
-MAX_CONDITION = 1e6
+WIDEST = 250
+
+
+def widest_prior(noise: Array, rows: Array | int) -> Array:
+    """The cap on every coefficient's prior standard deviation: 250 standard errors of a mean.
+
+    The cap is part of the model. It binds only where the data overwhelm the prior, and it keeps the
+    Gram matrix of collinear columns positive definite in float32.
+    """
+    return WIDEST * noise / jnp.sqrt(jnp.maximum(rows, 1))
 
 
 class Prior(NamedTuple):
@@ -19,6 +28,7 @@ class Prior(NamedTuple):
         leaf_scale, noise_scale: The scales of their half-Cauchy priors.
         linear: Which linear terms are in the model. The first is the intercept.
         shrunk: Which of them are shrunk with each wave. The others have a fixed scale.
+        bent: The columns that have a second, curved term.
     """
 
     offset: Float[Array, ""]
@@ -26,6 +36,7 @@ class Prior(NamedTuple):
     noise_scale: Float[Array, ""]
     linear: Bool[Array, " term"]
     shrunk: Bool[Array, "wave term"]
+    bent: Int[Array, " treatment"]
     grouping: Grouping
 
 
@@ -42,12 +53,10 @@ class State(NamedTuple):
     sparsity: Sparsity
     prior: Prior
 
+    def leaf_sd(self, rows: Array) -> Array:
+        """The prior standard deviation of a leaf."""
+        return jnp.minimum(self.leaf_scale, widest_prior(self.noise, rows))
 
-def capped(scale: Array, noise: Array, rows: Array) -> Array:
-    """The prior standard deviation of a coefficient whose scale is `scale`.
-
-    No prior is more than 1,000 times as wide as the standard error of a mean, noise / sqrt(rows). This
-    is part of the model. It binds only where the data overwhelm the prior, and it keeps collinear
-    columns and noiseless responses within reach of float32.
-    """
-    return jnp.minimum(scale, noise * jnp.sqrt(MAX_CONDITION / jnp.maximum(rows, 1)))
+    def term_sd(self, rows: Array) -> Array:
+        """The prior standard deviation of each linear term."""
+        return jnp.minimum(self.coefficient_scale, widest_prior(self.noise, rows))

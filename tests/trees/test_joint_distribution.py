@@ -68,15 +68,17 @@ def random_joint(rng, kernel, start, x):
     gaussian = kernel.family == "gaussian"
     noise = half_cauchy(rng, start.prior.noise_scale) if gaussian else 1.0
     leaf_scale = half_cauchy(rng, (1.5 if gaussian else 3) / np.sqrt(kernel.trees))
-    cap = 1000 * noise / np.sqrt(ROWS)
+    cap = 250 * noise / np.sqrt(ROWS)
 
     wave_scale = half_cauchy(rng, np.full(len(start.wave_scale), 0.03))
     wave = COLUMNS.lag * (kernel.split_prior == "ldart")
     scales = wave_scale[wave] / np.sqrt(rng.exponential(size=9))
-    scales = np.append(1, np.where(COLUMNS.treatment | ~COLUMNS.present, 1, scales))
+    # The intercept, the columns with the treatment among them, and the treatment's bend.
+    scales = np.r_[1, np.where(COLUMNS.treatment, 0.5, scales), 0.3]
     terms = len(start.coefficient)
-    coefficient = np.minimum(scales, cap) * rng.standard_normal(10) * np.append(1, COLUMNS.present)
-    score = start.prior.offset + coefficient[0] + kernel.linear * coefficient[1:] @ x.values
+    coefficient = np.minimum(scales, cap) * rng.standard_normal(11) * np.r_[1, COLUMNS.present, 1]
+    values = np.vstack([np.ones(ROWS), x.values, np.hypot(1, x.values[3]) - 1.35])
+    score = start.prior.offset + coefficient[:terms] @ values[:terms]
 
     count, _ = kernel.blocks
     trees, contrast = jax.tree.map(np.array, (start.trees, start.contrast))

@@ -103,12 +103,19 @@ def test_units_do_not_matter(fit):
     )
 
 
-def test_a_noiseless_response_with_collinear_columns_stays_finite():
+def test_a_noiseless_response_with_collinear_columns_is_fitted_and_moves():
     x, _, _ = simulate(0)
     x["old noise"] = 2 * x["dose $x$"] + 1
-    with pytest.warns(UserWarning, match="too short|more trees"):
-        draws = fit_to(x, x["dose $x$"], draws=10, warmup=1000).predict(x)
-    np.testing.assert_allclose(draws.mean(axis=(0, 1)), x["dose $x$"], atol=0.01)
+    fit = fit_to(x, x["dose $x$"])
+    np.testing.assert_allclose(fit.predict(x).mean(axis=(0, 1)), x["dose $x$"], atol=0.01)
+    assert np.mean(np.diff(fit.draws.coefficient[..., 0]) == 0) < 0.01
+
+
+def test_a_response_too_precise_for_the_forest_warns():
+    x, _, _ = simulate(0)
+    with pytest.warns(jc.ConvergenceWarning) as caught:
+        fit_to(x, np.sin(x["dose $x$"]) + x["visits"] ** 2)
+    assert any("more trees=" in str(warning.message) for warning in caught)
 
 
 def test_short_chains_warn_and_say_what_to_change():

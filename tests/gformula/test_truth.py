@@ -1,0 +1,60 @@
+"""The default analysis against brute-force truth, and on real data."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import jaxcausal as jc
+from benchmarks.worlds import REGIMES, RULES, WORLDS
+from models.mortal_cohort import study
+
+WORLD = WORLDS["curved"]
+
+
+@pytest.fixture(scope="module")
+def fit():
+    cohort = WORLD.cohort(seed=1, people=3000)
+    return jc.GFormula().fit(cohort, seed=0, chains=2, warmup=200, draws=500, progress=False)
+
+
+@pytest.mark.parametrize("regime", REGIMES)
+def test_effects_agree_with_brute_force_in_a_curved_world_with_feedback(fit, regime):
+    truth = WORLD.truth(RULES[regime])
+    strata = jc.Strata(gap=truth.pop("gap"))
+    effects = fit.compare({regime: REGIMES[regime]}, strata=strata, seed=1, progress=False)
+    last = effects.summary().query("time == 2 and regime != 'natural'").set_index("estimand")
+    for estimand, value in truth.items():
+        assert abs(last.loc[estimand, "mean"] - value) < 3.3 * last.loc[estimand, "sd"], estimand
+        assert last.loc[estimand, "sd"] < value / 5, estimand
+    correction = last.loc["saie", "mean"] - last.loc["pcie", "mean"]
+    assert correction == pytest.approx(truth["saie"] - truth["pcie"], rel=0.35)
+
+
+def test_a_regime_that_changes_nothing_has_an_effect_of_exactly_zero(fit):
+    regimes = {
+        "none": jc.Shift(0),
+        "nobody": jc.Shift(-1, above=100),
+        "late": jc.Shift(-1, start=2),
+        "far": jc.Threshold(upper=100, start=1),
+    }
+    effects = fit.compare(regimes, strata=jc.Strata(gap=1), seed=0, progress=False)
+    for estimand in ("pcie", "saie", "survival_difference", "intervened"):
+        draws = effects.idata.posterior[estimand]
+        assert not draws.sel(regime=["none", "nobody", "far"]).any()
+        assert not draws.sel(regime="late", time=[0, 1]).any()
+    assert (effects.idata.posterior["pcie"].sel(regime="late", time=2) > 0).all()
+
+
+@pytest.mark.filterwarnings("ignore::jaxcausal.ConvergenceWarning")
+def test_the_study_runs_on_pbcseq(tmp_path, capsys):
+    study.main(["--data=pbcseq", f"--output={tmp_path}", "--chains=1", "--draws=150", "--warmup=100"])
+    lines = [line.split() for line in capsys.readouterr().out.splitlines()]
+    (row,) = (line for line in lines if line[:3] == ["survival_difference", "cap", "5"])
+    assert 0 < float(row[3]) < 0.3
+    assert (tmp_path / "pbcseq.png").read_bytes().startswith(b"\x89PNG")
+
+    cohort = study.pbcseq_cohort()
+    accounting = cohort.accounting()
+    assert accounting["measured"].sum() + len(cohort.set_aside) == 1945
+    pd.testing.assert_index_equal(accounting.index, pd.Index(np.arange(6), name="year"))
+    assert (accounting.sum(axis=1) == 312).all()

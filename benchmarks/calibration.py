@@ -11,7 +11,7 @@ import pandas as pd
 import jaxcausal as jc
 from benchmarks.worlds import REGIMES, RULES, WAVES, WORLDS, World
 
-LEARNERS = {"default": jc.GFormula()}
+LEARNERS = {"default": jc.GFormula(), "GLM": jc.GFormula(jc.GLM())}
 ESTIMANDS = ["pcie", "survival_difference"]
 
 

@@ -1,7 +1,19 @@
 """Bayesian models for longitudinal health data, on JAX."""
 
 from jaxcausal import datasets
-from jaxcausal.gformula import GFormula, Set, Shift, Strata, SupportWarning, Threshold
+from jaxcausal.gformula import (
+    Custom,
+    GFormula,
+    OddsShift,
+    Scale,
+    Set,
+    Shift,
+    Strata,
+    SupportWarning,
+    Threshold,
+    side_by_side,
+)
+from jaxcausal.learners import GLM
 from jaxcausal.results.summary import ConvergenceWarning
 from jaxcausal.sampling.priors import Triangular
 from jaxcausal.tables.cohort import Cohort
@@ -9,10 +21,14 @@ from jaxcausal.tables.errors import DataError
 from jaxcausal.trees import SoftBART
 
 __all__ = [
+    "GLM",
     "Cohort",
     "ConvergenceWarning",
+    "Custom",
     "DataError",
     "GFormula",
+    "OddsShift",
+    "Scale",
     "Set",
     "Shift",
     "SoftBART",
@@ -21,4 +37,5 @@ __all__ = [
     "Threshold",
     "Triangular",
     "datasets",
+    "side_by_side",
 ]

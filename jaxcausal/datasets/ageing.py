@@ -7,16 +7,15 @@ Table A3). Everything else is invented.
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from scipy.special import expit, ndtr
 
-from jaxcausal.gformula import Regime
-from jaxcausal.sampling.runtime import Seed, as_key, require_count
+from jaxcausal.gformula import Bespoke, Custom, Regime
+from jaxcausal.sampling.runtime import Seed, as_generator, as_key, require_count
 from jaxcausal.tables.cohort import Cohort
-from jaxcausal.tables.variables import Variable
+from jaxcausal.tables.variables import Role, Variable
 
 YEARS = pd.Index([0, 5, 10, 15], name="year")
 BASELINE = ["age", "sex", "education"]
@@ -24,7 +23,8 @@ COVARIATES = ["bmi", "smoker", "diabetes", "cholesterol", "dbp"]
 _TREATMENT = Variable("sbp", "treatment", "continuous", waves=(0, 1, 2, 3))
 
 type Wave = dict[str, np.ndarray]
-type Intervene = Callable[[np.ndarray, int, np.ndarray], np.ndarray]
+type Intervene = Callable[[list[Wave], np.ndarray], np.ndarray]
+"""The treatment given, from the waves so far (the last with its natural value) and some noise."""
 
 
 def _strain(sbp: np.ndarray) -> np.ndarray:
@@ -105,19 +105,43 @@ def _next_wave(rng: np.random.Generator, last: Wave, wave: int) -> Wave:
 
 def _lives(rng: np.random.Generator, people: int, intervene: Intervene | None) -> Iterator[Wave]:
     """Everyone's values at each wave. The noise is the same whatever the intervention."""
-    now = _first_wave(rng, people)
+    now, past = _first_wave(rng, people), []
     for wave in range(len(YEARS)):
         if wave:
             now = _next_wave(rng, now, wave)
         natural, uniform = now["sbp"].astype(np.float32), rng.random(people, np.float32)
-        sbp = natural if intervene is None else intervene(natural, wave, uniform)
+        past.append(now)
+        sbp = natural if intervene is None else intervene(past, uniform)
         now["sbp"], now["changed"] = sbp.astype(float), sbp != natural
         now["memory"] = now["memory"] - (0.018 if wave else 0.012) * _strain(now["sbp"])
         yield now
 
 
-def _generator(seed: Seed) -> np.random.Generator:
-    return np.random.default_rng(np.asarray(jax.random.key_data(as_key(seed))))
+def _intervention(regime: Regime, seed: Seed) -> Intervene:
+    rule = regime.rule(_TREATMENT, YEARS, as_key(seed))
+
+    def intervene(past: list[Wave], uniform: np.ndarray) -> np.ndarray:
+        wave, natural, noise = len(past) - 1, jnp.float32(past[-1]["sbp"]), jnp.asarray(uniform)
+        if not (isinstance(regime, Custom) and rule.active[wave]):
+            return np.asarray(rule(natural, wave, noise))
+        names = [(0, name) for name in BASELINE]
+        names += [(k, name) for k in range(wave + 1) for name in (*COVARIATES, "sbp", "memory")][
+            :-2
+        ]
+        known = tuple((_variable(name), k, range(c, c + 1)) for c, (k, name) in enumerate(names))
+        raw = jnp.float32(
+            np.stack([past[k]["male" if name == "sex" else name] for k, name in names])
+        )
+        function = Bespoke(regime.function, _TREATMENT, int(YEARS[wave]), wave, known)
+        return np.asarray(function(natural, raw, noise))
+
+    return intervene
+
+
+def _variable(name: str) -> Variable:
+    levels = {"sex": ("female", "male"), "smoker": (0, 1), "diabetes": (0, 1)}.get(name, ())
+    role: Role = "baseline" if name in BASELINE else "covariate"
+    return Variable(name, role, "binary" if levels else "continuous", levels)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -158,15 +182,11 @@ class AgeingCohort:
         require_count("people", people)
         rows = []
 
-        def rule_of(regime: Regime) -> Intervene:
-            rule = regime.rule(_TREATMENT, YEARS, as_key(seed))
-            return lambda sbp, wave, u: np.asarray(rule(jnp.asarray(sbp), wave, jnp.asarray(u)))
-
-        natural = list(_lives(_generator(seed), people, None))
+        natural = list(_lives(as_generator(seed), people, None))
         for year, now in zip(YEARS, natural, strict=True):
             rows += [(name, "natural", year, value) for name, value in _levels(now).items()]
         for label, regime in regimes.items():
-            lives = _lives(_generator(seed), people, rule_of(regime))
+            lives = _lives(as_generator(seed), people, _intervention(regime, seed))
             for year, now, reference in zip(YEARS, lives, natural, strict=True):
                 values = _levels(now) | _contrasts(now, reference)
                 rows += [(name, label, year, value) for name, value in values.items()]
@@ -207,7 +227,7 @@ def ageing_cohort(*, seed: Seed, people: int = 800) -> AgeingCohort:
     deaths are recorded all the same.
     """
     require_count("people", people)
-    rng = _generator(seed)
+    rng = as_generator(seed)
     waves = list(_lives(rng, people, None))
     lived = sum(wave["alive"] for wave in waves)
     died_at = np.where(

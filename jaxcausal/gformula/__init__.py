@@ -1,20 +1,29 @@
 """G-computation in a cohort where people die."""
 
 from jaxcausal.gformula.compare import SupportWarning
-from jaxcausal.gformula.effects import Effects
+from jaxcausal.gformula.effects import Effects, side_by_side
 from jaxcausal.gformula.estimands import Strata, saie
-from jaxcausal.gformula.fit import GFormula, GFormulaFit
-from jaxcausal.gformula.regimes import Regime, Set, Shift, Threshold
+from jaxcausal.gformula.fit import GFormulaFit, PooledFit
+from jaxcausal.gformula.history import Bespoke, History
+from jaxcausal.gformula.regimes import Custom, OddsShift, Regime, Scale, Set, Shift, Threshold
+from jaxcausal.gformula.specification import GFormula
 
 __all__ = [
+    "Bespoke",
+    "Custom",
     "Effects",
     "GFormula",
     "GFormulaFit",
+    "History",
+    "OddsShift",
+    "PooledFit",
     "Regime",
+    "Scale",
     "Set",
     "Shift",
     "Strata",
     "SupportWarning",
     "Threshold",
     "saie",
+    "side_by_side",
 ]

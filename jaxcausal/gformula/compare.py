@@ -1,30 +1,28 @@
-"""From a fit and some regimes to their effects."""
+"""From a posterior and some regimes to their effects."""
 
 import warnings
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 import jax
 import numpy as np
 import pandas as pd
-from jaxtyping import Float, Int, PRNGKeyArray, PyTree
+from jaxtyping import PRNGKeyArray
 
 from jaxcausal.gformula import montecarlo
 from jaxcausal.gformula.effects import Effects
 from jaxcausal.gformula.estimands import Strata, saie
-from jaxcausal.gformula.groups import EVERYONE, read_groups
-from jaxcausal.gformula.layout import Layout
-from jaxcausal.gformula.montecarlo import Estimands, Simulated, Simulation
-from jaxcausal.gformula.program import gather_population, write_program
-from jaxcausal.gformula.regimes import Regime, natural_course
-from jaxcausal.gformula.simulate import Totals
-from jaxcausal.learners.protocol import Model
+from jaxcausal.gformula.montecarlo import Estimands, Simulation
+from jaxcausal.gformula.population import EVERYONE, Start
+from jaxcausal.gformula.posterior import Posterior
+from jaxcausal.gformula.program import NATURAL, Plan, Regimes, make_plan
+from jaxcausal.gformula.steps import Totals
 from jaxcausal.results.summary import ConvergenceWarning
-from jaxcausal.sampling.priors import sample_uncertain
-from jaxcausal.sampling.runtime import require_count
+from jaxcausal.sampling.priors import Uncertain, require_uncertain, sample_uncertain
+from jaxcausal.tables.cohort import Cohort
 
-NATURAL = "natural"
-MAX_OUTSIDE = 0.05
+MAX_SHARE = {"outside": 0.05, "unusual": 0.25}
+_SUPPORT = ("changed", "outside", "unusual", "distance", "invalid")
 
 
 class SupportWarning(UserWarning):
@@ -33,129 +31,130 @@ class SupportWarning(UserWarning):
 
 @dataclass(frozen=True)
 class _Estimator:
-    """Turns the totals of a program's steps into estimands by regime, wave and group."""
+    """Turns the totals of a plan's nodes into estimands, led by (draw, regime, wave, group)."""
 
-    layout: Layout
-    found: Int[np.ndarray, "regime node"]
-    origin: Float[np.ndarray, " step"]
+    cohort: Cohort
+    plan: Plan
+    reference: int
     strata: tuple[np.ndarray, np.ndarray] | None
-    grouped: bool
 
-    def _by_wave(self, totals: np.ndarray, roles: Sequence[str], absent: float) -> np.ndarray:
-        out = np.full(
-            (len(totals), len(self.found), len(self.layout.cohort.waves), totals.shape[2]), absent
-        )
-        for index, node in enumerate(self.layout.nodes):
-            if node.role in roles:
-                out[:, :, node.wave] = totals[:, self.found[:, index]]
-        return out
-
-    def reduce(self, totals: Totals) -> Totals:
-        """Pick out each wave's survival, outcome and treatment, and add the group of everyone."""
-        alive, mean, *treated = (np.asarray(total) for total in totals)
-        mass = alive[:, :1, None]
-        survival = self._by_wave(alive, ["survival"], np.nan)
-        picked = [
-            np.where(np.isnan(survival), mass, survival),
-            self._by_wave(mean + alive * self.origin[:, None], ["outcome"], np.nan),
-            *(self._by_wave(total, ["treatment"], 0.0) for total in treated),
-        ]
-        if self.grouped:
-            picked = [np.concatenate([p.sum(axis=-1, keepdims=True), p], axis=-1) for p in picked]
-        return Totals._make(picked)
-
-    def estimate(self, totals: Totals, numbers: np.ndarray) -> Estimands:
-        """The estimands of the numbered draws."""
-        alive, total, changed, outside, invalid = (np.asarray(total) for total in totals)
-        alive = np.maximum(alive, 1e-300)
-        mean, survival = total / alive, alive / alive[:, :, :1]
-        outcome = self.layout.cohort.outcome
-        if outcome.levels:
-            low, high = outcome.scores
-            mean = low + (high - low) * mean
-        estimands = {
-            "mean": mean,
-            "survival": survival,
-            "pcie": mean - mean[:, :1],
-            "survival_difference": survival - survival[:, :1],
-        }
+    def __call__(self, totals: Totals, numbers: np.ndarray) -> Estimands:
+        alive = np.maximum(totals.alive, 1e-300)
+        passed = alive / alive[:, :, :1]
+        survival = self._by_wave(passed, "survival", 1.0)
+        estimands = {"survival": survival, "survival_difference": self._contrast(survival)}
+        if outcome := self.cohort.outcome:
+            low, high = outcome.scores or (0, 1)
+            means = low + (high - low) * (totals.mean / alive + self.plan.origins[:, None])
+            mean = self._by_wave(means, "outcome", np.nan)
+            estimands = {"mean": mean, "pcie": self._contrast(mean)} | estimands
         if self.strata is not None:
             gap, monotonicity = (values[numbers, None, None, None] for values in self.strata)
-            estimands["saie"] = saie(
-                estimands["pcie"], survival, survival[:, :1], gap, monotonicity
-            )
-        shares = {"intervened": changed, "outside": outside, "invalid": invalid}
-        return estimands | {name: share / alive for name, share in shares.items()}
+            reference = survival[:, [self.reference]]
+            estimands["saie"] = saie(estimands["pcie"], survival, reference, gap, monotonicity)
+        if outcome is None or self.cohort.competing is not None:
+            estimands |= self._risks(passed, survival)
+        for measure in _SUPPORT:
+            shares = getattr(totals, measure) / alive
+            each = [self._by_wave(shares, "treatment", 0.0, t.name) for t in self.cohort.treatments]
+            estimands[measure] = np.stack(each, axis=1)
+        return estimands
+
+    def _by_wave(
+        self, values: np.ndarray, role: str, absent: float, name: Hashable = None
+    ) -> np.ndarray:
+        out = np.full((*values.shape[:2], len(self.cohort.waves), values.shape[3]), absent)
+        for place, node in enumerate(self.plan.reported):
+            if node.role == role and name in (None, node.name):
+                out[:, :, node.wave] = values[:, :, place]
+        return out
+
+    def _contrast(self, values: np.ndarray) -> np.ndarray:
+        return values - values[:, [self.reference]]
+
+    def _risks(self, passed: np.ndarray, survival: np.ndarray) -> Estimands:
+        """The cumulative incidence of death from the cause of interest, and from the other."""
+        risk, competing = 1 - survival, {}
+        if self.cohort.competing is not None:
+            risk = np.cumsum(self._by_wave(passed, "competing", 1.0) - survival, axis=2)
+            competing = {"competing_risk": 1 - survival - risk}
+        floored = np.maximum(risk, 1e-9)
+        ratio = floored / floored[:, [self.reference]]
+        ratio[:, :, 0] = np.nan
+        return {
+            "risk": risk,
+            "risk_difference": self._contrast(risk),
+            "risk_ratio": ratio,
+        } | competing
 
 
 def compare(
-    layout: Layout,
-    models: Sequence[Model],
-    draws: Sequence[PyTree],
-    regimes: Mapping[str, Regime],
-    *,
-    strata: Strata | None,
-    by: Hashable | pd.Series | None,
-    people: int | None,
+    posterior: Posterior,
+    regimes: Regimes,
     key: PRNGKeyArray,
-    progress: bool,
+    *,
+    reference: str = NATURAL,
+    strata: Strata | None = None,
+    by: Hashable | pd.Series | None = None,
+    population: pd.DataFrame | None = None,
+    dropout_shift: Uncertain | None = None,
+    people: int | None = None,
+    progress: bool = True,
 ) -> Effects:
     """Simulate the natural course and the regimes. See `GFormulaFit.compare`."""
-    _check_regimes(regimes)
-    cohort = layout.cohort
+    cohort, schedule = posterior.layout.cohort, posterior.schedule
     rule_key, strata_key, simulation_key = jax.random.split(key, 3)
-    rules = [natural_course(len(cohort.waves))]
-    rules += [regime.rule(cohort.treatment, cohort.waves, rule_key) for regime in regimes.values()]
-    group, levels = read_groups(layout, by)
-    blocks, size = None, montecarlo.BLOCK
-    if people is not None:
-        require_count("people", people, least=2 * max(len(levels), 1))
-        blocks = max(-(-people // montecarlo.BLOCK), 2)
-        size = -(-people // blocks)
-    chains, per_chain = jax.tree.leaves(draws)[0].shape[:2]
-
-    pairs = [(model, eq.family) for model, eq in zip(models, layout.equations, strict=True)]
-    kernels = tuple(dict.fromkeys(pairs))
-    end_to_end = jax.tree.map(lambda leaf: leaf.reshape(chains * per_chain, *leaf.shape[2:]), draws)
-    stacks = [[d for d, p in zip(end_to_end, pairs, strict=True) if p == k] for k in kernels]
-    program, found = write_program(layout, [kernels.index(pair) for pair in pairs], rules)
-    sampled = None if strata is None else _sample_strata(strata, strata_key, chains * per_chain)
-    estimator = _Estimator(layout, found, np.asarray(program.steps.origin), sampled, bool(levels))
-    population = gather_population(layout, group, size)
-    simulated = Simulation(
-        kernels, stacks, program, population, simulation_key, estimator.reduce, estimator.estimate
-    ).run(blocks, progress=progress)
-
+    if dropout_shift is not None:
+        require_uncertain("dropout_shift", dropout_shift)
+        if cohort.outcome is None or cohort.outcome.kind != "continuous":
+            raise ValueError("dropout_shift needs a continuous outcome.")
+    roles = "competing", "survival", "treatment", "outcome"
+    plan = make_plan(posterior, regimes, rule_key, roles=roles, dropout_shift=dropout_shift)
     names = (NATURAL, *regimes)
-    _check_simulation(simulated, layout, names)
-    reported = [name for name in simulated.estimands if name not in ("outside", "invalid")]
-    return Effects(
-        draws={
-            name: values.reshape(chains, per_chain, *values.shape[1:])
-            for name, values in simulated.estimands.items()
-            if name in reported
-        },
-        regimes=names,
-        waves=cohort.waves,
-        groups=(EVERYONE, *levels),
-        treatment=cohort.treatment,
-        outcome=cohort.outcome,
-        people=simulated.people,
-        added_variance={name: simulated.added_variance[name] for name in reported},
+    if reference not in names:
+        raise ValueError(f"reference must be one of {names}, not {reference!r}.")
+    sampled = _sample_strata(strata, cohort, strata_key, schedule.chains * schedule.draws)
+    start = Start.of(posterior.layout, population)
+    group, levels = start.groups(by)
+    blocks, size = montecarlo.block_sizes(people, max(len(levels), 1))
+
+    estimator = _Estimator(cohort, plan, names.index(reference), sampled)
+    simulation = Simulation(
+        plan, start.population(group, size), simulation_key, estimator, bool(levels)
     )
+    estimands, added, people = simulation.run(blocks, progress=progress)
+    _check_support(estimands, cohort, names)
+    montecarlo.require_finite(estimands["survival"])
+    if cohort.outcome:
+        montecarlo.require_finite(estimands["mean"][:, :, list(cohort.outcome.waves)])
+    if (worst := montecarlo.worst_added_variance(added)) >= montecarlo.ADDED_VARIANCE:
+        warnings.warn(
+            f"With {people:,} pseudo-persons, simulation adds up to {worst:.0%} to the variance of a "
+            "contrast, so its interval is too wide: see simulation_error(). Raise people=.",
+            ConvergenceWarning,
+            stacklevel=3,
+        )
+
+    for place, treatment in enumerate(cohort.treatments):
+        name = "intervened" if len(cohort.treatments) == 1 else f"intervened_{treatment.name}"
+        estimands[name], added[name] = estimands["changed"][:, place], added["changed"][place]
+    draws = {
+        name: values.reshape(schedule.chains, schedule.draws, *values.shape[1:])
+        for name, values in estimands.items()
+    }
+    support = {name: draws.pop(name)[..., 0] for name in _SUPPORT}
+    return Effects(draws, names, reference, (EVERYONE, *levels), cohort, people, added, support)
 
 
-def _check_regimes(regimes: Mapping[str, Regime]) -> None:
-    if not isinstance(regimes, Mapping):
-        raise TypeError('regimes must be a dict such as {"cap": jc.Threshold(upper=140)}.')
-    for name, regime in regimes.items():
-        if not isinstance(name, str) or name == NATURAL:
-            raise ValueError(f"A regime's name must be text other than {NATURAL!r}, not {name!r}.")
-        if not isinstance(regime, Regime):
-            raise TypeError(f"Regime {name!r} must be a Shift, Threshold or Set, not {regime!r}.")
-
-
-def _sample_strata(strata: Strata, key: PRNGKeyArray, count: int) -> tuple[np.ndarray, np.ndarray]:
+def _sample_strata(
+    strata: Strata | None, cohort: Cohort, key: PRNGKeyArray, count: int
+) -> tuple[np.ndarray, np.ndarray] | None:
+    if strata is None:
+        return None
+    if not isinstance(strata, Strata):
+        raise TypeError(f"strata must be a jc.Strata, not {strata!r}.")
+    if cohort.outcome is None:
+        raise ValueError("strata are for an outcome among survivors, and this cohort has none.")
     gap_key, monotonicity_key = jax.random.split(key)
     monotonicity = sample_uncertain(strata.monotonicity, monotonicity_key, count)
     if not ((monotonicity >= 0) & (monotonicity <= 1)).all():
@@ -165,32 +164,27 @@ def _sample_strata(strata: Strata, key: PRNGKeyArray, count: int) -> tuple[np.nd
     return sample_uncertain(strata.gap, gap_key, count), monotonicity
 
 
-def _check_simulation(simulated: Simulated, layout: Layout, names: Sequence[str]) -> None:
-    """Refuse impossible treatments, and warn of unobserved ones and of too few pseudo-persons."""
-    treatment, waves = layout.cohort.treatment, layout.cohort.waves
+def _check_support(estimands: Estimands, cohort: Cohort, names: Sequence[str]) -> None:
+    """Refuse impossible treatments, and warn of those that the data hardly hold."""
+    for _, treatment, regime, wave, _ in np.argwhere(estimands["invalid"] > 0)[:1]:
+        variable = cohort.treatments[treatment]
+        allowed = {"positive": "above 0", "continuous": "finite"}.get(variable.kind)
+        raise ValueError(
+            f"Regime {names[regime]!r} gives {variable.name!r} an impossible value at "
+            f"{cohort.waves.name} {cohort.waves[wave]}: it must be {allowed or f'in {variable.scores}'}."
+        )
+    what = {"outside": "that nobody had there", "unusual": "that is very rare with their history"}
     for regime, name in enumerate(names):
-        invalid, outside = (
-            simulated.estimands[share][:, regime, :, 0].mean(axis=0)
-            for share in ("invalid", "outside")
-        )
-        if invalid.any():
-            raise ValueError(
-                f"Regime {name!r} takes {treatment.name!r} to 0 or below at {waves.name} "
-                f"{waves[invalid.argmax()]}, but it is declared positive. Limit the shift with above=."
-            )
-        if outside.max() > MAX_OUTSIDE:
-            warnings.warn(
-                f"Regime {name!r} gives {outside.max():.0%} of people at {waves.name} "
-                f"{waves[outside.argmax()]} a value of {treatment.name!r} outside the range observed "
-                "there. Its effects are extrapolation, and their intervals do not show that.",
-                SupportWarning,
-                stacklevel=4,
-            )
-    worst = montecarlo.worst_added_variance(simulated.added_variance)
-    if worst >= montecarlo.ADDED_VARIANCE:
-        warnings.warn(
-            f"With {simulated.people:,} pseudo-persons, simulation adds up to {worst:.0%} to the "
-            "variance of a contrast, so its interval is too wide: see simulation_error(). Raise people=.",
-            ConvergenceWarning,
-            stacklevel=4,
-        )
+        for measure, limit in MAX_SHARE.items():
+            share = estimands[measure][:, :, regime, :, 0].mean(axis=0)
+            if share.max() > limit:
+                treatment, wave = np.unravel_index(share.argmax(), share.shape)
+                warnings.warn(
+                    f"Regime {name!r} leaves the data's support: at {cohort.waves.name} "
+                    f"{cohort.waves[wave]} it gives {share.max():.0%} of people a value of "
+                    f"{cohort.treatments[treatment].name!r} {what[measure]}. Its effects are "
+                    "extrapolation, which their intervals do not show. See positivity().",
+                    SupportWarning,
+                    stacklevel=4,
+                )
+                break

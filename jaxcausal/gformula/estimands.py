@@ -9,7 +9,7 @@ from jaxcausal.sampling.priors import Uncertain, require_uncertain
 
 type Values = Float[np.ndarray, "..."]
 
-CONTRASTS = ("pcie", "survival_difference", "saie")
+CONTRASTS = ("pcie", "survival_difference", "saie", "risk_difference", "risk_ratio")
 
 
 @dataclass(frozen=True, kw_only=True)

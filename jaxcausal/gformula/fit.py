@@ -1,91 +1,56 @@
-"""Fitting every conditional model of a cohort."""
+"""A fitted g-computation, and the questions that it answers."""
 
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Self
 
+import jax
 import numpy as np
 import pandas as pd
-from jaxtyping import Float, PyTree
+from jaxtyping import Float, PRNGKeyArray
 
+from jaxcausal.gformula import checks, sensitivity
 from jaxcausal.gformula.compare import compare
 from jaxcausal.gformula.effects import KEYS, Effects
 from jaxcausal.gformula.estimands import Strata
 from jaxcausal.gformula.layout import Layout
-from jaxcausal.gformula.regimes import Regime
+from jaxcausal.gformula.posterior import Posterior, sample_posterior
+from jaxcausal.gformula.program import NATURAL, Regimes
 from jaxcausal.learners.evaluate import fitted_mean, over_draws
-from jaxcausal.learners.protocol import Learner, Model
+from jaxcausal.learners.protocol import Learner
 from jaxcausal.results.idata import data_tree
 from jaxcausal.results.summary import check_convergence, summarise
-from jaxcausal.sampling.chains import Job, Schedule, run_chains
-from jaxcausal.sampling.runtime import Seed, as_key
+from jaxcausal.results.tidy import Tidy
+from jaxcausal.sampling.chains import Schedule
+from jaxcausal.sampling.priors import Uncertain, require_number
+from jaxcausal.sampling.runtime import Seed, as_key, require_count
 from jaxcausal.tables.cohort import Cohort
-from jaxcausal.trees import SoftBART
 
 if TYPE_CHECKING:
     import xarray as xr
     from matplotlib.figure import Figure
 
 
-@dataclass(frozen=True)
-class GFormula:
-    """G-computation: a model for each variable at each wave, given all that precedes it.
+def fit_cohort(
+    cohort: Cohort,
+    learners: Mapping[Hashable, Learner],
+    key: PRNGKeyArray,
+    schedule: Schedule,
+    progress: bool,
+) -> GFormulaFit:
+    """Sample every model of a cohort."""
+    posterior = sample_posterior(Layout(cohort), learners, key, schedule, progress=progress)
+    return GFormulaFit(learners, posterior)
 
-    Attributes:
-        learner: How each of them is modelled.
-    """
 
-    learner: Learner = field(default_factory=SoftBART)
-
-    def __post_init__(self) -> None:
-        if isinstance(self.learner, type) or not isinstance(self.learner, Learner):
-            raise TypeError(
-                f"learner must be a learner such as jc.SoftBART(), not {self.learner!r}."
-            )
-
-    def fit(
-        self,
-        cohort: Cohort,
-        *,
-        seed: Seed,
-        draws: int = 500,
-        warmup: int = 300,
-        chains: int = 4,
-        thin: int = 2,
-        progress: bool = True,
-    ) -> GFormulaFit:
-        """Sample every conditional model, on all cores.
-
-        Args:
-            cohort: The data.
-            seed: An integer or a JAX key.
-            draws: Draws kept per chain.
-            warmup: Sweeps discarded at the start of each chain.
-            chains: The number of chains.
-            thin: Sweeps per draw kept.
-            progress: Whether to show a progress bar.
-        """
-        if not isinstance(cohort, Cohort):
-            raise TypeError(f"fit needs a jc.Cohort, not a {type(cohort).__name__}.")
-        schedule, key = Schedule(draws, warmup, chains, thin), as_key(seed)
-        layout = Layout(cohort)
-        models = tuple(self.learner.model(equation.family) for equation in layout.equations)
-        jobs = [
-            Job(model, model.init(equation.data, equation.columns), equation.data)
-            for model, equation in zip(models, layout.equations, strict=True)
-        ]
-        sampled = run_chains(jobs, key, schedule, progress=progress)
-        means = [
-            over_draws(fitted_mean, job.kernel, draw, job.data)
-            for job, draw in zip(jobs, sampled, strict=True)
-        ]
-        fit = GFormulaFit(self, layout, schedule, models, tuple(sampled), np.stack(means, axis=-1))
-        summary = fit.summary()
-        check_convergence(summary, [f"the fitted mean of {name}" for name in summary.index])
-        return fit
+def _check_effects(effects: Effects) -> Effects:
+    summary = effects.summary()
+    names = ["{} of {!r} at {} in group {}".format(*row) for row in summary[KEYS].to_numpy()]
+    check_convergence(summary, names, stacklevel=4)
+    return effects
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -97,83 +62,186 @@ class GFormulaFit:
     and on the log scale for a positive variable.
     """
 
-    specification: GFormula
-    layout: Layout
-    schedule: Schedule
-    models: tuple[Model, ...]
-    draws: tuple[PyTree, ...]
-    standard_means: Float[np.ndarray, "chain draw equation"]
+    learners: Mapping[Hashable, Learner]
+    posterior: Posterior
 
     @property
     def cohort(self) -> Cohort:
         """The data."""
-        return self.layout.cohort
+        return self.posterior.layout.cohort
 
     def compare(
         self,
-        regimes: Mapping[str, Regime],
+        regimes: Regimes,
         *,
         seed: Seed,
+        reference: str = NATURAL,
         strata: Strata | None = None,
         by: Hashable | pd.Series | None = None,
+        population: pd.DataFrame | None = None,
+        dropout_shift: Uncertain | None = None,
         people: int | None = None,
         progress: bool = True,
     ) -> Effects:
         """Simulate the natural course and each regime, and contrast them at every wave.
 
         Args:
-            regimes: A `Shift`, `Threshold` or `Set` under each name.
+            regimes: A regime under each name; with several treatments, a dict of them by treatment.
             seed: An integer or a JAX key.
+            reference: The name of the regime that the others are contrasted with.
             strata: The assumptions that identify the SAIE. Without them it is not reported.
-            by: A baseline column, or a Series indexed by id, for effects within its levels too.
+            by: A baseline column, or a Series of its ranges indexed by id, for effects by group too.
+            population: Other people to simulate: a row each, with the baseline columns and the
+                first wave's covariates and treatment.
+            dropout_shift: Added to the outcome at each wave after a pseudo-person has dropped out.
+                A distribution is drawn once per posterior draw and wave.
             people: Pseudo-persons per draw. By default, enough that simulation adds under 5% to the
                 posterior variance of every contrast, up to 32,768.
             progress: Whether to show a progress bar.
         """
-        if strata is not None and not isinstance(strata, Strata):
-            raise TypeError(f"strata must be a jc.Strata, not {strata!r}.")
         effects = compare(
-            self.layout,
-            self.models,
-            self.draws,
+            self.posterior,
             regimes,
+            as_key(seed),
+            reference=reference,
             strata=strata,
             by=by,
+            population=population,
+            dropout_shift=dropout_shift,
             people=people,
-            key=as_key(seed),
             progress=progress,
         )
-        summary = effects.summary()
-        names = ["{} of {!r} at {} in group {}".format(*row) for row in summary[KEYS].to_numpy()]
-        check_convergence(summary, names)
-        return effects
+        return _check_effects(effects)
+
+    def check(self, *, seed: Seed, people: int = 4096, progress: bool = True) -> Tidy:
+        """The simulated natural course beside the data, wave by wave.
+
+        Means are among those who would attend, and survival is against the life table of all
+        recorded deaths. Text and categories count as their levels' positions.
+        """
+        return checks.check_natural_course(self.posterior, as_key(seed), people, progress)
+
+    def histories(
+        self, regimes: Regimes | None = None, *, seed: Seed, people: int = 1000, draw: int = 0
+    ) -> pd.DataFrame:
+        """The same pseudo-persons under the natural course and each regime, for one posterior draw.
+
+        There is a row per regime, person and wave alive, and `natural_<treatment>` beside the
+        treatment given. Draws are numbered through the chains, end to end.
+        """
+        return checks.simulate_histories(self.posterior, regimes or {}, as_key(seed), people, draw)
+
+    def trim(
+        self,
+        *,
+        above: float,
+        seed: Seed,
+        start: float | None = None,
+        treatment: Hashable | None = None,
+        progress: bool = True,
+    ) -> GFormulaFit:
+        """Refit without the people whose treatment is `above` a threshold, at a wave from `start`
+        on, while their propensity score is outside the range of those at or below it."""
+        require_number("above", above)
+        names = [
+            t.name for t in self.cohort.treatments if not t.levels and treatment in (None, t.name)
+        ]
+        if len(names) != 1:
+            raise ValueError(
+                "trim needs one continuous treatment; if there are more, give treatment=."
+            )
+        first = -np.inf if start is None else start
+        cohort = sensitivity.trimmed_cohort(self.posterior, names[0], above, first)
+        return fit_cohort(
+            cohort, self.learners, as_key(seed), self.posterior.schedule, progress
+        ).checked()
+
+    def impute_forward(
+        self, covariate: Hashable, *, seed: Seed, imputations: int = 5, progress: bool = True
+    ) -> PooledFit:
+        """Refit, with one chain each, on several imputations of a covariate no longer measured.
+
+        It is drawn at each later wave from its last model, with the history moved forward.
+        """
+        require_count("imputations", imputations)
+        schedule, fits = replace(self.posterior.schedule, chains=1), []
+        for imputation_key, key in jax.random.split(as_key(seed), (imputations, 2)):
+            cohort = sensitivity.imputed_cohort(self.posterior, covariate, imputation_key)
+            fits.append(fit_cohort(cohort, self.learners, key, schedule, progress))
+        return PooledFit(tuple(fits))
 
     def summary(self, *, prob: float = 0.95) -> pd.DataFrame:
         """Each model's mean fitted value, with equal-tailed intervals."""
-        means = self.layout.unstandardise(self.standard_means)
-        return summarise(means, prob).set_axis(pd.Index(self._labels, name="parameter"))
+        return summarise(self._means, prob).set_axis(pd.Index(self._labels, name="parameter"))
+
+    def checked(self) -> Self:
+        """Itself, after a warning if the chains are too short for its summary."""
+        names = [f"the fitted mean of {name}" for name in self._labels]
+        check_convergence(self.summary(), names, stacklevel=4)
+        return self
 
     @cached_property
     def idata(self) -> xr.DataTree:
         """The mean fitted values for ArviZ, with the dimension `model`."""
-        posterior = {"fitted_mean": self.layout.unstandardise(self.standard_means)}
-        return data_tree(
-            {"posterior": posterior}, {"fitted_mean": ["model"]}, {"model": self._labels}
-        )
+        groups = {"posterior": {"fitted_mean": self._means}}
+        return data_tree(groups, {"fitted_mean": ["model"]}, {"model": self._labels})
 
     def plot(self, *, prob: float = 0.95) -> Figure:
         """Each model's mean fitted value beside the mean that was observed."""
         from jaxcausal.gformula.plots import plot_fit
 
-        return plot_fit(self.layout, self.summary(prob=prob), prob)
+        return plot_fit(self.posterior.layout, self.summary(prob=prob), prob)
+
+    @cached_property
+    def _means(self) -> Float[np.ndarray, "chain draw equation"]:
+        layout, models, draws = self.posterior.layout, self.posterior.models, self.posterior.draws
+        means = [
+            over_draws(fitted_mean, model, own, equation.data)
+            for model, own, equation in zip(models, draws, layout.equations, strict=True)
+        ]
+        return layout.unstandardise(np.stack(means, axis=-1))
 
     @property
     def _labels(self) -> list[str]:
-        return [self.layout.label(equation) for equation in self.layout.equations]
+        return [
+            self.posterior.layout.label(equation) for equation in self.posterior.layout.equations
+        ]
 
     def __repr__(self) -> str:
+        layout, schedule = self.posterior.layout, self.posterior.schedule
         return (
-            f"GFormulaFit: {len(self.models)} models of {len(self.layout.people)} people over "
-            f"{len(self.cohort.waves)} waves; {self.schedule.chains} chains of {self.schedule.draws} "
-            f"draws\nlearner: {self.specification.learner}"
+            f"GFormulaFit: {len(layout.equations)} models of {len(layout.people)} people over "
+            f"{len(self.cohort.waves)} waves; {schedule.chains} chains of {schedule.draws} draws\n"
+            + "\n".join(dict.fromkeys(map(str, self.learners.values())))
         )
+
+
+@dataclass(frozen=True, eq=False)
+class PooledFit:
+    """Fits to several imputations of one cohort."""
+
+    fits: tuple[GFormulaFit, ...]
+
+    def compare(self, regimes: Regimes, *, seed: Seed, **options: Any) -> Effects:
+        """As `GFormulaFit.compare`, with each imputation as a chain.
+
+        R-hat therefore also shows how much the imputations disagree.
+        """
+        keys = jax.random.split(as_key(seed), len(self.fits))
+        each = [
+            compare(f.posterior, regimes, k, **options)
+            for f, k in zip(self.fits, keys, strict=True)
+        ]
+
+        def join(field: str, how: Any) -> dict[str, np.ndarray]:
+            parts = [getattr(effects, field) for effects in each]
+            return {name: how([part[name] for part in parts], axis=0) for name in parts[0]}
+
+        pooled = replace(
+            each[0],
+            draws=join("draws", np.concatenate),
+            support=join("support", np.concatenate),
+            added_variance=join("added_variance", np.mean),
+            people=min(effects.people for effects in each),
+        )
+        return _check_effects(pooled)

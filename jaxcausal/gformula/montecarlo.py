@@ -1,6 +1,6 @@
 """Simulating every posterior draw, with as many pseudo-persons as the contrasts need."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -10,11 +10,14 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from jaxcausal.gformula.estimands import CONTRASTS
-from jaxcausal.gformula.simulate import Models, Population, Program, Totals, simulate_block
-from jaxcausal.sampling.runtime import compiled, run_tasks
+from jaxcausal.gformula.program import Plan
+from jaxcausal.gformula.simulate import simulate_block
+from jaxcausal.gformula.steps import Code, Population, Program, Totals
+from jaxcausal.sampling.runtime import compiled, require_count, run_tasks
 
-BLOCK = 1024
-MAX_PEOPLE = 32 * BLOCK
+BLOCK = 512
+LARGEST_BLOCK = 2048
+MAX_PEOPLE = 32_768
 ADDED_VARIANCE = 0.05
 _BATCH = 20
 
@@ -31,7 +34,7 @@ class Simulated(NamedTuple):
 
 @partial(compiled, static_argnums=0)
 def simulate_batch(
-    models: Models,
+    code: Code,
     program: Program,
     population: Population,
     draws: tuple[PyTree, ...],
@@ -44,35 +47,32 @@ def simulate_batch(
     def one(item: tuple[tuple[PyTree, ...], Array]) -> Totals:
         draw, number = item
         own_key = jax.random.fold_in(key, number)
-        return simulate_block(models, program, population, draw, own_key, block)
+        return simulate_block(code, program, population, draw, own_key, block)[0]
 
     return jax.lax.map(one, (draws, numbers))
 
 
 @dataclass(frozen=True)
 class Simulation:
-    """A program to run for every posterior draw.
+    """A plan to run for every posterior draw.
 
     Attributes:
-        draws: For each kernel, the draws of each of its equations, with the chains end to end.
-        reduce: Picks what is wanted from the totals of a batch. Its results must add over blocks.
-        estimate: Turns their mean over blocks, and the draws' numbers, into estimands.
+        estimate: Turns the totals of the plan's reported nodes, led by (draw, regime, node), and the
+            draws' numbers, into estimands. With several groups, everyone is put before them.
     """
 
-    models: Models
-    draws: Sequence[Sequence[PyTree]]
-    program: Program
+    plan: Plan
     population: Population
     key: PRNGKeyArray
-    reduce: Callable[[Totals], Totals]
     estimate: Callable[[Totals, np.ndarray], Estimands]
+    grouped: bool = False
 
     def run(self, blocks: int | None, *, progress: bool) -> Simulated:
         """Simulate `blocks` blocks, or add blocks until each contrast is precise or the cap is met."""
-        count = len(jax.tree.leaves(self.draws)[0])
+        count = len(jax.tree.leaves(self.plan.stacks)[0])
         batches = [_Batch(np.arange(i, min(i + _BATCH, count))) for i in range(0, count, _BATCH)]
         size = len(self.population.group)
-        shared = jax.device_put((self.program, self.population))
+        shared = jax.device_put((self.plan.program, self.population))
         done, wanted = 0, blocks or 2
         while done < wanted:
             run_tasks(
@@ -93,19 +93,14 @@ class Simulation:
         self, batch: "_Batch", blocks: range, program: Program, population: Population
     ) -> Iterator[int]:
         numbers = np.resize(batch.numbers, _BATCH).astype(np.int32)
-        draws = jax.device_put(
-            tuple(
-                jax.tree.map(lambda *leaves: np.stack([a[numbers] for a in leaves], axis=1), *stack)
-                for stack in self.draws
-            )
-        )
+        draws = jax.device_put(self.plan.draws(numbers))
         for block in blocks:
-            totals = simulate_batch(
-                self.models, program, population, draws, self.key, numbers, np.int32(block)
-            )
-            totals = self.reduce(
-                Totals(*(np.asarray(a, float)[: len(batch.numbers)] for a in totals))
-            )
+            arguments = program, population, draws, self.key, numbers, np.int32(block)
+            sums = np.array(jax.device_get(simulate_batch(self.plan.code, *arguments)), float)
+            sums = sums[:, : len(batch.numbers), self.plan.found]
+            if self.grouped:
+                sums = np.concatenate([sums.sum(axis=-1, keepdims=True), sums], axis=-1)
+            totals = Totals(*sums)
             batch.add(totals, self.estimate(totals, batch.numbers))
             yield len(batch.numbers) * len(population.group)
 
@@ -144,4 +139,22 @@ class _Batch:
 
 def worst_added_variance(added: dict[str, np.ndarray]) -> float:
     """The largest share among the contrasts."""
-    return max(float(added[name].max(initial=0)) for name in CONTRASTS if name in added)
+    return max((float(added[name].max()) for name in CONTRASTS if name in added), default=0)
+
+
+def require_finite(values: np.ndarray) -> None:
+    """Refuse a result that the simulation could not compute."""
+    if not np.isfinite(values).all():
+        raise ValueError(
+            "The simulation met a value that is not a finite number. If a formula takes the log or "
+            'root of a variable, declare it in kinds= as "positive", so that its draws stay above 0.'
+        )
+
+
+def block_sizes(people: int | None, groups: int) -> tuple[int | None, int]:
+    """How many blocks, if that is fixed, and of what size. It takes two to measure the error."""
+    if people is None:
+        return None, BLOCK
+    require_count("people", people, least=2 * groups)
+    blocks = max(-(-people // LARGEST_BLOCK), 2)
+    return blocks, -(-people // blocks)

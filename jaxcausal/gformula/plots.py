@@ -1,62 +1,117 @@
 """Figures of a g-computation's fit and effects."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from jaxcausal.gformula.effects import Effects
 from jaxcausal.gformula.layout import Layout
-from jaxcausal.results.figures import intervals, panels, plain
+from jaxcausal.results.figures import add_legend, intervals, panels, plain
+from jaxcausal.tables.cohort import Cohort
 
 
-def plot_effects(effects: Effects, prob: float) -> Figure:
-    """A panel for each estimand and group, with a series for each regime."""
-    summary, waves, outcome = effects.summary(prob=prob), effects.waves, effects.outcome
-    name = outcome.name
-    if outcome.levels and outcome.scores == (0, 1):
-        name = f"P({outcome.name} = {outcome.levels[1]})"
-    titles = {
-        "mean": ("Mean among survivors", name),
-        "pcie": ("Effect among survivors (PCIE)", f"Difference in {name}"),
-        "saie": ("Effect among always-survivors (SAIE)", f"Difference in {name}"),
-        "survival": ("Survival", "Probability of being alive"),
-        "survival_difference": ("Effect on survival", "Difference in probability"),
-        "intervened": ("Intervened on", "Share of survivors"),
+def time_axis(panel: Axes, waves: pd.Index, label: object) -> None:
+    """Label a panel of something over the waves."""
+    panel.set(xlabel=plain(waves.name), ylabel=plain(label), xticks=waves[:: len(waves) // 9 + 1])
+
+
+def by_regime(panel: Axes, rows: pd.DataFrame, regimes: Sequence[str], waves: pd.Index) -> None:
+    """A series for each regime over the rows' times, side by side."""
+    dodge = np.diff(waves).min(initial=np.ptp(waves) or 1) * 0.2 / len(regimes)
+    for series, regime in enumerate(regimes):
+        own = rows[rows["regime"] == regime]
+        intervals(panel, own["time"] + dodge * (series - (len(regimes) - 1) / 2), own, series)
+
+
+def _titles(cohort: Cohort) -> dict[str, tuple[str, str, float | None]]:
+    """Each estimand's title, axis label and value of no effect."""
+    outcome = cohort.outcome
+    name = "" if outcome is None else str(outcome.name)
+    if outcome and outcome.scores == (0, 1):
+        name = f"P({name} = {outcome.levels[1]})"
+    several = {
+        f"intervened_{t.name}": (f"Intervened on {t.name}", "Share of survivors", 0.0)
+        for t in cohort.treatments
     }
+    return {
+        "mean": ("Mean among survivors", name, None),
+        "pcie": ("Effect among survivors (PCIE)", f"Difference in {name}", 0),
+        "saie": ("Effect among always-survivors (SAIE)", f"Difference in {name}", 0),
+        "risk": ("Risk", "Probability of the event", None),
+        "risk_difference": ("Risk difference", "Difference in probability", 0),
+        "risk_ratio": ("Risk ratio", "Ratio of probabilities", 1),
+        "survival": ("Survival", "Probability of being alive", None),
+        "survival_difference": ("Effect on survival", "Difference in probability", 0),
+        "competing_risk": ("Competing risk", "Probability of the other cause", None),
+        "intervened": (f"Intervened on {cohort.treatments[0].name}", "Share of survivors", 0),
+        **several,
+    }
+
+
+def _dress(panel: Axes, title: str, neutral: float | None) -> None:
+    panel.set_title(plain(title), size=10)
+    if neutral is not None:
+        panel.axhline(neutral, color="0.7", linewidth=0.8, zorder=0)
+
+
+def plot_effects(
+    cohort: Cohort, regimes: Sequence[str], summary: pd.DataFrame, prob: float
+) -> Figure:
+    """A panel for each estimand and group, with a series for each regime."""
+    titles, groups = _titles(cohort), summary["group"].unique()
     shown = [estimand for estimand in titles if estimand in set(summary["estimand"])]
-    columns = 3 if len(effects.groups) == 1 else len(shown)
-    figure, axes = panels(len(shown) * len(effects.groups), columns)
-    dodge = np.diff(waves).min(initial=np.ptp(waves) or 1) * 0.2 / len(effects.regimes)
+    figure, axes = panels(len(shown) * len(groups), 3 if len(groups) == 1 else len(shown))
     for place, panel in enumerate(axes):
-        group, estimand = effects.groups[place // len(shown)], shown[place % len(shown)]
+        group, estimand = groups[place // len(shown)], shown[place % len(shown)]
         rows = summary[(summary["estimand"] == estimand) & (summary["group"] == group)]
-        for series, regime in enumerate(effects.regimes):
-            own = rows[rows["regime"] == regime]
-            intervals(
-                panel, own["time"] + dodge * (series - (len(effects.regimes) - 1) / 2), own, series
-            )
-        if estimand not in ("mean", "survival"):
-            panel.axhline(0, color="0.7", linewidth=0.8, zorder=0)
-        title, label = titles[estimand]
-        panel.set_title(title + (f"\n{plain(group)}" if len(effects.groups) > 1 else ""), size=10)
-        panel.set(
-            xlabel=plain(waves.name), ylabel=plain(label), xticks=waves[:: len(waves) // 9 + 1]
-        )
-    figure.legend(
-        axes[0].lines,
-        [plain(regime) for regime in effects.regimes],
-        title=f"Regime for {plain(effects.treatment.name)}: posterior means, {100 * prob:g}% intervals",
-        loc="outside upper center",
-        ncols=min(len(effects.regimes), 4),
-        frameon=False,
-    )
+        title, label, neutral = titles[estimand]
+        by_regime(panel, rows, regimes, cohort.waves)
+        _dress(panel, title if list(groups) == ["all"] else f"{title}\n{group}", neutral)
+        time_axis(panel, cohort.waves, label)
+    add_legend(figure, regimes, "Regime", prob)
+    return figure
+
+
+def plot_by_age(
+    cohort: Cohort, regimes: Sequence[str], summary: pd.DataFrame, prob: float
+) -> Figure:
+    """Each age group's trajectories against its attained age, and its effects at the last wave."""
+    titles, rows = _titles(cohort), summary[summary["group"] != "all"]
+    rows = rows.assign(time=rows["group"].astype(float) + rows["time"] - cohort.waves[0])
+    shown = [e for e in ("mean", "pcie", "saie", "survival") if e in set(rows["estimand"])]
+    figure, axes = panels(len(shown), 2, size=(4.8, 3.4))
+    ages = pd.Index(np.unique(rows["time"]))
+    for panel, estimand in zip(axes, shown, strict=True):
+        own, (title, label, neutral) = rows[rows["estimand"] == estimand], titles[estimand]
+        if neutral is None:
+            for _, trajectory in own.groupby("group"):
+                by_regime(panel, trajectory, regimes, ages)
+        else:
+            by_regime(panel, own.groupby(["regime", "group"]).tail(1), regimes, ages)
+        _dress(panel, title, neutral)
+        panel.set(xlabel="Age" if neutral is None else "Age at the last wave", ylabel=plain(label))
+    add_legend(figure, regimes, "Regime", prob)
+    return figure
+
+
+def plot_against_observed(table: pd.DataFrame, waves: pd.Index, name: str, prob: float) -> Figure:
+    """A panel for each `label` of a summary: its intervals over `time`, and what was `observed`."""
+    by_label = table.groupby("label", sort=False)
+    figure, axes = panels(len(by_label), 3, size=(3.4, 2.6))
+    for panel, (label, rows) in zip(axes, by_label, strict=True):
+        intervals(panel, rows["time"], rows, 1)
+        panel.plot(rows["time"], rows["observed"], "kx")
+        time_axis(panel, waves, label)
+    labels = [f"{name}, with {100 * prob:g}% interval", "Observed"]
+    figure.legend(axes[0].lines, labels, loc="outside upper center", ncols=2, frameon=False)
     return figure
 
 
 def plot_fit(layout: Layout, summary: pd.DataFrame, prob: float) -> Figure:
     """A panel for each variable: its models' mean fitted values, and the observed means."""
-    waves = layout.cohort.waves
-    data = [equation.data for equation in layout.equations]
+    waves, data = layout.cohort.waves, [equation.data for equation in layout.equations]
     observed = [np.dot(d.weight, d.y) / d.weight.sum() if d.weight.any() else np.nan for d in data]
     nodes = [layout.nodes[equation.node] for equation in layout.equations]
     table = summary.assign(
@@ -64,19 +119,15 @@ def plot_fit(layout: Layout, summary: pd.DataFrame, prob: float) -> Figure:
         time=[waves[node.wave] for node in nodes],
         label=[
             ("Probability of " if node.levels else "Mean of log " if node.logged else "Mean of ")
-            + ("new " if node.absorbed_by is not None else "")
+            + (
+                "new "
+                if node.absorbed_by is not None
+                else "no "
+                if node.role == "competing"
+                else ""
+            )
             + name.rpartition("[")[0]
             for node, name in zip(nodes, summary.index, strict=True)
         ],
     )
-    by_variable = table.groupby("label", sort=False)
-    figure, axes = panels(len(by_variable), 3, size=(3.4, 2.6))
-    for panel, (label, rows) in zip(axes, by_variable, strict=True):
-        intervals(panel, rows["time"], rows, 1)
-        panel.plot(rows["time"], rows["observed"], "kx")
-        panel.set(
-            xlabel=plain(waves.name), ylabel=plain(label), xticks=waves[:: len(waves) // 9 + 1]
-        )
-    labels = [f"Fitted, with {100 * prob:g}% interval", "Observed"]
-    figure.legend(axes[0].lines, labels, loc="outside upper center", ncols=2, frameon=False)
-    return figure
+    return plot_against_observed(table, waves, "Fitted", prob)

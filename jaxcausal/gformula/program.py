@@ -1,102 +1,198 @@
-"""The arrays that tell the simulation what to do for a cohort and some regimes."""
+"""The program that simulates a posterior under some regimes."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
 
 import jax
 import numpy as np
-from jaxtyping import Int, PyTree
-from scipy.stats import qmc
+from jaxtyping import Int, PRNGKeyArray, PyTree
 
-from jaxcausal.gformula.layout import Layout
-from jaxcausal.gformula.regimes import Rule
-from jaxcausal.gformula.simulate import GIVEN, Population, Program, Step
+from jaxcausal.gformula.history import Bespoke
+from jaxcausal.gformula.layout import Layout, Node
+from jaxcausal.gformula.posterior import Posterior
+from jaxcausal.gformula.regimes import Custom, Regime, natural_course, quantiles
+from jaxcausal.gformula.steps import NO_MODEL, Code, Program, Step
+from jaxcausal.sampling.priors import Uncertain
+
+NATURAL = "natural"
+
+type Regimes = Mapping[str, Regime | Mapping[Hashable, Regime]]
 
 
-def _single_precision(tree: PyTree) -> PyTree:
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """A program, and what it needs.
+
+    Attributes:
+        stacks: For each distinct model, its equations' draws with the chains end to end.
+        reported: The nodes whose totals are wanted.
+        found: The step at which each of them is, under the natural course and then each regime.
+    """
+
+    code: Code
+    program: Program
+    stacks: list[list[PyTree]]
+    reported: list[Node]
+    found: Int[np.ndarray, "regime node"]
+
+    def draws(self, numbers: Int[np.ndarray, " draw"]) -> tuple[PyTree, ...]:
+        """Some posterior draws, led by (draw, equation)."""
+        return tuple(
+            jax.tree.map(lambda *leaves: np.stack([a[numbers] for a in leaves], axis=1), *stack)
+            for stack in self.stacks
+        )
+
+    @property
+    def origins(self) -> np.ndarray:
+        """What the reported nodes' means are measured from."""
+        return np.asarray(self.program.steps.origin, float)[self.found[0]]
+
+
+def single_precision(tree: PyTree) -> PyTree:
+    """The leaves as NumPy arrays of 32 bits, whatever JAX's settings."""
     types = {"f": np.float32, "i": np.int32}
     arrays = jax.tree.map(np.asarray, tree)
     return jax.tree.map(lambda leaf: leaf.astype(types.get(leaf.dtype.kind, leaf.dtype)), arrays)
 
 
-def _stack(trees: Sequence[PyTree]) -> PyTree:
-    return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
+def noise_order(layout: Layout) -> list[tuple[str, int]]:
+    """What each dimension of the noise is for. Sobol's first are the most even, so the treatments'
+    values and amounts, on which effects depend most, come first."""
+    nodes = list(enumerate(layout.nodes))
+    treated = [index for index, node in nodes if node.role == "treatment"]
+    others = [i for i, node in nodes if not (node.given or node.fatal or node.role == "treatment")]
+    uses = [("value", treated), ("amount", treated), ("value", others)]
+    return [("row", 0), *((use, index) for use, indices in uses for index in indices)]
 
 
-def _natural_steps(layout: Layout, kernel_of: Sequence[int]) -> dict[int, Step]:
-    """The natural course's step for each node. Attendance does not affect it, and has none."""
-    nodes, steps = layout.nodes, {}
-    drawn = [i for i, node in enumerate(nodes) if node.columns and not node.given]
-    # Sobol's first dimensions are the most even, and effects depend most on the treatment's noise.
-    drawn.sort(key=lambda i: nodes[i].role != "treatment")
-    for index, node in enumerate(nodes):
-        if node.role == "attendance":
-            continue
-        own = [k for k, equation in enumerate(layout.equations) if equation.node == index]
-        source, first = GIVEN, sum(earlier.given for earlier in nodes[:index])
-        if own:
-            source, first = 1 + kernel_of[own[0]], kernel_of[: own[0]].count(kernel_of[own[0]])
-        steps[index] = Step._make(
-            (
-                source,
-                first,
-                len(own),
-                node.columns.start,
-                len(node.columns),
-                1 + len(layout.cohort.waves) + drawn.index(index) if index in drawn else 0,
-                node.wave,
-                node.role == "survival",
-                node.logged,
-                -1 if node.absorbed_by is None else nodes[node.absorbed_by].columns.start,
-                0,
-                0.0 if node.levels else np.nanmean(node.values),
-                np.nanmin(node.values),
-                np.nanmax(node.values),
+def _by_treatment(layout: Layout, regimes: Regimes) -> list[Mapping[Hashable, Regime]]:
+    """Each regime as what it does to each treatment."""
+    if not isinstance(regimes, Mapping):
+        raise TypeError('regimes must be a dict such as {"cap": jc.Threshold(upper=140)}.')
+    names = [treatment.name for treatment in layout.cohort.treatments]
+    result = []
+    for label, regime in regimes.items():
+        if not isinstance(label, str) or label == NATURAL:
+            raise ValueError(f"A regime's name must be text other than {NATURAL!r}, not {label!r}.")
+        if isinstance(regime, Regime) and len(names) > 1:
+            raise ValueError(
+                f"Regime {label!r} must say which of {names} it acts on: {{name: regime}}."
             )
+        parts = regime if isinstance(regime, Mapping) else {names[0]: regime}
+        if not parts or not set(parts) <= set(names):
+            raise ValueError(
+                f"Regime {label!r} acts on {list(parts)}, but the treatments are {names}."
+            )
+        if not all(isinstance(part, Regime) for part in parts.values()):
+            raise TypeError(
+                f"Regime {label!r} must be such as jc.Shift or jc.Custom, not {regime!r}."
+            )
+        result.append(parts)
+    return result
+
+
+def _natural_steps(layout: Layout, model_of: Sequence[int], reported: Sequence[int]) -> list[Step]:
+    """A step for each node. `model_of` is each equation's position among the distinct models."""
+    nodes, order, steps = layout.nodes, noise_order(layout), []
+    dimension = {use: place for place, use in enumerate(order)}
+    levels = np.arange(max(2, *(node.levels for node in nodes)))
+    for index, node in enumerate(nodes):
+        own = [k for k, equation in enumerate(layout.equations) if equation.node == index]
+        low, high = node.raw(np.array([0.0, 1.0]))[0]
+        step = Step(
+            source=1 + model_of[own[0]] if own else NO_MODEL,
+            first=model_of[: own[0]].count(model_of[own[0]]) if own else 0,
+            equations=len(own),
+            given=sum(earlier.given for earlier in nodes[:index]) if node.given else -1,
+            column=node.columns.start,
+            width=len(node.columns),
+            base=low,
+            stride=high - low,
+            noise=dimension.get(("value", index), 0),
+            wave=node.wave,
+            stage=sum(earlier.fatal for earlier in nodes[: index + 1]),
+            fatal=node.fatal,
+            attendance=node.role == "attendance",
+            outcome=node.role == "outcome",
+            logged=node.logged,
+            absorbed_by=-1 if node.absorbed_by is None else nodes[node.absorbed_by].columns.start,
+            rule=0,
+            function=0,
+            amount_noise=dimension.get(("amount", index), 0),
+            reported=index in reported,
+            origin=0.0 if node.levels else np.nanmean(node.values),
+            low=np.nanmin(node.values),
+            high=np.nanmax(node.values),
+            seen=np.isin(levels, node.values) & (node.levels > 0),
         )
+        steps.append(step)
     return steps
 
 
-def write_program(
-    layout: Layout, kernel_of: Sequence[int], rules: Sequence[Rule]
-) -> tuple[Program, Int[np.ndarray, "regime node"]]:
-    """The program, and the step at which each node is found under each regime.
+def _bespoke(layout: Layout, regime: Custom, index: int) -> Bespoke:
+    node, waves = layout.nodes[index], layout.cohort.waves
+    known = tuple((n.variable, n.wave, n.columns) for n in layout.nodes[:index] if n.variable)
+    assert node.variable is not None
+    return Bespoke(regime.function, node.variable, waves.tolist()[node.wave], node.wave, known)
 
-    `kernel_of` is each equation's position among the kernels. The first rule is the natural course.
+
+def make_plan(
+    posterior: Posterior,
+    regimes: Regimes,
+    key: PRNGKeyArray,
+    *,
+    roles: Sequence[str],
+    dropout_shift: Uncertain | None = None,
+) -> Plan:
+    """Plan the natural course and the regimes, reporting the first node and those of some roles.
+
+    Attendance is simulated only if it is reported, or if dropping out shifts the outcome.
     """
-    nodes, natural = layout.nodes, _natural_steps(layout, kernel_of)
-    acts = np.array([[n.role == "treatment" and r.active[n.wave] for n in nodes] for r in rules])
-    first = acts.argmax(axis=1)
+    layout, cohort = posterior.layout, posterior.layout.cohort
+    nodes, parts = layout.nodes, _by_treatment(layout, regimes)
+    pairs = [(m, e.family) for m, e in zip(posterior.models, layout.equations, strict=True)]
+    models = tuple(dict.fromkeys(pairs))
+    reported = [i for i, node in enumerate(nodes) if i == 0 or node.role in roles]
+    natural = _natural_steps(layout, [models.index(pair) for pair in pairs], reported)
+
+    rules, functions = [natural_course(len(cohort.waves))], []
+    changes: list[dict[int, Step]] = [{}]
+    for part in parts:
+        changes.append({})
+        for treatment in (t for t in cohort.treatments if t.name in part):
+            regime = part[treatment.name]
+            rules.append(regime.rule(treatment, cohort.waves, key))
+            for index, node in enumerate(nodes):
+                if node.variable == treatment and rules[-1].active[node.wave]:
+                    step = natural[index]._replace(rule=len(rules) - 1)
+                    if isinstance(regime, Custom):
+                        functions.append(_bespoke(layout, regime, index))
+                        step = step._replace(function=len(functions))
+                    changes[-1][index] = step
+
+    attendance = "attendance" in roles or dropout_shift is not None
+    run = [i for i, node in enumerate(nodes) if attendance or node.role != "attendance"]
+    starts = [min(change, default=0) for change in changes]
     steps: list[Step] = []
-    found = np.zeros(acts.shape, int)
-    for regime in [0, *(1 + np.argsort(-first[1:], kind="stable"))]:
-        found[regime] = found[0]
-        for index, step in natural.items():
-            if index >= first[regime]:
-                found[regime, index] = len(steps)
-                steps.append(step._replace(regime=regime * acts[regime, index]))
+    found = np.zeros((len(changes), len(nodes)), int)
+    for number in [0, *sorted(range(1, len(changes)), key=lambda k: -starts[k])]:
+        found[number] = found[0]
+        for index in (i for i in run if i >= starts[number]):
+            found[number, index] = len(steps)
+            unchanged = (
+                natural[index]._replace(source=NO_MODEL) if nodes[index].given else natural[index]
+            )
+            steps.append(changes[number].get(index, unchanged))
+
     # Padding to the longest possible program lets other starting waves reuse the compiled code.
-    padded = steps + steps[:1] * (len(rules) * len(natural) - len(steps))
-    program = (_stack(padded), len(steps), _stack(rules), *layout.encoding)
-    return Program(*_single_precision(program)), found
-
-
-def gather_population(layout: Layout, group: Int[np.ndarray, " row"], people: int) -> Population:
-    """A block of `people` pseudo-persons, shared among the groups.
-
-    Half are shared equally and half by size, so that small groups are simulated well too. Rows are
-    sorted by their first treatment, which the evenly spread points then cover evenly.
-    """
-    nodes = layout.nodes
-    given = np.stack([node.values for node in nodes if node.given] or [np.zeros(len(group))])
-    sizes = np.bincount(group)
-    share = (sizes / sizes.sum() + 1 / len(sizes)) / 2
-    counts = 1 + np.diff(np.round(np.cumsum([0, *share]) * (people - len(sizes)))).astype(int)
-    dimensions = 1 + len(layout.cohort.waves) + sum(bool(n.columns) and not n.given for n in nodes)
-    sobol = qmc.Sobol(dimensions, bits=32, rng=0).random_base2(int(np.ceil(np.log2(people))))
-    population = (
-        given[:, np.lexsort([*given, group])],
-        np.cumsum([0, *sizes]),
-        np.repeat(np.arange(len(sizes)), counts),
-        (sobol[:people].T * 2**32).astype(np.uint32),
+    padded = steps + steps[:1] * (len(changes) * len(nodes) - len(steps))
+    padded_steps, stacked_rules = (
+        jax.tree.map(lambda *a: np.stack(a), *each) for each in (padded, rules)
     )
-    return Population(*_single_precision(population))
+    shift = quantiles(0.0 if dropout_shift is None else dropout_shift, key)
+    program = single_precision((padded_steps, len(steps), stacked_rules, shift, *layout.encoding))
+    count = posterior.schedule.chains * posterior.schedule.draws
+    draws = jax.tree.map(lambda leaf: leaf.reshape(count, *leaf.shape[2:]), posterior.draws)
+    stacks = [[d for d, pair in zip(draws, pairs, strict=True) if pair == m] for m in models]
+    code = Code(models, tuple(functions))
+    return Plan(code, Program(*program), stacks, [nodes[i] for i in reported], found[:, reported])

@@ -1,5 +1,6 @@
 """Interventions on the natural value of treatment."""
 
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -8,6 +9,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from jaxcausal.gformula.history import History
 from jaxcausal.sampling.priors import Uncertain, require_number, require_uncertain, sample_uncertain
 from jaxcausal.tables.variables import Variable
 
@@ -22,7 +24,8 @@ class Rule(NamedTuple):
 
         clip(factor · natural value + amount, lower, upper),
 
-    where the amount is one of the equally likely `amounts`.
+    where the amount is one of the equally likely `amounts`. If `odds` is not 1, a binary treatment
+    is instead switched for as few people as it takes to multiply its odds by that.
     """
 
     active: Bool[Array | np.ndarray, " wave"]
@@ -33,18 +36,34 @@ class Rule(NamedTuple):
     below: Float[Array, ""] | float = np.inf
     lower: Float[Array, ""] | float = -np.inf
     upper: Float[Array, ""] | float = np.inf
+    odds: Float[Array, ""] | float = 1.0
 
     def __call__(
         self,
         natural: Float[Array, " person"],
         wave: Int[Array, ""] | int,
         uniform: Float[Array, "..."],
+        propensity: Float[Array, " person"] | float = 0.5,
     ) -> Float[Array, " person"]:
-        """The treatment that each person gets; `uniform` picks the amount."""
-        amount = jnp.asarray(self.amounts)[(uniform * _QUANTILES).astype(jnp.int32)]
+        """The treatment that each person gets. `uniform` picks the amount, or who switches."""
         eligible = jnp.asarray(self.active)[wave] & (natural > self.above) & (natural < self.below)
-        changed = jnp.clip(self.factor * natural + amount, self.lower, self.upper)
+        changed = self.factor * natural + pick_quantile(self.amounts, uniform)
+        changed = jnp.clip(changed, self.lower, self.upper)
+        # The new probability of the natural value, over the old.
+        kept = jnp.where(natural > 0, self.odds, 1) / (1 + (self.odds - 1) * propensity)
+        changed = jnp.where((self.odds != 1) & (uniform > kept), 1 - natural, changed)
         return jnp.where(eligible, changed, natural)
+
+
+def quantiles(value: Uncertain, key: PRNGKeyArray) -> Float[np.ndarray, " quantile"]:
+    """Equally likely values, from a million draws, since not every distribution has quantiles."""
+    draws = np.sort(sample_uncertain(value, key, _QUANTILES * _DRAWS_PER_QUANTILE))
+    return draws[_DRAWS_PER_QUANTILE // 2 :: _DRAWS_PER_QUANTILE]
+
+
+def pick_quantile(values: Float[Array | np.ndarray, " quantile"], uniform: Array) -> Array:
+    """A draw from equally likely values."""
+    return jnp.asarray(values)[(uniform * _QUANTILES).astype(jnp.int32)]
 
 
 def natural_course(waves: int) -> Rule:
@@ -90,7 +109,7 @@ class Regime:
         if treatment.levels:
             raise ValueError(
                 f"{type(self).__name__} needs a continuous treatment, but {treatment.name!r} has the "
-                f"levels {list(treatment.levels)}. Use Set, or declare it continuous in kinds=."
+                f"levels {list(treatment.levels)}. Use Set or OddsShift, or declare it continuous in kinds=."
             )
 
 
@@ -128,12 +147,11 @@ class Shift(Regime):
             raise ValueError(f'per must be "person" or "draw", not {self.per!r}.')
 
     def rule(self, treatment: Variable, waves: pd.Index, key: PRNGKeyArray) -> Rule:
-        """The shift, with its amount as quantiles, since not every distribution can give its own."""
+        """The shift."""
         self._require_continuous(treatment)
         above, below = _bounds(("above", "below"), self.above, self.below)
-        draws = np.sort(sample_uncertain(self.amount, key, _QUANTILES * _DRAWS_PER_QUANTILE))
         return self._window(treatment, waves)._replace(
-            amounts=draws[_DRAWS_PER_QUANTILE // 2 :: _DRAWS_PER_QUANTILE],
+            amounts=quantiles(self.amount, key),
             per_draw=self.per == "draw",
             above=above,
             below=below,
@@ -178,3 +196,61 @@ class Set(Regime):
             )
         amounts = np.full(_QUANTILES, float(value))
         return self._window(treatment, waves)._replace(factor=0.0, amounts=amounts)
+
+
+@dataclass(frozen=True)
+class Scale(Regime):
+    """Multiply the natural value by `factor`, if it is strictly `above` or `below` any given."""
+
+    factor: float
+    _: KW_ONLY
+    above: float | None = None
+    below: float | None = None
+
+    def __post_init__(self) -> None:
+        require_number("factor", self.factor)
+        _bounds(("above", "below"), self.above, self.below)
+
+    def rule(self, treatment: Variable, waves: pd.Index, key: PRNGKeyArray) -> Rule:
+        """The proportional shift."""
+        self._require_continuous(treatment)
+        above, below = _bounds(("above", "below"), self.above, self.below)
+        return self._window(treatment, waves)._replace(
+            factor=float(self.factor), above=above, below=below
+        )
+
+
+@dataclass(frozen=True)
+class OddsShift(Regime):
+    """Multiply each person's odds of a binary treatment's second level by `ratio`."""
+
+    ratio: float
+
+    def __post_init__(self) -> None:
+        require_number("ratio", self.ratio)
+        if self.ratio <= 0:
+            raise ValueError(f"ratio must be above 0, not {self.ratio}.")
+
+    def rule(self, treatment: Variable, waves: pd.Index, key: PRNGKeyArray) -> Rule:
+        """The shift in the odds."""
+        if len(treatment.levels) != 2:
+            raise ValueError(f"OddsShift needs a binary treatment, and {treatment.name!r} is not.")
+        return self._window(treatment, waves)._replace(odds=float(self.ratio))
+
+
+@dataclass(frozen=True)
+class Custom(Regime):
+    """Give `function(natural_value, history)`: any JAX function of arrays over pseudo-persons.
+
+    For example `Custom(lambda sbp, history: jnp.where(history["age"] > 60, sbp - 10, sbp))`.
+    """
+
+    function: Callable[[Array, History], Array]
+
+    def __post_init__(self) -> None:
+        if not callable(self.function):
+            raise TypeError(f"Custom needs a function, not {self.function!r}.")
+
+    def rule(self, treatment: Variable, waves: pd.Index, key: PRNGKeyArray) -> Rule:
+        """The waves at which the function acts."""
+        return self._window(treatment, waves)

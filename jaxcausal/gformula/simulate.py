@@ -11,94 +11,34 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree, UInt
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
-from jaxcausal.gformula.regimes import Rule
-from jaxcausal.learners.encoding import RankMap
-from jaxcausal.learners.protocol import Family, Model, Predictors
+from jaxcausal.gformula.regimes import pick_quantile
+from jaxcausal.gformula.steps import Code, Population, Program, Step, Totals
+from jaxcausal.learners.protocol import Model, Predictors
 from jaxcausal.sampling.runtime import product
 from jaxcausal.sampling.variates import open_uniform, to_unit_interval
 
-type Models = tuple[tuple[Model, Family], ...]
-"""The distinct kernels. Each has a stack of draws, one for every equation that it fits."""
-
-GIVEN = 0
+UNUSUAL_DISTANCE = 3.29
+UNUSUAL_PROBABILITY = 0.001
 
 
-class Step(NamedTuple):
-    """One node under one regime.
+class Drawn(NamedTuple):
+    """A node's natural value, its conditional mean, and where it usually lies when standardised."""
 
-    Attributes:
-        source: `GIVEN`, or one more than the position of its kernel among the `Models`.
-        first, count: Its equations in that kernel's stack, or its row among the given values.
-        column, width: The columns of the history that it fills.
-        noise: Its dimension of the noise.
-        absorbed_by: The column that forces it to 1, or -1.
-        regime: The rule that acts on it. The first is the natural course's, and changes nothing.
-        origin: What its mean is measured from, to keep the sums accurate.
-        low, high: The range of the values that were observed.
-    """
-
-    source: Int[Array, ""]
-    first: Int[Array, ""]
-    count: Int[Array, ""]
-    column: Int[Array, ""]
-    width: Int[Array, ""]
-    noise: Int[Array, ""]
-    wave: Int[Array, ""]
-    survival: Bool[Array, ""]
-    logged: Bool[Array, ""]
-    absorbed_by: Int[Array, ""]
-    regime: Int[Array, ""]
-    origin: Float[Array, ""]
-    low: Float[Array, ""]
-    high: Float[Array, ""]
+    value: Float[Array, " person"]
+    mean: Float[Array, " person"]
+    centre: Float[Array, " person"]
+    spread: Float[Array, " person"]
 
 
-class Program(NamedTuple):
-    """The steps, of which the first `length` are run, and the maps from values to predictors."""
+class Lives(NamedTuple):
+    """The pseudo-persons under the latest regime. `natural` is empty unless it is asked for."""
 
-    steps: Step
-    length: Int[Array, ""]
-    rules: Rule
-    centre: Float[Array, " column"]
-    scale: Float[Array, " column"]
-    ranks: RankMap
-
-
-class Population(NamedTuple):
-    """The first wave's rows, sorted by group, and a block of pseudo-persons to stand for them.
-
-    Attributes:
-        given: The values that are taken as observed.
-        bounds: Where each group's rows start, and where the last group's end.
-        group: The group of each pseudo-person.
-        points: Sobol points: a dimension for the first-wave row, one for each wave's amount of
-            shift, then one for each node that is drawn.
-    """
-
-    given: Float[Array, "given row"]
-    bounds: Int[Array, " bound"]
-    group: Int[Array, " person"]
-    points: UInt[Array, "dimension person"]
-
-
-class Totals(NamedTuple):
-    """Sums over a group's pseudo-persons, weighted by the probability of being alive.
-
-    Attributes:
-        alive: Of 1.
-        mean: Of the node's conditional mean, less the step's origin.
-        changed: Of whether the regime changed it.
-        outside: Of whether the regime took it outside the observed range.
-        invalid: Of whether the regime took a positive variable to 0 or below.
-    """
-
-    alive: Float[Array, "... group"]
-    mean: Float[Array, "... group"]
-    changed: Float[Array, "... group"]
-    outside: Float[Array, "... group"]
-    invalid: Float[Array, "... group"]
+    x: Predictors
+    alive: Float[Array, "stage person"]
+    attending: Float[Array, "wave person"]
+    natural: Float[Array, "column person"]
 
 
 def _at(tree: PyTree, index: Array) -> PyTree:
@@ -114,7 +54,7 @@ def bootstrap(
     key: PRNGKeyArray, population: Population, uniform: Float[Array, " person"]
 ) -> tuple[Int[Array, " person"], Float[Array, " group"]]:
     """Each pseudo-person's row under one Bayesian bootstrap, and the weight of each group."""
-    weight = -jnp.log(open_uniform(key, population.given.shape[1:]))
+    weight = -population.weight * jnp.log(open_uniform(key, population.weight.shape))
     total = jnp.cumsum(jnp.concatenate([jnp.zeros_like(weight[:1]), weight])) / weight.sum()
     start, stop = population.bounds[population.group], population.bounds[population.group + 1]
     target = total[start] + uniform * (total[stop] - total[start])
@@ -122,114 +62,163 @@ def bootstrap(
     return row, jnp.diff(total[population.bounds])
 
 
+def _draw_nothing(step: Step, x: Predictors, uniform: Array) -> Drawn:
+    zero = jnp.zeros_like(uniform)
+    return Drawn(zero, zero, zero, zero + jnp.inf)
+
+
 def _draw_continuous(
     model: Model, draws: PyTree, program: Program, step: Step, x: Predictors, uniform: Array
-) -> tuple[Array, Array]:
+) -> Drawn:
     conditional = model.conditional(_at(draws, step.first), x)
     centre, scale = program.centre[step.column], program.scale[step.column]
     value = centre + scale * conditional.sample(uniform)
 
     def logged() -> tuple[Array, Array]:
-        return jnp.exp(value), conditional.expect(
-            lambda y: jnp.exp(centre + scale * y)
-        ) - step.origin
+        mean = conditional.expect(lambda y: jnp.exp(centre + scale * y))
+        return jnp.exp(value), mean - step.origin
 
-    return jax.lax.cond(
+    value, mean = jax.lax.cond(
         step.logged, logged, lambda: (value, centre - step.origin + scale * conditional.mean)
     )
+    low, high = (conditional.sample(jnp.full_like(uniform, q)) for q in (0.1587, 0.8413))
+    return Drawn(value, mean, (low + high) / 2, (high - low) / 2)
+
+
+def _absorbed(program: Program, step: Step, x: Predictors) -> Array:
+    column = jnp.maximum(step.absorbed_by, 0)
+    before = _at(x.values, column) * program.scale[column] + program.centre[column]
+    return (step.absorbed_by >= 0) & (before > 0.5)
 
 
 def _draw_discrete(
     model: Model, draws: PyTree, program: Program, step: Step, x: Predictors, uniform: Array
-) -> tuple[Array, Array]:
-    column = jnp.maximum(step.absorbed_by, 0)
-    before = _at(x.values, column) * program.scale[column] + program.centre[column]
-    absorbed = (step.absorbed_by >= 0) & (before > 0.5)
+) -> Drawn:
+    absorbed = _absorbed(program, step, x)
 
     def pass_level(k: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         beyond, level, mean = carry
         beyond *= jnp.where(absorbed, 1, model.conditional(_at(draws, k), x).mean)
         return beyond, level + (uniform > 1 - beyond), mean + beyond
 
-    zero = jnp.zeros_like(uniform)
-    return jax.lax.fori_loop(
-        step.first, step.first + step.count, pass_level, (zero + 1, zero, zero)
-    )[1:]
+    zero, stop = jnp.zeros_like(uniform), step.first + step.equations
+    _, level, mean = jax.lax.fori_loop(step.first, stop, pass_level, (zero + 1, zero, zero))
+    return Drawn(level, mean, zero, zero + jnp.inf)
+
+
+def _standardise(program: Program, step: Step, value: Array, k: Array | int = 0) -> Array:
+    """A value as the kth column of its node holds it."""
+    working = jnp.where(step.logged, jnp.log(jnp.maximum(value, 1e-30)), value)
+    working = jnp.where(step.width > 1, value == k, working)
+    return (working - program.centre[step.column + k]) / program.scale[step.column + k]
 
 
 def _write(program: Program, step: Step, x: Predictors, value: Array) -> Predictors:
-    working = jnp.where(step.logged, jnp.log(jnp.maximum(value, 1e-30)), value)
-
     def fill(k: Array, x: Predictors) -> Predictors:
-        column = step.column + k
-        raw = jnp.where(step.width > 1, working == k, working)
-        standard = (raw - program.centre[column]) / program.scale[column]
-        ranks = _at(program.ranks, column)(standard)
-        return Predictors(_put(x.values, standard, column), _put(x.ranks, ranks, column))
+        standard = _standardise(program, step, value, k)
+        ranks = _at(program.ranks, step.column + k)(standard)
+        raw = jnp.where(step.width > 1, value == k, step.base + step.stride * value)
+        return jax.tree.map(
+            partial(_put, index=step.column + k), x, Predictors(standard, ranks, raw)
+        )
 
     return jax.lax.fori_loop(jnp.int32(0), step.width, fill, x)
 
 
+def _support(program: Program, step: Step, x: Predictors, drawn: Drawn, value: Array) -> Array:
+    """The last five of the `Totals`, for each pseudo-person."""
+    discrete, level = step.seen.any(), value.astype(jnp.int32)
+    unseen = ~step.seen[level] | (_absorbed(program, step, x) & (level == 0))
+    outside = jnp.where(discrete, unseen, (value < step.low) | (value > step.high))
+    distance = jnp.abs(_standardise(program, step, value) - drawn.centre) / drawn.spread
+    chance = jnp.where(level > 0, drawn.mean, 1 - drawn.mean)
+    unlikely = discrete & (step.equations == 1) & (chance < UNUSUAL_PROBABILITY)
+    invalid = ~jnp.isfinite(value) | (step.logged & (value <= 0))
+    unusual = unlikely | (distance > UNUSUAL_DISTANCE)
+    measures = jnp.stack(
+        [jnp.ones_like(value), outside, unusual, jnp.nan_to_num(distance), invalid]
+    )
+    return jnp.where((value != drawn.value) & jnp.isfinite(drawn.value), measures, 0)
+
+
 def simulate_block(
-    models: Models,
+    code: Code,
     program: Program,
     population: Population,
     draws: tuple[PyTree, ...],
     key: PRNGKeyArray,
     block: Int[Array, ""],
-) -> Totals:
-    """The totals of every step for one block of pseudo-persons. `key` is the posterior draw's own.
+    *,
+    keep_natural: bool = False,
+) -> tuple[Totals, Lives]:
+    """Every step's totals for one block of pseudo-persons. `key` is the posterior draw's own.
 
     Each block shifts the Sobol points at random, so blocks are independent and each is unbiased.
     """
-    bootstrap_key, amount_key, block_key = jax.random.split(key, 3)
+    bootstrap_key, shared_key, block_key = jax.random.split(key, 3)
     dimensions, people = population.points.shape
     waves, groups = program.rules.active.shape[1], len(population.bounds) - 1
     shift = jax.random.bits(jax.random.fold_in(block_key, block), (dimensions, 1), jnp.uint32)
     noise = to_unit_interval(population.points ^ shift)
-    shared_noise = open_uniform(amount_key, (waves,))
+    shared_noise, dropout_noise = jnp.split(
+        open_uniform(shared_key, (dimensions + waves,)), [dimensions]
+    )
+    dropout_shift = pick_quantile(program.dropout_shift, dropout_noise)
 
     row, mass = bootstrap(bootstrap_key, population, noise[0])
-    given = population.given[:, row]
+    given = population.given.at[:, row].get(mode="promise_in_bounds")
     member = (population.group == jnp.arange(groups)[:, None]).astype(noise.dtype)
     member *= (mass / member.sum(axis=1))[:, None]
 
-    def observed(step: Step, x: Predictors, uniform: Array) -> tuple[Array, Array]:
-        value = _at(given, step.first)
-        return value, value - step.origin
-
-    sources = [observed] + [
+    sources = [_draw_nothing] + [
         partial(_draw_continuous if family == "gaussian" else _draw_discrete, model, stack, program)
-        for (model, family), stack in zip(models, draws, strict=True)
+        for (model, family), stack in zip(code.models, draws, strict=True)
     ]
 
-    def run(
-        index: Array, carry: tuple[Predictors, Array, Array]
-    ) -> tuple[Predictors, Array, Array]:
-        x, alive, totals = carry
+    def run(index: Array, carry: tuple[Lives, Array]) -> tuple[Lives, Array]:
+        lives, totals = carry
         step = _at(program.steps, index)
-        natural, mean = jax.lax.switch(step.source, sources, step, x, _at(noise, step.noise))
+        drawn = jax.lax.switch(step.source, sources, step, lives.x, _at(noise, step.noise))
+        natural = jnp.where(step.given >= 0, _at(given, step.given), drawn.value)
+        weight = _at(lives.alive, step.stage - step.fatal) * jnp.where(step.fatal, drawn.mean, 1)
+        attending = _at(lives.attending, step.wave - step.attendance)
+        attending *= jnp.where(step.attendance, natural, 1)
+        dropped = jnp.where(step.outcome, dropout_shift[step.wave] * (1 - attending), 0)
+        natural += dropped
 
-        def intervene() -> Array:
-            rule = _at(program.rules, step.regime)
-            own = _at(noise, 1 + step.wave)
-            return rule(natural, step.wave, jnp.where(rule.per_draw, shared_noise[step.wave], own))
+        def intervene() -> tuple[Array, Array]:
+            rule, own = _at(program.rules, step.rule), _at(noise, step.amount_noise)
 
-        value = jax.lax.cond(step.regime > 0, intervene, lambda: natural)
-        weight = _at(alive, step.wave - step.survival) * jnp.where(step.survival, mean, 1)
-        changed = value != natural
-        outside = changed & ((value < step.low) | (value > step.high))
-        invalid = changed & step.logged & (value <= 0)
-        terms = weight * jnp.stack([jnp.ones_like(mean), mean, changed, outside, invalid])
-        sums = product(terms, member.T)
-        return (
-            _write(program, step, x, value),
-            _put(alive, weight, step.wave),
-            _put(totals, sums, index),
+            def by_rule(natural: Array, raw: Array, uniform: Array) -> Array:
+                uniform = jnp.where(rule.per_draw, shared_noise[step.amount_noise], uniform)
+                return rule(natural, step.wave, uniform, drawn.mean)
+
+            value = jax.lax.switch(
+                step.function, [by_rule, *code.functions], natural, lives.x.raw, own
+            )
+            support = _support(program, step, lives.x, drawn._replace(value=natural), value)
+            return value, product(weight * support, member.T)
+
+        def report() -> Array:
+            mean = jnp.where(step.given >= 0, natural - step.origin, drawn.mean + dropped)
+            terms = jnp.stack([jnp.ones_like(mean), mean, attending, attending * mean])
+            return product(weight * terms, member.T)
+
+        nothing = jnp.zeros((len(Totals._fields), groups), noise.dtype)
+        value, support = jax.lax.cond(step.rule > 0, intervene, lambda: (natural, nothing[4:]))
+        sums = jnp.concatenate([jax.lax.cond(step.reported, report, lambda: nothing[:4]), support])
+        lives = Lives(
+            _write(program, step, lives.x, value),
+            _put(lives.alive, weight, step.stage),
+            _put(lives.attending, attending, step.wave),
+            _put(lives.natural, natural, step.column) if keep_natural else lives.natural,
         )
+        return lives, _put(totals, sums, index)
 
-    history = jnp.zeros((len(program.centre), people), noise.dtype)
+    history = jnp.zeros((len(program.centre) + keep_natural, people), noise.dtype)
+    ones = jnp.ones((2 * waves, people), noise.dtype)
+    x = Predictors(*[history[: len(program.centre)]] * 3)
+    lives = Lives(x, ones, ones[:waves], history if keep_natural else history[:0])
     totals = jnp.zeros((len(program.steps.wave), len(Totals._fields), groups), noise.dtype)
-    start = Predictors(history, history), jnp.ones((waves, people), noise.dtype), totals
-    totals = jax.lax.fori_loop(jnp.int32(0), program.length, run, start)[2]
-    return Totals(*jnp.moveaxis(totals, 1, 0))
+    lives, totals = jax.lax.fori_loop(jnp.int32(0), program.length, run, (lives, totals))
+    return Totals(*jnp.moveaxis(totals, 1, 0)), lives

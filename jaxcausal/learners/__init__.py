@@ -1,15 +1,18 @@
 """Conditional models: the protocol that they follow, and the parts that they share."""
 
 from jaxcausal.learners.encoding import Encoding
-from jaxcausal.learners.families import Gaussian, Probit
+from jaxcausal.learners.families import Gaussian, Logit, Probit
+from jaxcausal.learners.glm import GLM
 from jaxcausal.learners.protocol import Columns, Conditional, Learner, Model, Predictors, Regression
 
 __all__ = [
+    "GLM",
     "Columns",
     "Conditional",
     "Encoding",
     "Gaussian",
     "Learner",
+    "Logit",
     "Model",
     "Predictors",
     "Probit",

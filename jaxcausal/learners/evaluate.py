@@ -29,7 +29,9 @@ def log_likelihood(model: Model, draw: Any, data: Regression) -> Float[Array, " 
 
 def fitted_mean(model: Model, draw: Any, data: Regression) -> Float[Array, ""]:
     """The weighted mean of the fitted values; 0 if there are no rows."""
-    return jnp.sum(data.weight * mean(model, draw, data.x)) / jnp.maximum(data.weight.sum(), 1e-9)
+    return jnp.sum(data.weight * mean(model, draw, data.x), where=data.weight > 0) / jnp.maximum(
+        data.weight.sum(), 1e-9
+    )
 
 
 @partial(compiled, static_argnums=(0, 1))

@@ -1,11 +1,14 @@
 """The conditional distributions of continuous and binary responses."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import log_ndtr, ndtr
+from jax.scipy.special import erfc, log_ndtr
 from jax.scipy.stats import norm
 from jaxtyping import Array, Float
 
@@ -34,25 +37,48 @@ class Gaussian(NamedTuple):
         return self.mean + self.scale * normal_quantile(uniform)
 
 
-class Probit(NamedTuple):
-    """y ~ Bernoulli(Φ(score))."""
+@dataclass(frozen=True)
+class Binary(ABC):
+    """A response that is 1 with a probability that rises with `score`."""
 
     score: Float[Array, " row"]
 
     @property
+    @abstractmethod
     def mean(self) -> Float[Array, " row"]:
         """P(y = 1)."""
-        return ndtr(self.score)
 
     def expect(self, function: Callable[[Array], Array]) -> Float[Array, " row"]:
         """E[function(y)]."""
         zero = jnp.zeros_like(self.score)
         return self.mean * function(zero + 1) + (1 - self.mean) * function(zero)
 
+    def sample(self, uniform: Float[Array, " row"]) -> Float[Array, " row"]:
+        """The `uniform` quantile."""
+        return (uniform > 1 - self.mean).astype(self.score.dtype)
+
+
+class Probit(Binary):
+    """y ~ Bernoulli(Φ(score))."""
+
+    @property
+    def mean(self) -> Float[Array, " row"]:
+        """P(y = 1)."""
+        return erfc(-self.score / 2**0.5) / 2
+
     def log_density(self, y: Float[Array, " row"]) -> Float[Array, " row"]:
         """log P(y)."""
         return log_ndtr((2 * y - 1) * self.score)
 
-    def sample(self, uniform: Float[Array, " row"]) -> Float[Array, " row"]:
-        """The `uniform` quantile."""
-        return (uniform > 1 - self.mean).astype(self.score.dtype)
+
+class Logit(Binary):
+    """y ~ Bernoulli(logistic(score))."""
+
+    @property
+    def mean(self) -> Float[Array, " row"]:
+        """P(y = 1)."""
+        return jax.nn.sigmoid(self.score)
+
+    def log_density(self, y: Float[Array, " row"]) -> Float[Array, " row"]:
+        """log P(y)."""
+        return jax.nn.log_sigmoid((2 * y - 1) * self.score)

@@ -65,7 +65,7 @@ def latent_responses(
         # The bound on the mass ends the search where rounding has left the uniform unspent.
         return (count < agreeing) | ((excess > 0) & (mass > 1e-9))
 
-    def add_row(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+    def add_row(carry: tuple) -> tuple:
         turn, total, count, mass, excess = carry
         active, opposing = pending(count, mass, excess), count >= agreeing
         side = jnp.where(opposing, -sign, sign)

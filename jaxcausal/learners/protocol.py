@@ -8,14 +8,18 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxcausal.sampling.chains import Kernel
 
+type AnyArray = Any
+"""A JAX array inside compiled code, and a NumPy array outside it."""
+
 type Family = Literal["gaussian", "probit"]
 
 
 class Predictors(NamedTuple):
-    """Predictors in two forms: standardised, and as ranks in [0, 1]."""
+    """Predictors standardised, as ranks in [0, 1], and, in a g-computation, in the user's units."""
 
-    values: Float[Array | np.ndarray, "column row"]
-    ranks: Float[Array | np.ndarray, "column row"]
+    values: Float[AnyArray, "column row"]
+    ranks: Float[AnyArray, "column row"]
+    raw: Float[AnyArray, "column row"] | None = None
 
 
 class Regression(NamedTuple):
@@ -25,8 +29,8 @@ class Regression(NamedTuple):
     """
 
     x: Predictors
-    y: Float[Array | np.ndarray, " row"]
-    weight: Float[Array | np.ndarray, " row"]
+    y: Float[AnyArray, " row"]
+    weight: Float[AnyArray, " row"]
 
 
 class Columns(NamedTuple):

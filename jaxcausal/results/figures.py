@@ -1,5 +1,7 @@
 """What every plot shares: its layout, colours and the handling of the user's names."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 from matplotlib import pyplot as plt
@@ -47,6 +49,20 @@ def intervals(
         linestyle=line,
     )
     return panel
+
+
+def add_legend(
+    figure: Figure, names: Sequence[str], title: str, prob: float, first: int = 0
+) -> None:
+    """Name the series of the first panel, from the `first` on, above the figure."""
+    figure.legend(
+        figure.axes[0].lines[first : len(names)],
+        [plain(name) for name in names[first:]],
+        title=f"{title}: posterior means, {100 * prob:g}% intervals",
+        loc="outside upper center",
+        ncols=min(len(names), 4),
+        frameon=False,
+    )
 
 
 def plot_profile(summary: pd.DataFrame, title: str, *, curve: bool) -> Figure:

@@ -63,18 +63,18 @@ def summarise(draws: Draws, prob: float = 0.95) -> pd.DataFrame:
     return pd.DataFrame(columns | {"mcse": mcse, "ess": ess, "r_hat": r_hat})
 
 
-def check_convergence(summary: pd.DataFrame, names: Sequence[str]) -> None:
+def check_convergence(summary: pd.DataFrame, names: Sequence[str], stacklevel: int = 3) -> None:
     """Warn, naming the worst, if any quantity that varies has a high R-hat or few effective draws."""
     sound = (summary["r_hat"] <= MAX_R_HAT) & (summary["ess"] >= MIN_ESS)
     bad = np.flatnonzero((summary["sd"] != 0) & ~sound)
     if not len(bad):
         return
-    worst = bad[np.argmin(summary["ess"].to_numpy()[bad])]
+    worst = int(bad[np.argmin(summary["ess"].to_numpy()[bad])])
     warnings.warn(
         f"The chains are too short for {len(bad)} of {len(summary)} quantities (R-hat above "
         f"{MAX_R_HAT}, or under {MIN_ESS} effective draws). The worst is {names[worst]}: R-hat "
         f"{summary['r_hat'].iloc[worst]:.2f}, {summary['ess'].iloc[worst]:.0f} effective draws. "
         "Fit again with a larger thin= or draws=, and warmup=.",
         ConvergenceWarning,
-        stacklevel=3,
+        stacklevel=stacklevel,
     )

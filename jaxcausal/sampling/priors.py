@@ -27,8 +27,8 @@ class Triangular(Distribution):
         self, low: ArrayLike, mode: ArrayLike, high: ArrayLike, *, validate_args: bool | None = None
     ) -> None:
         if not any(isinstance(value, jax.core.Tracer) for value in (low, mode, high)):
-            ordered = np.less_equal(low, mode) & np.less_equal(mode, high) & np.less(low, high)
-            if not np.all(ordered):
+            ordered = [np.less_equal(low, mode), np.less_equal(mode, high), np.less(low, high)]
+            if not all(map(np.all, ordered)):
                 raise ValueError(
                     f"Triangular(low, mode, high) needs low <= mode <= high and low < high, "
                     f"not {low}, {mode}, {high}."

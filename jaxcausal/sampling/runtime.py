@@ -38,6 +38,11 @@ def as_key(seed: Seed) -> PRNGKeyArray:
     return jax.random.wrap_key_data(jax.random.bits(seed, (2,), jnp.uint32), impl="philox4x32")
 
 
+def as_generator(seed: Seed) -> np.random.Generator:
+    """A NumPy generator for an integer or a JAX key."""
+    return np.random.default_rng(np.asarray(jax.random.key_data(as_key(seed))))
+
+
 def require_count(name: str, value: int, least: int = 1) -> None:
     """Refuse an argument that is not a whole number of at least `least`."""
     if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:

@@ -1,18 +1,20 @@
 """A long table, checked and arranged by person and wave."""
 
+import copy
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from typing import Literal
+from dataclasses import replace
+from typing import Literal, Self
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float
 
-from jaxcausal.tables.columns import distinct_values, require_columns
-from jaxcausal.tables.errors import DataError, show
+from jaxcausal.tables.columns import distinct_values, read_numbers, require_columns
+from jaxcausal.tables.errors import DataError, refuse, show
 from jaxcausal.tables.histories import spread, truncate
 from jaxcausal.tables.variables import Kind, Role, Variable, read_variable
 from jaxcausal.tables.visits import UNASSIGNED, Visits, distinct_waves, planned_waves, read_visits
-from jaxcausal.tables.vital import read_vital
+from jaxcausal.tables.vital import read_competing, read_vital
 
 type Names = Hashable | Iterable[Hashable]
 
@@ -26,13 +28,16 @@ class Cohort:
         table: A row per person and visit. It is not changed.
         id: The column that names the person.
         time: The column of times. Its distinct values are the waves, unless `waves` is given.
-        treatment: The column to intervene on.
-        outcome: A continuous or binary column, measured at any of the waves.
+        treatment: The column to intervene on, or several in causal order.
+        outcome: A continuous or binary column, measured at any of the waves; or None if death
+            itself is the outcome.
         baseline: Columns that are the same on all of a person's rows.
         covariates: Columns that change, in causal order.
         death_time: Times of death on the clock of `time`; empty if not known to have died.
         died: In place of `death_time`, a 0/1 column: died before the next wave.
         censor_time: When vital status stops being known for the living.
+        competing: A 0/1 column that marks the deaths from a competing cause.
+        weights: A column of sampling weights, one for each person.
         waves: Planned times. Each takes a person's nearest visit within `tolerance`.
         tolerance: How far from its wave a visit may be; 0 by default.
         kinds: For any column, "continuous", "positive", "binary", "absorbing" or "categorical".
@@ -41,12 +46,14 @@ class Cohort:
     Attributes:
         ids: Everyone in the table, sorted.
         waves: The waves' times.
-        variables: The baseline columns, covariates, treatment and outcome, in that order.
+        variables: The baseline columns, covariates, treatments and outcome, in that order.
         values: Their values, or positions among their levels; NaN where none is used.
         measured: Whether a row of the person is used at the wave.
         dead: Whether the person is known to be dead at the wave.
         observed: The share of the interval up to the wave in which vital status is known.
         mortal: Whether deaths are recorded.
+        competing: Whether each person's death is from the competing cause, if there is one.
+        weights: Each person's sampling weight.
 
     Raises:
         DataError: With the column, the person and the wave of what is wrong.
@@ -62,13 +69,15 @@ class Cohort:
         *,
         id: Hashable,
         time: Hashable,
-        treatment: Hashable,
-        outcome: Hashable,
+        treatment: Names,
+        outcome: Hashable | None,
         baseline: Names = (),
         covariates: Names = (),
         death_time: Hashable | None = None,
         died: Hashable | None = None,
         censor_time: Hashable | None = None,
+        competing: Hashable | None = None,
+        weights: Hashable | None = None,
         waves: Sequence[float] | None = None,
         tolerance: float | None = None,
         kinds: Mapping[Hashable, Kind] | None = None,
@@ -80,14 +89,20 @@ class Cohort:
             raise ValueError("Give death_time or died, not both.")
         if tolerance is not None and waves is None:
             raise ValueError("tolerance needs waves, the planned times that it is measured from.")
-        kinds = kinds or {}
+        self.mortal = death_time is not None or died is not None
+        if not self.mortal and (outcome is None or competing is not None):
+            raise ValueError("outcome=None and competing= need deaths: give death_time= or died=.")
+        kinds, treatments = kinds or {}, _as_list("treatment", treatment)
+        if not treatments:
+            raise ValueError("treatment must name at least one column.")
         roles: list[tuple[Hashable, Role]] = [
             *((name, "baseline") for name in _as_list("baseline", baseline)),
             *((name, "covariate") for name in _as_list("covariates", covariates)),
-            (treatment, "treatment"),
-            (outcome, "outcome"),
+            *((name, "treatment") for name in treatments),
+            *((name, "outcome") for name in [outcome] if name is not None),
         ]
-        others = [id, time, *(name for name in (death_time, died, censor_time) if name is not None)]
+        optional = death_time, died, censor_time, competing, weights
+        others = [id, time, *(name for name in optional if name is not None)]
         rows, blank = _select(table, [name for name, _ in roles], others, kinds)
 
         visits = read_visits(rows[id], rows[time])
@@ -102,7 +117,7 @@ class Cohort:
         # A row that only pads the panel is no visit, unless its wave measures nothing in anyone.
         empty = ~filled & np.isin(wave, np.append(wave[filled], UNASSIGNED))
         wave = np.where(empty, UNASSIGNED, wave)
-        self.dead, self.observed = read_vital(
+        self.dead, self.observed, dies = read_vital(
             rows,
             visits,
             times,
@@ -119,14 +134,21 @@ class Cohort:
         assigned = wave != UNASSIGNED
         attended = np.zeros_like(self.dead)
         attended[wave[assigned], visits.person[assigned]] = True
+        if not any(0 in variable.waves for variable in variables):
+            raise DataError(f"Nothing is measured at {time} {show(times[0])}. Leave out that wave.")
         labels = [f"{time} {show(value)}" for value in times]
         self.measured, gap = truncate(variables, np.stack(grids), attended, labels)
 
         self.ids, self.variables = visits.ids, variables
         self.waves = pd.Index(times.astype(int) if (times % 1 == 0).all() else times, name=time)
         self.values = np.where(self.measured, grids, np.nan)
-        self.mortal = death_time is not None or died is not None
-        for array in (self.values, self.measured, self.dead, self.observed):
+        self.competing = (
+            None if competing is None else read_competing(rows[competing], visits, dies)
+        )
+        self.weights = (
+            np.ones(len(self.ids)) if weights is None else _read_weights(rows[weights], visits)
+        )
+        for array in (self.values, self.measured, self.dead, self.observed, self.weights):
             array.setflags(write=False)
 
         reason = np.where(
@@ -135,25 +157,47 @@ class Cohort:
             "not the nearest visit within the tolerance of a wave",
         )
         reason[empty] = "nothing is measured"
-        unused = ~(assigned & self.measured[wave, visits.person])
-        self._set_aside = pd.concat([rows.loc[unused, [id, time]], blank[[id, time]]])
-        reasons = [*reason[unused], *["blank row"] * len(blank)]
-        self._set_aside.insert(2, "reason", np.array(reasons, object), allow_duplicates=True)
+        reason[assigned & self.measured[wave, visits.person]] = ""
+        self._rows = pd.concat([rows[[id, time]], blank[[id, time]]])
+        self._person = np.append(visits.person, np.zeros(len(blank), int))
+        self._reason = np.append(reason, np.full(len(blank), "blank row", object))
 
     @property
     def set_aside(self) -> pd.DataFrame:
         """Every row that is not used, under its own index label: its id, time and `reason`."""
-        return self._set_aside.copy()
+        unused = self._reason != ""
+        table = self._rows[unused].copy()
+        table.insert(2, "reason", self._reason[unused], allow_duplicates=True)
+        return table
 
     @property
-    def treatment(self) -> Variable:
-        """The variable that regimes act on."""
-        return self.variables[-2]
+    def treatments(self) -> tuple[Variable, ...]:
+        """The variables that regimes act on."""
+        return tuple(variable for variable in self.variables if variable.role == "treatment")
 
     @property
-    def outcome(self) -> Variable:
-        """The variable whose mean is estimated."""
-        return self.variables[-1]
+    def outcome(self) -> Variable | None:
+        """The variable whose mean is estimated, unless death is the outcome."""
+        return self.variables[-1] if self.variables[-1].role == "outcome" else None
+
+    def without(self, people: Bool[np.ndarray, " person"], reason: str) -> Self:
+        """A cohort in which these people's rows are set aside."""
+        other = copy.copy(self)
+        other.measured = self.measured & ~people
+        other.values = np.where(other.measured, self.values, np.nan)
+        other._reason = np.where(people[self._person] & (self._reason == ""), reason, self._reason)
+        return other
+
+    def completed(self, name: Hashable, values: Float[np.ndarray, "wave person"]) -> Self:
+        """A cohort in which a variable has these values, wherever people are measured."""
+        other, index = copy.copy(self), [variable.name for variable in self.variables].index(name)
+        other.values = self.values.copy()
+        other.values[index] = np.where(self.measured, values, np.nan)
+        waves = tuple(np.flatnonzero(~np.isnan(other.values[index]).all(axis=1)).tolist())
+        other.variables = tuple(
+            replace(v, waves=waves) if v.name == name else v for v in self.variables
+        )
+        return other
 
     def accounting(self) -> pd.DataFrame:
         """Where everyone is at each wave. The four columns add up to the number of people.
@@ -172,11 +216,23 @@ class Cohort:
     def __repr__(self) -> str:
         used = np.sum(self.dead[1:] & self.measured[:-1])
         return (
-            f"Cohort of {len(self.ids)} people: treatment {self.treatment.name!r}, "
-            f"outcome {self.outcome.name!r}\n"
-            f"{self.measured.sum()} rows used and {len(self._set_aside)} set aside; "
+            f"Cohort of {len(self.ids)} people: treatment "
+            f"{', '.join(repr(variable.name) for variable in self.treatments)}, "
+            f"outcome {repr(self.outcome.name) if self.outcome else 'death'}\n"
+            f"{self.measured.sum()} rows used and {np.sum(self._reason != '')} set aside; "
             f"{used} of {self.dead[-1].sum()} deaths used\n{self.accounting()}"
         )
+
+
+def _read_weights(series: pd.Series, visits: Visits) -> Float[np.ndarray, " person"]:
+    weights = visits.per_person(series.name, read_numbers(series, visits.locate))
+    refuse(
+        ~(weights > 0)[visits.person],
+        series.name,
+        visits.locate,
+        lambda _: "a sampling weight must be a number above 0. Drop the people who have none.",
+    )
+    return weights
 
 
 def _as_list(argument: str, names: Names) -> list[Hashable]:

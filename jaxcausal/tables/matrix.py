@@ -77,8 +77,13 @@ class Schema:
 
 
 def _read(series: pd.Series, levels: tuple[Any, ...] | None) -> Float[np.ndarray, "column row"]:
+    return indicators(read_like(series, levels), len(levels or ()))
+
+
+def read_like(series: pd.Series, levels: tuple[Any, ...] | None) -> Float[np.ndarray, " row"]:
+    """New values of a known column, with none missing: numbers, or positions among its levels."""
     locate = _by_label(series.index)
-    if levels is None:
+    if not levels:
         values = read_numbers(series, locate)
     else:
         codes, found = distinct_values(series)
@@ -91,7 +96,7 @@ def _read(series: pd.Series, levels: tuple[Any, ...] | None) -> Float[np.ndarray
             lambda row: f"{show(series.iloc[row])} is not among the fit's levels {list(levels)}.",
         )
     _refuse_empty(series.name, np.isnan(values), series.index)
-    return indicators(values, len(levels or ()))
+    return values
 
 
 def read_response(y: Any, x: Any, kind: Kind) -> tuple[Variable, Float[np.ndarray, " row"]]:

@@ -31,10 +31,14 @@ class Variable:
     waves: tuple[int, ...] = ()
 
     @property
-    def scores(self) -> tuple[float, float]:
-        """What a binary variable's two levels count as in a mean: themselves, or 0 and 1."""
-        low, high = self.levels
-        return (low, high) if all(isinstance(v, int | float) for v in self.levels) else (0, 1)
+    def numeric(self) -> bool:
+        """Whether its values are numbers."""
+        return all(isinstance(level, int | float) for level in self.levels)
+
+    @property
+    def scores(self) -> tuple[float, ...]:
+        """What its levels count as in a mean or a function: themselves, or 0, 1, and so on."""
+        return self.levels if self.numeric else tuple(range(len(self.levels)))
 
 
 def read_variable(

@@ -19,10 +19,12 @@ class Vital(NamedTuple):
     Attributes:
         dead: Whether the person is known to be dead.
         observed: The share of the interval up to the wave through which their status is known.
+        dies: Whether the person is known to die, even if after the last wave.
     """
 
     dead: Bool[np.ndarray, "wave person"]
     observed: Float[np.ndarray, "wave person"]
+    dies: Bool[np.ndarray, " person"]
 
 
 def read_vital(
@@ -57,7 +59,39 @@ def read_vital(
     known_until = np.where(dies, np.inf, np.maximum(known_until, seen_until))
     share = np.clip((known_until - waves[:-1, None]) / np.diff(waves)[:, None], 0, 1)
     observed = np.vstack([known_until >= waves[0], share])
-    return Vital(np.arange(len(waves))[:, None] >= dead_from, observed)
+    return Vital(np.arange(len(waves))[:, None] >= dead_from, observed, dies)
+
+
+def read_competing(
+    series: pd.Series, visits: Visits, dies: Bool[np.ndarray, " person"]
+) -> Bool[np.ndarray, " person"]:
+    """Whether each person's death is from the competing cause: a 1 on any of their rows."""
+    flag = _read_flag(series, visits, "a death from the competing cause")
+    refuse(
+        (flag == 1) & ~dies[visits.person],
+        series.name,
+        visits.locate,
+        lambda _: "the person has no death. death_time= or died= must hold deaths of both causes.",
+    )
+    cause = visits.latest(flag)
+    refuse(
+        (dies & np.isnan(cause))[visits.person],
+        series.name,
+        visits.locate,
+        lambda _: "the person died, but the cause is empty. Write 0 or 1.",
+    )
+    return cause == 1
+
+
+def _read_flag(series: pd.Series, visits: Visits, meaning: str) -> Float[np.ndarray, " row"]:
+    flag = read_numbers(series, visits.locate)
+    refuse(
+        ~np.isnan(flag) & (flag != 0) & (flag != 1),
+        series.name,
+        visits.locate,
+        lambda row: f"{show(flag[row])} is not 0 or 1. Recode it, with 1 for {meaning}.",
+    )
+    return flag
 
 
 def _from_death_time(
@@ -124,13 +158,7 @@ def _from_flag(
     series: pd.Series, visits: Visits, waves: np.ndarray, wave: np.ndarray, seen: np.ndarray
 ) -> tuple[Int[np.ndarray, " person"], Bool[np.ndarray, " person"], Float[np.ndarray, " person"]]:
     """As `_from_death_time`, and until when each person's status is known."""
-    flag = read_numbers(series, visits.locate)
-    refuse(
-        ~np.isnan(flag) & (flag != 0) & (flag != 1),
-        series.name,
-        visits.locate,
-        lambda row: f"{show(flag[row])} is not 0 or 1. Recode it, with 1 for a death.",
-    )
+    flag = _read_flag(series, visits, "a death")
     refuse(
         np.isnan(flag) & seen & ~(flag == 0).any(),
         series.name,

@@ -11,7 +11,7 @@ from jaxcausal.sampling.runtime import product
 from jaxcausal.sampling.variates import normal_quantile, open_uniform
 from jaxcausal.trees import collapsed
 from jaxcausal.trees.basis import Slots, assign_slots, contrast_basis
-from jaxcausal.trees.forest import NODES, Trees
+from jaxcausal.trees.forest import Trees
 from jaxcausal.trees.hamiltonian import hamiltonian_step
 
 

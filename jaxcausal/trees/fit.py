@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
-import jax
 import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
@@ -18,7 +17,7 @@ from jaxcausal.learners.protocol import Regression
 from jaxcausal.results.idata import data_tree
 from jaxcausal.results.profile import Profile
 from jaxcausal.results.summary import summarise
-from jaxcausal.sampling.runtime import Seed, as_key
+from jaxcausal.sampling.runtime import Seed, as_generator
 from jaxcausal.tables.matrix import Schema
 from jaxcausal.tables.variables import Variable
 from jaxcausal.trees import explain
@@ -60,7 +59,7 @@ class SoftBARTFit:
     def posterior_predictive(self, X: Any, *, seed: Seed) -> Float[np.ndarray, "chain draw row"]:
         """A new y for each draw and row; for a probit, 1 stands for the second level."""
         mean = self.predict(X)
-        rng = np.random.default_rng(np.asarray(jax.random.key_data(as_key(seed))))
+        rng = as_generator(seed)
         if self.kernel.family == "probit":
             return (rng.random(mean.shape, np.float32) < mean).astype(np.float32)
         return mean + self.parameters["noise"][..., None] * rng.standard_normal(

@@ -101,7 +101,7 @@ def predict(splits: Splits, ranks: Float[Array, "column row"]) -> Float[Array, "
     at = partial(jax.lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False)
 
     def add(depth: int, k: Array, total: Array) -> Array:
-        inverse = 1.0
+        inverse: Array | float = 1.0
         for up in range(depth + 1):
             x = at(ranks, at(column[up], k))
             inverse *= 1 + jnp.exp((x - at(cut[up], k)) * at(slope[up], k))

@@ -13,7 +13,7 @@ from scipy.special import ndtri
 from jaxcausal.learners.families import Gaussian, Probit
 from jaxcausal.learners.probit import Outcomes, latent_responses
 from jaxcausal.learners.protocol import Columns, Family, Predictors, Regression
-from jaxcausal.learners.ridge import residual_spread
+from jaxcausal.learners.screening import residual_spread
 from jaxcausal.sampling.runtime import product
 from jaxcausal.sampling.variates import open_uniform
 from jaxcausal.trees import block, moves, scales
@@ -74,7 +74,7 @@ class SoftTreeKernel:
         events, rows = np.dot(data.weight, data.y), np.sum(data.weight)
         grouping, sparsity = initial_sparsity(columns, by_wave=self.split_prior == "ldart")
         wave = np.asarray(grouping.member)[:, columns.variable]
-        linear, shrunk, term_scale, bent = term_prior(columns, wave, linear=self.linear)
+        linear, shrunk, term_scale, bent = term_prior(data, columns, wave, linear=self.linear)
         prior = Prior(
             offset=0.0 if gaussian else ndtri((events + 0.5) / (rows + 1)),
             leaf_scale=(1.5 if gaussian else 3) / np.sqrt(self.trees),
@@ -87,7 +87,7 @@ class SoftTreeKernel:
         nodes = np.zeros((*self.blocks, NODES))
         bandwidth = np.full(self.blocks, moves.MEAN_BANDWIDTH * self.soft)
         state = State(
-            trees=Trees(nodes.astype(bool), nodes.astype(np.int32), nodes + 0.5, bandwidth),
+            trees=Trees._make((nodes > 0, nodes.astype(np.int32), nodes + 0.5, bandwidth)),
             contrast=nodes,
             coefficient=np.zeros(len(prior.linear)),
             leaf_scale=prior.leaf_scale,
@@ -198,7 +198,7 @@ class SoftTreeKernel:
 
         forest = predict(self._splits(state), data.x.ranks) if count > 1 else jnp.zeros_like(data.y)
         # With no column to split on, no tree can grow.
-        real = np.arange(count * width).reshape(width, count).T < self.trees
+        real = self.trees > np.arange(count * width).reshape(width, count).T
         real = state.prior.grouping.member.any() & real
         (coefficient, forest), (trees, contrast) = jax.lax.scan(
             update,

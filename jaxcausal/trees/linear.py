@@ -2,18 +2,20 @@
 
 Columns are shrunk towards 0 wave by wave. Treatments are not, and each has a curved term too, since
 a prior that favours no effect, or a straight one, would pull the estimate that way with confidence.
+Nor are the columns that predict a treatment: shrinking a confounder hands its effect to the treatment.
 """
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxcausal.learners.protocol import Columns
+from jaxcausal.learners.protocol import Columns, Regression
+from jaxcausal.learners.screening import confounders
 from jaxcausal.sampling.runtime import product
 
 INTERCEPT_SCALE = 1.0
 WAVE_SCALE = 0.03
-TREATMENT_SCALE = 0.5
+UNSHRUNK_SCALE = 0.5
 BEND_SCALE = 0.3
 
 
@@ -44,16 +46,19 @@ def linear_value(
 
 
 def term_prior(
-    columns: Columns, wave: Bool[np.ndarray, "wave column"], *, linear: bool
+    data: Regression, columns: Columns, wave: Bool[np.ndarray, "wave column"], *, linear: bool
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """For each term, whether it is in the model, its wave and its scale; and the bent columns."""
     used = slice(None if linear else 0)
-    present, treatment = columns.present[used], columns.treatment[used]
-    bent = np.flatnonzero(treatment).astype(np.int32)
-    scale = np.where(treatment, TREATMENT_SCALE, WAVE_SCALE)
+    present, unshrunk = (
+        columns.present[used],
+        (columns.treatment | confounders(data, columns))[used],
+    )
+    bent = np.flatnonzero(columns.treatment[used]).astype(np.int32)
+    scale = np.where(unshrunk, UNSHRUNK_SCALE, WAVE_SCALE)
     return (
         np.concatenate([[True], present, present[bent]]),
-        np.pad(wave[:, used] & present & ~treatment, ((0, 0), (1, len(bent)))),
+        np.pad(wave[:, used] & present & ~unshrunk, ((0, 0), (1, len(bent)))),
         np.concatenate([[INTERCEPT_SCALE], scale, np.full(len(bent), BEND_SCALE)]),
         bent,
     )

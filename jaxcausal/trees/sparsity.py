@@ -64,9 +64,16 @@ def initial_sparsity(columns: Columns, *, by_wave: bool) -> tuple[Grouping, Spar
         member[group] = leads & (lag == value)
     width = np.bincount(variable[present], minlength=len(present))
     size = member.sum(axis=1)
-    start = size / max(size.sum(), 1), leads / np.maximum(size @ member, 1), size * 0 + 1, size + 1
+    start = (
+        size / max(int(size.sum()), 1),
+        leads / np.maximum(size @ member, 1),
+        size * 0 + 1,
+        size + 1,
+    )
     share = present / np.maximum(width[variable], 1)
-    return Grouping(member, variable, share), Sparsity(*(np.asarray(a, float) for a in start))
+    return Grouping._make((member, variable, share)), Sparsity._make(
+        np.asarray(a, float) for a in start
+    )
 
 
 def column_probability(grouping: Grouping, sparsity: Sparsity) -> Float[Array, " column"]:

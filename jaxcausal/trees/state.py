@@ -5,6 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxcausal.learners.protocol import AnyArray
 from jaxcausal.trees.forest import Trees
 from jaxcausal.trees.sparsity import Grouping, Sparsity
 
@@ -31,12 +32,12 @@ class Prior(NamedTuple):
         bent: The columns that have a second, curved term.
     """
 
-    offset: Float[Array, ""]
-    leaf_scale: Float[Array, ""]
-    noise_scale: Float[Array, ""]
-    linear: Bool[Array, " term"]
-    shrunk: Bool[Array, "wave term"]
-    bent: Int[Array, " treatment"]
+    offset: Float[AnyArray, ""]
+    leaf_scale: Float[AnyArray, ""]
+    noise_scale: Float[AnyArray, ""]
+    linear: Bool[AnyArray, " term"]
+    shrunk: Bool[AnyArray, "wave term"]
+    bent: Int[AnyArray, " treatment"]
     grouping: Grouping
 
 
@@ -44,12 +45,12 @@ class State(NamedTuple):
     """Everything that a sweep updates, and the prior. Trees are updated a block at a time."""
 
     trees: Trees
-    contrast: Float[Array, "block tree node"]
-    coefficient: Float[Array, " term"]
-    leaf_scale: Float[Array, ""]
-    coefficient_scale: Float[Array, " term"]
-    wave_scale: Float[Array, " wave"]
-    noise: Float[Array, ""]
+    contrast: Float[AnyArray, "block tree node"]
+    coefficient: Float[AnyArray, " term"]
+    leaf_scale: Float[AnyArray, ""]
+    coefficient_scale: Float[AnyArray, " term"]
+    wave_scale: Float[AnyArray, " wave"]
+    noise: Float[AnyArray, ""]
     sparsity: Sparsity
     prior: Prior
 

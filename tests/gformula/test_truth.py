@@ -47,7 +47,9 @@ def test_a_regime_that_changes_nothing_has_an_effect_of_exactly_zero(fit):
 
 @pytest.mark.filterwarnings("ignore::jaxcausal.ConvergenceWarning")
 def test_the_study_runs_on_pbcseq(tmp_path, capsys):
-    study.main(["--data=pbcseq", f"--output={tmp_path}", "--chains=1", "--draws=150", "--warmup=100"])
+    study.main(
+        ["--data=pbcseq", f"--output={tmp_path}", "--chains=1", "--draws=150", "--warmup=100"]
+    )
     lines = [line.split() for line in capsys.readouterr().out.splitlines()]
     (row,) = (line for line in lines if line[:3] == ["survival_difference", "cap", "5"])
     assert 0 < float(row[3]) < 0.3

@@ -11,6 +11,7 @@ import pytest
 from scipy.special import ndtr
 
 from jaxcausal.learners import Columns, Predictors, Regression
+from jaxcausal.learners.screening import confounders
 from jaxcausal.sampling.runtime import as_key, compiled
 from jaxcausal.sampling.variates import open_uniform
 from jaxcausal.trees import SoftTreeKernel, moves
@@ -62,8 +63,9 @@ def random_sparsity(rng, split_prior, start):
     return Sparsity(probability, within, alpha, eta), columns / columns.sum()
 
 
-def random_joint(rng, kernel, start, x):
+def random_joint(rng, kernel, start, data):
     """A state from the prior, and data from that state."""
+    x = data.x
     sparsity, column_probability = random_sparsity(rng, kernel.split_prior, start.sparsity)
     gaussian = kernel.family == "gaussian"
     noise = half_cauchy(rng, start.prior.noise_scale) if gaussian else 1.0
@@ -74,7 +76,7 @@ def random_joint(rng, kernel, start, x):
     wave = COLUMNS.lag * (kernel.split_prior == "ldart")
     scales = wave_scale[wave] / np.sqrt(rng.exponential(size=9))
     # The intercept, the columns with the treatment among them, and the treatment's bend.
-    scales = np.r_[1, np.where(COLUMNS.treatment, 0.5, scales), 0.3]
+    scales = np.r_[1, np.where(COLUMNS.treatment | confounders(data, COLUMNS), 0.5, scales), 0.3]
     terms = len(start.coefficient)
     coefficient = np.minimum(scales, cap) * rng.standard_normal(11) * np.r_[1, COLUMNS.present, 1]
     values = np.vstack([np.ones(ROWS), x.values, np.hypot(1, x.values[3]) - 1.35])
@@ -152,7 +154,7 @@ def z_scores(kernel, seed=0):
     x = Predictors(np.float32(3.5 * (ranks - 0.5)), ranks)
     data = Regression(x, np.float32(rng.random(ROWS) < 0.3), np.ones(ROWS, np.float32))
     start = kernel.init(data, COLUMNS)
-    joint = [random_joint(rng, kernel, start, x) for _ in range(REPLICATES)]
+    joint = [random_joint(rng, kernel, start, data) for _ in range(REPLICATES)]
     states, responses = jax.tree.map(lambda *leaves: np.stack(leaves), *joint)
     data = jax.device_put(data)
 

@@ -1,0 +1,77 @@
+"""Figures of the checks and sensitivity analyses."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from jaxcausal.gformula.plots import by_regime, plot_against_observed, time_axis
+from jaxcausal.results.figures import add_legend, intervals, panels, plain, plot_profile
+from jaxcausal.tables.cohort import Cohort
+from jaxcausal.tables.variables import Variable
+
+_MEASURES = {
+    "intervened": "Share intervened on",
+    "outside": "Share outside the data",
+    "unusual": "Share unusual for the history",
+    "distance": "Distance from the predicted (SD)",
+}
+
+
+def plot_natural_course(cohort: Cohort, summary: pd.DataFrame, prob: float) -> Figure:
+    """Simulated means and survival, and the observed ones."""
+    labels = {
+        "survival": "Probability of being alive",
+        "attendance": "Share of survivors attending",
+    }
+    named = {
+        v.name: f"Mean {'level of ' * (len(v.levels) > 2 or not v.numeric)}{v.name}"
+        for v in cohort.variables
+    }
+    table = summary.assign(label=summary["variable"].map({**labels, **named}))
+    return plot_against_observed(table, cohort.waves, "Simulated", prob)
+
+
+def plot_positivity(
+    cohort: Cohort, regimes: Sequence[str], summary: pd.DataFrame, prob: float
+) -> Figure:
+    """A panel for each treatment and measure."""
+    cells = summary.groupby(["treatment", "measure"], sort=False)
+    figure, axes = panels(len(cells), 2)
+    for panel, ((treatment, measure), rows) in zip(axes, cells, strict=True):
+        by_regime(panel, rows, regimes, cohort.waves)
+        time_axis(panel, cohort.waves, _MEASURES[measure])
+        panel.set_title(plain(treatment), size=10)
+        panel.set_ylim(bottom=0)
+    add_legend(figure, regimes, "Regime", prob, first=1)
+    return figure
+
+
+def plot_saie_grid(outcome: Variable, summary: pd.DataFrame, prob: float) -> Figure:
+    """The SAIE against the gap, with a series for each monotonicity."""
+    cells, values = (
+        summary.groupby(["regime", "group"], sort=False),
+        summary["monotonicity"].unique(),
+    )
+    figure, axes = panels(len(cells), 3, size=(4.6, 3.4))
+    dodge = (np.ptp(summary["gap"]) or 1) * 0.012
+    for panel, ((regime, group), rows) in zip(axes, cells, strict=True):
+        for series, value in enumerate(values):
+            own = rows[rows["monotonicity"] == value].sort_values("gap")
+            intervals(panel, own["gap"] + dodge * (series - (len(values) - 1) / 2), own, series)
+        panel.axhline(0, color="0.7", linewidth=0.8, zorder=0)
+        panel.set_title(plain(f"{regime}, {group}"), size=10)
+        panel.set(xlabel=plain(f"Gap in {outcome.name} between the strata"), ylabel="SAIE")
+    add_legend(figure, [f"{value:g}" for value in values], "Monotonicity", prob)
+    return figure
+
+
+def plot_side_by_side(summary: pd.DataFrame, prob: float) -> Figure:
+    """A forest plot, with the analyses of each regime and group together."""
+    rows = pd.concat(rows for _, rows in summary.groupby(["regime", "group"], sort=False))
+    names = [f"{r}, {g}: {a}" for r, g, a in rows[["regime", "group", "analysis"]].to_numpy()]
+    title = f"{rows['estimand'].iloc[0]}, with {100 * prob:g}% interval"
+    figure = plot_profile(rows.set_axis(pd.Index(names, name="")), title, curve=False)
+    figure.set_figwidth(7.5)
+    return figure

@@ -1,0 +1,172 @@
+"""Models whose predictors are a formula's terms, computed from the history."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from jaxcausal.gformula.layout import Equation, Layout
+from jaxcausal.learners.encoding import Encoding
+from jaxcausal.learners.families import Gaussian
+from jaxcausal.learners.protocol import Columns, Conditional, Model, Predictors, Regression
+from jaxcausal.sampling.runtime import product
+from jaxcausal.tables.errors import refuse, show
+from jaxcausal.tables.formula import Formula, Reference
+
+_PADDING = 16
+
+
+class Design(NamedTuple):
+    """How one equation gets its terms.
+
+    Attributes:
+        select, constant: The formula's inputs are `select` · (the history) + `constant`.
+        available: Whether each term's inputs exist yet. If not, it is left out at this wave.
+        centre, scale: What standardises the terms.
+        extra: Constant terms that follow: the waves' indicators, and padding.
+        shift, stretch: From the model's standardised response to the equation's.
+    """
+
+    select: Float[Array | np.ndarray, "input column"]
+    constant: Float[Array | np.ndarray, " input"]
+    available: Bool[Array | np.ndarray, " term"]
+    centre: Float[Array | np.ndarray, " term"]
+    scale: Float[Array | np.ndarray, " term"]
+    extra: Float[Array | np.ndarray, " extra"]
+    shift: Any = np.float32(0)
+    stretch: Any = np.float32(1)
+
+
+@dataclass(frozen=True)
+class OnFormula:
+    """A model of a formula's terms, as a function of the history. A draw carries its design."""
+
+    inner: Model
+    formula: Formula
+
+    def terms(self, design: Design, x: Predictors) -> Float[Array, "term row"]:
+        """The standardised terms, then the constant ones."""
+        inputs = product(design.select, jnp.asarray(x.raw)) + design.constant[:, None]
+        terms = self.formula(dict(zip(self.formula.references(), inputs, strict=True)))
+        rows = x.values.shape[1]
+        stacked = jnp.array([jnp.broadcast_to(term, rows) for term in terms]).reshape(-1, rows)
+        standard = (stacked - design.centre[:, None]) / design.scale[:, None]
+        extra = jnp.broadcast_to(design.extra[:, None], (len(design.extra), rows))
+        return jnp.concatenate(
+            [jnp.where(design.available[:, None], standard, 0), extra], dtype=inputs.dtype
+        )
+
+    def conditional(self, draw: tuple[Any, Design], x: Predictors) -> Conditional:
+        """The response's distribution given the history."""
+        inner, design = draw
+        terms = self.terms(design, x)
+        result = self.inner.conditional(inner, Predictors(terms, terms))
+        if isinstance(result, Gaussian):
+            return Gaussian(
+                design.shift + design.stretch * result.mean, design.stretch * result.scale
+            )
+        return result
+
+
+def on_formula(layout: Layout, inner: Model, text: str) -> OnFormula:
+    """Parse a formula for a cohort."""
+    variables, formula = layout.cohort.variables, Formula.parse(text)
+    names = [layout.cohort.waves.name, *(variable.name for variable in variables)]
+    for reference in formula.references():
+        if reference.name not in names:
+            raise ValueError(
+                f"The formula {text!r} uses {reference.name!r}, which is not in {names}."
+            )
+    factors = {str(v.name): v.levels for v in variables if len(v.levels) > 2 or not v.numeric}
+    return OnFormula(inner, formula.expand(factors))
+
+
+def _locate(layout: Layout, index: int, reference: Reference) -> tuple[np.ndarray, float] | None:
+    """A reference as a linear function of the history before a node, if it exists yet."""
+    node, select = layout.nodes[index], np.zeros(len(layout.owner))
+    # Survival and attendance come first in a wave, so their present is the wave before.
+    wave = node.wave - (node.variable is None) - reference.lag
+    if reference.name == layout.cohort.waves.name:
+        return (select, layout.cohort.waves[wave]) if wave >= 0 else None
+    past = [n for n in layout.past(reference.name, index) if n.wave <= wave or n.role == "baseline"]
+    too_soon = any(n.name == reference.name and n.wave == wave for n in layout.nodes[index:])
+    if too_soon and not reference.running:
+        raise ValueError(
+            f"The formula for {node.name!r} uses {reference.name!r}, which does not precede it within "
+            f"a wave. For the wave before, write lag({reference.name})."
+        )
+    if not past:
+        return None
+    used = past if reference.running else past[-1:]
+    first_of_two = reference.level == 0 and len(used[0].columns) == 1
+    for source in used:
+        offset = (reference.level or 0) if len(source.columns) > 1 else 0
+        select[source.columns[offset]] = (-1 if first_of_two else 1) / len(used)
+    return select, float(first_of_two)
+
+
+def _plain_design(layout: Layout, formula: Formula, equation: Equation) -> Design:
+    found = {r: _locate(layout, equation.node, r) for r in formula.references()}
+    count, width = len(formula.terms), len(layout.owner)
+    parts = [place or (np.zeros(width), 0.0) for place in found.values()]
+    return Design(
+        np.array([select for select, _ in parts], np.float32).reshape(-1, width),
+        np.array([constant for _, constant in parts], np.float32),
+        np.array([all(found[r] for r in formula.references(k)) for k in range(count)], bool),
+        np.zeros(count, np.float32),
+        np.ones(count, np.float32),
+        np.zeros(0, np.float32),
+    )
+
+
+def _checked_terms(
+    layout: Layout, model: OnFormula, design: Design, equation: Equation
+) -> np.ndarray:
+    """The unstandardised terms; NaN where the row is not used or the term not available."""
+    terms = np.asarray(model.terms(design, equation.data.x), float)
+    used, ids = equation.data.weight > 0, layout.cohort.ids[layout.people]
+    for (label, _), values in zip(model.formula.terms, terms, strict=True):
+        refuse(
+            used & ~np.isfinite(values),
+            label,
+            lambda row: f"person {show(ids[row])} in the model of {layout.label(equation)}",
+            lambda _: "this term of the formula is not a finite number.",
+        )
+    return np.where(design.available[:, None] & used, terms, np.nan)
+
+
+def pool(
+    layout: Layout, model: OnFormula, equations: Sequence[Equation]
+) -> tuple[Regression, Columns, list[Design]]:
+    """One regression for one or more equations' rows, end to end, and each equation's design."""
+    designs = [_plain_design(layout, model.formula, equation) for equation in equations]
+    pairs = list(zip(designs, equations, strict=True))
+    terms = np.hstack([_checked_terms(layout, model, *pair) for pair in pairs])
+    centre, scale = np.zeros(len(terms)), np.ones(len(terms))
+    for k, row in enumerate(terms):
+        if not np.isnan(row).all():
+            (centre[k],), (scale[k],), _ = Encoding.of(row[None])
+
+    # Every wave's response goes on the scale of the first.
+    ends = layout.unstandardise(np.outer([0, 1], np.ones(len(layout.equations))))
+    low, high = ends[:, [layout.position(equation) for equation in equations]]
+    shift, stretch = (low[0] - low) / (high - low), (high - low)[0] / (high - low)
+    width = len(equations) + -(len(terms) + len(equations)) % _PADDING
+    extra = 2 * np.eye(len(equations), width) * (np.arange(width) > 0)
+    for k, design in enumerate(designs):
+        parts = centre, scale, extra[k], shift[k], stretch[k]
+        designs[k] = Design(*design[:3], *(np.asarray(part, np.float32) for part in parts))
+
+    weight = np.concatenate([equation.data.weight for equation in equations])
+    x = np.hstack([model.terms(d, e.data.x) for d, e in zip(designs, equations, strict=True)])
+    x = np.where(weight > 0, x, np.float32(0))
+    y = np.concatenate(
+        [(e.data.y - d.shift) / d.stretch for d, e in zip(designs, equations, strict=True)]
+    )
+    present = (x[:, weight > 0] != x[:, weight > 0][:, :1]).any(axis=1)
+    none = np.zeros(len(x), int)
+    columns = Columns(present, np.arange(len(x)), none, none > 0, 1)
+    return Regression(Predictors(x, x), y, weight), columns, designs

@@ -1,0 +1,98 @@
+"""Cohorts for the sensitivity analyses that need a refit."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from jaxcausal.gformula.layout import Layout
+from jaxcausal.gformula.posterior import Posterior
+from jaxcausal.learners import evaluate
+from jaxcausal.learners.protocol import Predictors
+from jaxcausal.sampling.runtime import as_generator
+from jaxcausal.tables.cohort import Cohort
+
+_SCORE_DRAWS = 50
+
+
+def trimmed_cohort(posterior: Posterior, name: Hashable, above: float, start: float) -> Cohort:
+    """Without the people who, at some wave, are above the threshold and like nobody below it.
+
+    The propensity score is the posterior mean of the treatment's conditional mean, which in a normal
+    model determines its whole density.
+    """
+    layout, cohort = posterior.layout, posterior.layout.cohort
+    stride = -(-posterior.schedule.draws // _SCORE_DRAWS)
+    lonely = np.zeros(len(cohort.ids), bool)
+    for equation, model, draws in zip(
+        layout.equations, posterior.models, posterior.draws, strict=True
+    ):
+        node = layout.nodes[equation.node]
+        if node.role == "treatment" and node.name == name and cohort.waves[node.wave] >= start:
+            if not (node.values <= above).any():
+                raise ValueError(
+                    f"Nobody has {name!r} at or below {above} in {layout.label(equation)}."
+                )
+            some = jax.tree.map(lambda leaf: leaf[:, ::stride], draws)
+            score = evaluate.over_draws(evaluate.mean, model, some, equation.data.x).mean(
+                axis=(0, 1)
+            )
+            others = score[node.values <= above]
+            outside = (score < others.min()) | (score > others.max())
+            lonely[layout.people] |= (node.values > above) & outside
+    return cohort.without(lonely, f"trimmed: {name!r} is above {above}, unlike anyone's below it")
+
+
+def _sample(model: Any, draw: Any, argument: tuple[Predictors, Array]) -> Float[Array, " row"]:
+    x, uniform = argument
+    return model.conditional(draw, x).sample(uniform)
+
+
+def _moved_forward(layout: Layout, values: np.ndarray, waves: int) -> Predictors:
+    """The history, with each changing variable's values replaced by those from some waves later."""
+    variables, moved = layout.cohort.variables, []
+    for node in layout.nodes:
+        if node.variable is None:
+            moved.append(node.values)
+            continue
+        grid = values[variables.index(node.variable)][: node.wave + waves + 1, layout.people]
+        moved.append(grid[~np.isnan(grid).all(axis=1)][-1])
+    return layout.encode(moved)
+
+
+def imputed_cohort(posterior: Posterior, name: Hashable, key: PRNGKeyArray) -> Cohort:
+    """With a covariate drawn, at the waves after its last, from its last model and one posterior draw."""
+    layout, cohort, rng = posterior.layout, posterior.layout.cohort, as_generator(key)
+    past = layout.past(name, len(layout.nodes))
+    if (
+        not past
+        or past[-1].role != "covariate"
+        or past[-1].given
+        or past[-1].wave + 1 == len(cohort.waves)
+    ):
+        raise ValueError(
+            f"{name!r} must be a covariate that is measured after the first wave, but not at the last."
+        )
+    node, index = past[-1], [variable.name for variable in cohort.variables].index(name)
+    own = [k for k, equation in enumerate(layout.equations) if layout.nodes[equation.node] is node]
+    chain, draw = rng.integers([posterior.schedule.chains, posterior.schedule.draws])
+    values = cohort.values.copy()
+    for wave in range(node.wave + 1, len(cohort.waves)):
+        x, samples = _moved_forward(layout, values, wave - node.wave), []
+        for k in own:
+            one = jax.tree.map(lambda leaf: leaf[chain, draw][None, None], posterior.draws[k])
+            uniform = rng.uniform(1e-6, 1 - 1e-6, len(layout.people)).astype(np.float32)
+            samples.append(
+                evaluate.over_draws(_sample, posterior.models[k], one, (x, uniform))[0, 0]
+            )
+        if node.levels:
+            value = np.cumprod(samples, axis=0).sum(axis=0)
+            if node.absorbed_by is not None:
+                value = np.maximum(value, values[index, wave - 1, layout.people])
+        else:
+            column = node.columns.start
+            value = layout.encoding.centre[column] + layout.encoding.scale[column] * samples[0]
+        values[index, wave, layout.people] = np.exp(value) if node.logged else value
+    return cohort.completed(name, values[index])

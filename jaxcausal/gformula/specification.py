@@ -1,0 +1,72 @@
+"""The specification of a g-computation."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from types import MappingProxyType
+
+from jaxcausal.gformula.fit import GFormulaFit, fit_cohort
+from jaxcausal.learners.protocol import Learner
+from jaxcausal.sampling.chains import Schedule
+from jaxcausal.sampling.runtime import Seed, as_key
+from jaxcausal.tables.cohort import Cohort
+from jaxcausal.trees import SoftBART
+
+
+@dataclass(frozen=True)
+class GFormula:
+    """G-computation: a model for each variable at each wave, given all that precedes it.
+
+    Attributes:
+        learner: One learner for all, or a dict of them by column name, `"survival"`, `"competing"`
+            and `"attendance"`.
+        default: The learner for whatever such a dict leaves out.
+    """
+
+    learner: Learner | Mapping[Hashable, Learner] = field(default_factory=SoftBART)
+    _: KW_ONLY
+    default: Learner = field(default_factory=SoftBART)
+
+    def __post_init__(self) -> None:
+        given = [self.learner]
+        if isinstance(self.learner, Mapping):
+            object.__setattr__(self, "learner", MappingProxyType(dict(self.learner)))
+            given = list(self.learner.values())
+        for learner in (*given, self.default):
+            if isinstance(learner, type) or not isinstance(learner, Learner):
+                raise TypeError(f"A learner is such as jc.SoftBART() or jc.GLM(), not {learner!r}.")
+
+    def fit(
+        self,
+        cohort: Cohort,
+        *,
+        seed: Seed,
+        draws: int = 500,
+        warmup: int = 300,
+        chains: int = 4,
+        thin: int = 2,
+        progress: bool = True,
+    ) -> GFormulaFit:
+        """Sample every conditional model, on all cores.
+
+        Args:
+            cohort: The data.
+            seed: An integer or a JAX key.
+            draws: Draws kept per chain.
+            warmup: Sweeps discarded at the start of each chain.
+            chains: The number of chains.
+            thin: Sweeps per draw kept.
+            progress: Whether to show a progress bar.
+        """
+        if not isinstance(cohort, Cohort):
+            raise TypeError(f"fit needs a jc.Cohort, not a {type(cohort).__name__}.")
+        schedule, key = Schedule(draws, warmup, chains, thin), as_key(seed)
+        names = [variable.name for variable in cohort.variables if variable.role != "baseline"]
+        names += ["attendance", *["survival"] * cohort.mortal]
+        names += ["competing"] * (cohort.competing is not None)
+        if not isinstance(self.learner, Mapping):
+            learners = dict.fromkeys(names, self.learner)
+        elif unknown := [name for name in self.learner if name not in names]:
+            raise ValueError(f"There is a learner for {unknown}, but the models are of {names}.")
+        else:
+            learners = dict.fromkeys(names, self.default) | dict(self.learner)
+        return fit_cohort(cohort, learners, key, schedule, progress).checked()

@@ -1,0 +1,201 @@
+"""Bayesian linear, probit and logistic regression."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.linalg import cho_solve, solve_triangular
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
+from scipy import optimize, special
+
+from jaxcausal.learners.families import Gaussian, Logit, Probit
+from jaxcausal.learners.probit import Outcomes
+from jaxcausal.learners.protocol import Columns, Family, Predictors, Regression
+from jaxcausal.sampling.runtime import product
+from jaxcausal.sampling.variates import log_gamma, normal_quantile, open_uniform
+from jaxcausal.tables.formula import Formula
+
+type Link = Literal["probit", "logit"]
+
+_LEAPS = 8
+_SLOPE_SCALE = {"probit": 0.75, "logit": 1.25}
+_MAX_CONDITION = 5e4
+
+
+@dataclass(frozen=True)
+class GLM:
+    """A linear model for a continuous variable, and a probit or logistic one for a discrete variable.
+
+    Attributes:
+        formula: The predictors, such as `"age + lag(sbp) + running_mean(bmi):smoker"`. By default
+            they are the whole history.
+        pooled: Whether all waves share the coefficients and the noise, each with its own intercept.
+            It needs a formula.
+        link: For discrete variables, survival and attendance.
+    """
+
+    formula: str | None = None
+    _: KW_ONLY
+    pooled: bool = False
+    link: Link = "probit"
+
+    def __post_init__(self) -> None:
+        if self.link not in _SLOPE_SCALE:
+            raise ValueError(f'link must be "probit" or "logit", not {self.link!r}.')
+        if self.formula is not None:
+            Formula.parse(self.formula)
+        elif self.pooled:
+            raise ValueError("pooled=True needs a formula, since the history grows with each wave.")
+
+    def model(self, family: Family) -> "LinearKernel | BinaryKernel":
+        """The kernel for a response of this family."""
+        return LinearKernel() if family == "gaussian" else BinaryKernel(self.link)
+
+
+class LinearDraw(NamedTuple):
+    """The intercept and slopes, and the noise's standard deviation."""
+
+    coefficient: Float[Array, " term"]
+    noise: Float[Array, ""]
+
+
+def _terms(x: Predictors) -> Float[Array, "term row"]:
+    return jnp.concatenate([jnp.ones((1, x.values.shape[1]), x.values.dtype), x.values])
+
+
+def _score(coefficient: Array, x: Predictors) -> Float[Array, " row"]:
+    return coefficient[0] + product(coefficient[1:], x.values)
+
+
+@dataclass(frozen=True)
+class LinearKernel:
+    """Independent draws of a conjugate linear regression.
+
+    On standardised data, noise² ~ InverseGamma(1, 10⁻⁴), and each coefficient is Normal(0, g noise²)
+    with g = min(25, 50,000 / rows), which keeps collinear columns within reach of float32.
+    """
+
+    def init(self, data: Regression, columns: Columns) -> tuple[LinearDraw, np.ndarray]:
+        """A first draw, and the root of g for each term: 0 if it is absent."""
+        width = np.sqrt(min(25, _MAX_CONDITION / max(np.sum(data.weight), 1)))
+        scale = (width * np.append(True, columns.present)).astype(np.float32)
+        return LinearDraw(0 * scale, np.float32(1)), scale  # type: ignore[arg-type]
+
+    def step(
+        self, key: PRNGKeyArray, state: tuple, data: Regression, settled: Bool[Array, ""]
+    ) -> tuple:
+        """A draw from the posterior."""
+        _, scale = state
+        noise_key, coefficient_key = jax.random.split(key)
+        design = scale[:, None] * _terms(data.x)
+        weighted = design * data.weight
+        root = jnp.linalg.cholesky(
+            product(weighted, design.T) + jnp.eye(len(scale), dtype=scale.dtype)
+        )
+        mean = cho_solve((root, True), product(weighted, data.y))
+        squares = jnp.sum(data.weight * (data.y - product(mean, design)) ** 2) + jnp.sum(mean**2)
+        log_precision = log_gamma(noise_key, 1 + jnp.sum(data.weight, keepdims=True) / 2)[0]
+        noise = jnp.sqrt((1e-4 + squares / 2) * jnp.exp(-log_precision))
+        normal = normal_quantile(open_uniform(coefficient_key, scale.shape))
+        deviation = solve_triangular(root, normal, lower=True, trans="T")
+        return LinearDraw(scale * (mean + noise * deviation), noise), scale
+
+    def draw(self, state: tuple) -> LinearDraw:
+        """The coefficients and the noise."""
+        return state[0]
+
+    def conditional(self, draw: LinearDraw, x: Predictors) -> Gaussian:
+        """The response's distribution at `x`."""
+        return Gaussian(_score(draw.coefficient, x), draw.noise)
+
+
+class BinaryState(NamedTuple):
+    """The coefficients, their normal prior, and a root of their approximate posterior covariance."""
+
+    coefficient: Float[Array, " term"]
+    prior_mean: Float[Array, " term"]
+    prior_scale: Float[Array, " term"]
+    root: Float[Array, "term term"]
+
+
+@dataclass(frozen=True)
+class BinaryKernel:
+    """Hamiltonian moves of a binary regression, scaled by the curvature at its mode.
+
+    On standardised columns each slope is Normal(0, 0.75²) for a probit and Normal(0, 1.25²) for a
+    logit. The intercept's prior is twice as wide, around the link of (events + ½) / (rows + 1).
+    """
+
+    link: Link = "probit"
+
+    def init(self, data: Regression, columns: Columns) -> BinaryState:
+        """The posterior mode, and the curvature there."""
+        used = np.append(True, columns.present)
+        sign, weight = 2.0 * np.asarray(data.y) - 1, np.asarray(data.weight, float)
+        design = np.vstack([np.ones_like(weight), data.x.values]) * used[:, None] * sign
+        scale, mean = np.full(len(used), _SLOPE_SCALE[self.link]), np.zeros(len(used))
+        share = (weight @ data.y + 0.5) / (weight.sum() + 1)
+        scale[0] *= 2
+        mean[0] = special.ndtri(share) if self.link == "probit" else special.logit(share)
+
+        def cost(beta: np.ndarray) -> tuple[float, np.ndarray]:
+            value, slope, _ = self._log_cdf(beta @ design)
+            prior = (beta - mean) / scale
+            return prior @ prior / 2 - weight @ value, prior / scale - design @ (weight * slope)
+
+        def curvature(beta: np.ndarray) -> np.ndarray:
+            return (design * weight * self._log_cdf(beta @ design)[2]) @ design.T + np.diag(
+                scale**-2
+            )
+
+        mode = optimize.minimize(cost, mean, jac=True, hess=curvature, method="trust-exact").x
+        root = np.linalg.cholesky(np.linalg.inv(curvature(mode))) * used[:, None]
+        return BinaryState._make(a.astype(np.float32) for a in (mode * used, mean, scale, root))
+
+    def step(
+        self, key: PRNGKeyArray, state: BinaryState, data: Regression, settled: Bool[Array, ""]
+    ) -> BinaryState:
+        """One trajectory, of random length. Some are short, for posteriors far from normal."""
+        terms, outcomes = _terms(data.x), Outcomes(data.weight * data.y, data.weight * (1 - data.y))
+        uniform = open_uniform(key, (len(state.root) + 2,))
+        length = 0.05 + 0.25 * uniform[0]
+
+        def leap(_: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+            beta, momentum = carry
+            beta += length / 2 * product(state.root, momentum)
+            score = product(beta, terms)
+            logistic = data.weight * (data.y - jax.nn.sigmoid(score))
+            slope = outcomes.slope(score) if self.link == "probit" else logistic
+            force = product(terms, slope) - (beta - state.prior_mean) / state.prior_scale**2
+            momentum += length * product(force, state.root)
+            return beta + length / 2 * product(state.root, momentum), momentum
+
+        start = state.coefficient, normal_quantile(uniform[2:])
+        end = jax.lax.fori_loop(0, _LEAPS, leap, start)
+        beta, momentum = (jnp.stack(pair) for pair in zip(start, end, strict=True))
+        score = product(beta, terms)
+        logistic = data.weight * Logit(score).log_density(data.y)
+        fit = outcomes.log_likelihood(score) if self.link == "probit" else logistic
+        energy = (
+            jnp.sum(((beta - state.prior_mean) / state.prior_scale) ** 2 + momentum**2, axis=1) / 2
+        )
+        accept = jnp.log(uniform[1]) < jnp.sum(fit[1] - fit[0]) + energy[0] - energy[1]
+        return state._replace(coefficient=jnp.where(accept, beta[1], beta[0]))
+
+    def draw(self, state: BinaryState) -> Float[Array, " term"]:
+        """The intercept and slopes."""
+        return state.coefficient
+
+    def conditional(self, draw: Float[Array, " term"], x: Predictors) -> Probit | Logit:
+        """The response's distribution at `x`."""
+        return (Probit if self.link == "probit" else Logit)(_score(draw, x))
+
+    def _log_cdf(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The log of the inverse link, its slope, and minus its second derivative."""
+        if self.link == "logit":
+            return special.log_expit(z), special.expit(-z), special.expit(z) * special.expit(-z)
+        value = special.log_ndtr(z)
+        slope = np.exp(-(z**2) / 2 - value) / np.sqrt(2 * np.pi)
+        return value, slope, slope * (slope + z)

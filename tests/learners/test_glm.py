@@ -1,0 +1,70 @@
+import numpy as np
+import pytest
+from scipy import special, stats
+
+import jaxcausal as jc
+from jaxcausal.learners import Columns, Predictors, Regression
+from jaxcausal.learners.screening import confounders
+from jaxcausal.results.summary import summarise
+from jaxcausal.sampling.chains import Job, Schedule, run_chains
+from jaxcausal.sampling.runtime import as_key
+
+X = np.float32([np.linspace(-1.5, 1.5, 12), np.arange(12) % 3])
+WEIGHT = np.float32([1, 0.4, 1, 2, 1, 0, 1, 1, 0.7, 1, 1, 1])
+COLUMNS = Columns(np.array([True, False]), np.arange(2), np.zeros(2, int), np.zeros(2, bool), 1)
+
+
+def sample(kernel, y):
+    data = Regression(Predictors(X, X), np.float32(y), WEIGHT)
+    job = Job(kernel, kernel.init(data, COLUMNS), data)
+    return run_chains([job], as_key(0), Schedule(4000, 50, 2, 1), progress=False)[0]
+
+
+def assert_moments(draws, grid, log_density):
+    density = np.exp(log_density - log_density.max())
+    summary = summarise(np.concatenate([draws, draws**2], axis=-1))
+    expected = [np.average(axis**power, weights=density) for power in (1, 2) for axis in grid]
+    assert (np.abs(summary["mean"] - expected) < 4.2 * summary["mcse"]).all()
+    assert summary["ess"].min() > 1000
+
+
+@pytest.mark.parametrize(
+    "y", [X[0] > 0.9, np.zeros(12), np.arange(12) % 2], ids=["separated", "none", "mixed"]
+)
+@pytest.mark.parametrize(
+    ("link", "law", "scale"), [("probit", stats.norm, 0.75), ("logit", stats.logistic, 1.25)]
+)
+def test_a_binary_regression_matches_quadrature(link, law, scale, y):
+    draws = sample(jc.GLM(link=link).model("probit"), y)
+    assert not draws[..., 2].any()
+    a, b = np.meshgrid(np.linspace(-16, 8, 300), np.linspace(-8, 8, 200))
+    centre = law.ppf((WEIGHT @ y + 0.5) / (WEIGHT.sum() + 1))
+    likelihood = law.logcdf((a[..., None] + b[..., None] * X[0]) * (2.0 * y - 1)) @ WEIGHT
+    assert_moments(
+        draws[..., :2], (a, b), likelihood - ((a - centre) ** 2 / 4 + b**2) / (2 * scale**2)
+    )
+
+
+def test_a_linear_regression_matches_quadrature():
+    y = 0.3 + 0.6 * X[0] + special.ndtri(np.random.default_rng(0).random(12)) * 0.5
+    draws = sample(jc.GLM().model("gaussian"), y)
+    a, b, noise = np.meshgrid(
+        np.linspace(-2, 2.5, 90), np.linspace(-1.5, 2.5, 90), np.linspace(0.1, 2.5, 120)
+    )
+    likelihood = stats.norm.logpdf(y, a[..., None] + b[..., None] * X[0], noise[..., None]) @ WEIGHT
+    prior = stats.norm.logpdf([a, b], 0, 5 * noise).sum(axis=0) + stats.invgamma.logpdf(
+        noise**2, 1, scale=1e-4
+    )
+    both = np.concatenate([draws.coefficient[..., :2], draws.noise[..., None]], axis=-1)
+    assert_moments(both, (a, b, noise), likelihood + prior + np.log(noise))
+
+
+def test_confounders_are_the_earlier_columns_that_predict_a_treatment():
+    x = np.linalg.qr(np.random.default_rng(0).normal(size=(500, 6)))[0].T * np.sqrt(500)
+    x[1] = x[0]
+    x[4] += 0.5 * x[0] + 0.2 * x[3]
+    x[5] += x[4]
+    columns = Columns(np.ones(6, bool), np.arange(6), np.zeros(6, int), np.arange(6) == 4, 1)
+    chosen = confounders(Regression(Predictors(x, x), x[5], np.ones(500)), columns)
+    assert chosen[:2].sum() == 1
+    assert chosen[2:].tolist() == [False, True, False, False]

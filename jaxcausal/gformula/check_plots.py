@@ -1,6 +1,6 @@
 """Figures of the checks and sensitivity analyses."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -21,7 +21,7 @@ _MEASURES = {
 
 def plot_natural_course(cohort: Cohort, summary: pd.DataFrame, prob: float) -> Figure:
     """Simulated means and survival, and the observed ones."""
-    labels = {
+    labels: dict[Hashable, str] = {
         "survival": "Probability of being alive",
         "attendance": "Share of survivors attending",
     }
@@ -29,7 +29,7 @@ def plot_natural_course(cohort: Cohort, summary: pd.DataFrame, prob: float) -> F
         v.name: f"Mean {'level of ' * (len(v.levels) > 2 or not v.numeric)}{v.name}"
         for v in cohort.variables
     }
-    table = summary.assign(label=summary["variable"].map({**labels, **named}))
+    table = summary.assign(label=summary["variable"].map(labels | named))
     return plot_against_observed(table, cohort.waves, "Simulated", prob)
 
 

@@ -166,7 +166,7 @@ def _sample_strata(
 
 def _check_support(estimands: Estimands, cohort: Cohort, names: Sequence[str]) -> None:
     """Refuse impossible treatments, and warn of those that the data hardly hold."""
-    for _, treatment, regime, wave, _ in np.argwhere(estimands["invalid"] > 0)[:1]:
+    for _, treatment, regime, wave, _ in np.argwhere(estimands["invalid"] > 0)[:1].tolist():
         variable = cohort.treatments[treatment]
         allowed = {"positive": "above 0", "continuous": "finite"}.get(variable.kind)
         raise ValueError(

@@ -44,7 +44,7 @@ def sample_posterior(
             equation
         )
 
-    jobs = []
+    jobs: list[Job] = []
     parts: dict[int, tuple[int, Any, Design | None]] = {}
     for (name, *_), equations in groups.items():
         learner = learners[name]

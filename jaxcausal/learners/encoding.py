@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxcausal.learners.protocol import Predictors
+from jaxcausal.sampling.runtime import clamp
 
 SEGMENTS = 32
 
@@ -41,7 +42,7 @@ class RankMap(NamedTuple):
         """The ranks of one column's values. It is constant beyond the training range."""
         ranks = jnp.zeros_like(values)
         for k in range(SEGMENTS):
-            ranks += self.slope[k] * (jnp.clip(values, self.start[k], self.stop[k]) - self.start[k])
+            ranks += self.slope[k] * (clamp(values, self.start[k], self.stop[k]) - self.start[k])
         return ranks
 
 

@@ -79,9 +79,9 @@ class LinearKernel:
 
     def init(self, data: Regression, columns: Columns) -> tuple[LinearDraw, np.ndarray]:
         """A first draw, and the root of g for each term: 0 if it is absent."""
-        width = np.sqrt(min(25, _MAX_CONDITION / max(np.sum(data.weight), 1)))
+        width = np.sqrt(min(25, _MAX_CONDITION / max(float(np.sum(data.weight)), 1)))
         scale = (width * np.append(True, columns.present)).astype(np.float32)
-        return LinearDraw(0 * scale, np.float32(1)), scale  # type: ignore[arg-type]
+        return LinearDraw._make((0 * scale, np.float32(1))), scale
 
     def step(
         self, key: PRNGKeyArray, state: tuple, data: Regression, settled: Bool[Array, ""]

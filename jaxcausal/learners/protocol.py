@@ -8,7 +8,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxcausal.sampling.chains import Kernel
 
-type AnyArray = Any
+AnyArray = Any
 """A JAX array inside compiled code, and a NumPy array outside it."""
 
 type Family = Literal["gaussian", "probit"]

@@ -27,13 +27,13 @@ class Triangular(Distribution):
         self, low: ArrayLike, mode: ArrayLike, high: ArrayLike, *, validate_args: bool | None = None
     ) -> None:
         if not any(isinstance(value, jax.core.Tracer) for value in (low, mode, high)):
-            ordered = [np.less_equal(low, mode), np.less_equal(mode, high), np.less(low, high)]
-            if not all(map(np.all, ordered)):
+            a, b, c = map(np.asarray, (low, mode, high))
+            if not np.all((a <= b) & (b <= c) & (a < c)):
                 raise ValueError(
                     f"Triangular(low, mode, high) needs low <= mode <= high and low < high, "
                     f"not {low}, {mode}, {high}."
                 )
-        self.low, self.peak, self.high = promote_shapes(low, mode, high)
+        self.low, self.peak, self.high = promote_shapes(1.0 * low, 1.0 * mode, 1.0 * high)
         shape = jnp.broadcast_shapes(jnp.shape(low), jnp.shape(mode), jnp.shape(high))
         super().__init__(shape, validate_args=validate_args)
 

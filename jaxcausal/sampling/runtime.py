@@ -9,7 +9,7 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray
 from tqdm.auto import tqdm
 
 type Seed = int | PRNGKeyArray
@@ -27,6 +27,12 @@ compiled = partial(
 
 product = partial(jnp.matmul, precision="highest")
 """A matrix product in full precision, which accelerators otherwise round."""
+
+
+def clamp(values: Array, low: Array | float, high: Array | float) -> Array:
+    """`jnp.clip` for inner loops: comparisons compile to fewer instructions than its minimum and maximum."""
+    values = jnp.where(values < low, low, values)
+    return jnp.where(values > high, high, values)
 
 
 def as_key(seed: Seed) -> PRNGKeyArray:

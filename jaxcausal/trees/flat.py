@@ -8,7 +8,7 @@ The product of gates is 1 / Π(1 + exp(·)) along the path: one division for eac
 listed by depth, so that each loop has a fixed path length and no work goes on padding.
 """
 
-from functools import partial
+from functools import partial, reduce
 from typing import NamedTuple
 
 import jax
@@ -16,6 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from jaxcausal.sampling.runtime import clamp
 from jaxcausal.trees.forest import (
     DEPTH,
     NODE,
@@ -35,6 +36,9 @@ def _right_spine(top: Int[np.ndarray, " top"]) -> Float[np.ndarray, "top node"]:
 
 
 _UNDER_LEFT, _FROM_SELF = _right_spine(2 * NODE + 1), _right_spine(NODE)
+
+_CHEBYSHEV = (1 + np.cos(np.pi * (np.arange(5) + 0.5) / 5)) / 2
+_EXP2 = np.polyfit(_CHEBYSHEV, 2**_CHEBYSHEV, 4).tolist()
 
 
 class Splits(NamedTuple):
@@ -94,17 +98,33 @@ def _path(splits: Splits) -> tuple[Int[Array, "up split"], Array, Array]:
     return splits.column[above], splits.cut[above], splits.slope * jnp.stack(signs)
 
 
+def _exp2(power: Array) -> Array:
+    """2^power within 2^±30, beyond which a gate is 0 or 1, to a relative error of 4e-6.
+
+    That moves a gate by at most 1e-6, and is cheaper than the general function.
+    """
+    power = clamp(power, -30.0, 30.0)
+    whole = jnp.floor(power)
+    value = reduce(lambda total, term: total * (power - whole) + term, _EXP2)
+    scale = (
+        jax.lax.bitcast_convert_type(whole.astype(jnp.float32) + np.float32(2**23 + 127), jnp.int32)
+        << 23
+    )
+    return value * jax.lax.bitcast_convert_type(scale, jnp.float32)
+
+
 @jax.custom_jvp
 def predict(splits: Splits, ranks: Float[Array, "column row"]) -> Float[Array, " row"]:
     """The forest's value in each row."""
     column, cut, slope = _path(splits)
+    slope /= np.float32(np.log(2))
     at = partial(jax.lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False)
 
     def add(depth: int, k: Array, total: Array) -> Array:
         inverse: Array | float = 1.0
         for up in range(depth + 1):
             x = at(ranks, at(column[up], k))
-            inverse *= 1 + jnp.exp((x - at(cut[up], k)) * at(slope[up], k))
+            inverse *= 1 + _exp2((x - at(cut[up], k)) * at(slope[up], k))
         return total + at(splits.height, k) / inverse
 
     total, start = jnp.full(ranks.shape[1], splits.constant), jnp.int32(0)

@@ -72,7 +72,7 @@ def exists(split: Bool[Array, "*tree node"]) -> Bool[Array, "*tree node"]:
 
 def splits_under(split: Bool[Array, "*tree node"], side: int) -> Int[Array, "*tree node"]:
     """The number of splits under the left (1) or right (-1) of each node."""
-    return count_marked(split, side == SIDE)
+    return count_marked(split, np.equal(SIDE, side))
 
 
 def contrast_steps(

@@ -74,7 +74,9 @@ class SoftTreeKernel:
         events, rows = np.dot(data.weight, data.y), np.sum(data.weight)
         grouping, sparsity = initial_sparsity(columns, by_wave=self.split_prior == "ldart")
         wave = np.asarray(grouping.member)[:, columns.variable]
-        linear, shrunk, term_scale, bent = term_prior(data, columns, wave, linear=self.linear)
+        linear, shrunk, term_scale, bent = term_prior(
+            data, columns, wave, self.family, linear=self.linear
+        )
         prior = Prior(
             offset=0.0 if gaussian else ndtri((events + 0.5) / (rows + 1)),
             leaf_scale=(1.5 if gaussian else 3) / np.sqrt(self.trees),
@@ -198,8 +200,8 @@ class SoftTreeKernel:
 
         forest = predict(self._splits(state), data.x.ranks) if count > 1 else jnp.zeros_like(data.y)
         # With no column to split on, no tree can grow.
-        real = self.trees > np.arange(count * width).reshape(width, count).T
-        real = state.prior.grouping.member.any() & real
+        places = self.trees > np.arange(count * width).reshape(width, count).T
+        real = state.prior.grouping.member.any() & places
         (coefficient, forest), (trees, contrast) = jax.lax.scan(
             update,
             (state.coefficient, forest),

@@ -44,7 +44,7 @@ def test_the_check_shows_a_wrong_model():
 
 
 def test_positivity_matches_the_normal_model(linear_fit):
-    with pytest.warns(jc.SupportWarning, match="very rare with their history"):
+    with pytest.warns(jc.SupportWarning, match="'down' leaves the data's support"):
         positivity = compare(linear_fit, {"down": jc.Shift(-2.1, start=1, stop=1)}).positivity()
     means = positivity.summary().query("time == 1").set_index("measure")["mean"]
     # The dose's noise is 0.7, so the shift is of three standard deviations.
@@ -52,6 +52,19 @@ def test_positivity_matches_the_normal_model(linear_fit):
     assert means["distance"] == pytest.approx(3, abs=0.15)
     assert means["unusual"] == pytest.approx(stats.norm.sf(0.29), abs=0.06)
     assert len(positivity.plot().axes) == 4
+
+
+def test_a_value_inside_the_range_but_rare_for_the_history_warns():
+    rng = np.random.default_rng(0)
+    risk = rng.normal(size=1000)
+    table = stack(
+        [{"risk": risk, "dose": risk + rng.normal(0, 0.1, 1000), "score": rng.normal(size=1000)}]
+    )
+    cohort = jc.Cohort(
+        table, id="id", time="wave", covariates="risk", treatment="dose", outcome="score"
+    )
+    with pytest.warns(jc.SupportWarning, match="very rare with their history"):
+        compare(fit_glm(cohort), {"middle": jc.Set(0)})
 
 
 def test_the_dropout_shift_matches_its_closed_form():

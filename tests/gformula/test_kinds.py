@@ -132,7 +132,7 @@ def test_a_positive_outcome_at_the_last_wave_only_beside_death():
 
 def test_a_positive_treatment_cannot_be_shifted_below_zero():
     fit = fit_glm(cohort_of(treatment="marker", outcome=None, kinds={"marker": "positive"}))
-    with pytest.raises(ValueError, match="'down' gives 'marker' an impossible value.*above 0"):
+    with pytest.raises(ValueError, match=r"'down' gives 'marker' an impossible value.*above 0"):
         compare(fit, {"down": jc.Shift(-1)})
     assert (
         indexed(compare(fit, {"less": jc.Scale(0.7)})).loc["risk_ratio", "less", 2, "all"]["upper"]

@@ -164,13 +164,13 @@ def test_a_bad_table_is_refused_before_anything_compiles(compilations):
 
 def test_a_users_own_learner_takes_part():
     @dataclass(frozen=True)
-    class NoSlopes(LinearKernel):
+    class AgeOnly(LinearKernel):
         def model(self, family):
             return self
 
         def conditional(self, draw, x):
-            return Gaussian(0 * x.values[0] + draw.coefficient[0], draw.noise)
+            return Gaussian(draw.coefficient[0] + draw.coefficient[1] * x.values[0], draw.noise)
 
-    effects = compare(fit_glm(jc.Cohort(TABLE, **ROLES), {"score": NoSlopes()}), REGIMES)
-    assert np.abs(effects.draws["pcie"]).max() < 1e-6
+    effects = compare(fit_glm(jc.Cohort(TABLE, **ROLES), {"score": AgeOnly()}), REGIMES)
+    assert not effects.draws["pcie"][:, :, :, 0].any()
     assert effects.draws["survival_difference"][:, :, 1:, 2].min() > 0

@@ -108,9 +108,9 @@ def test_an_amount_per_draw_adds_its_own_variance(linear_fit):
 
 def test_the_order_and_company_of_regimes_do_not_matter(linear_fit):
     regimes = {"late": jc.Shift(-1, start=2), "early": jc.Shift(-1), "middle": jc.Set(0, start=1)}
-    together = compare(linear_fit, regimes, people=1024).idata.posterior
+    together = compare(linear_fit, regimes, people=8192).idata.posterior
     for name, regime in regimes.items():
-        alone = compare(linear_fit, {name: regime}, people=1024).idata.posterior
+        alone = compare(linear_fit, {name: regime}, people=8192).idata.posterior
         np.testing.assert_allclose(
             alone["pcie"].sel(regime=name), together["pcie"].sel(regime=name), atol=1e-6
         )
@@ -167,7 +167,7 @@ def test_subgroups_and_their_contrasts_agree_with_brute_force(linear_fit):
 
 def test_groups_that_the_models_cannot_see_are_refused(linear_fit):
     high = WORLD.table(seed=1, people=4000).groupby("id")["score"].first() > 0
-    with pytest.raises(jc.DataError, match="'score'.*baseline="):
+    with pytest.raises(jc.DataError, match=r"'score'.*baseline="):
         compare(linear_fit, REGIMES, by=high)
 
 
@@ -214,11 +214,11 @@ def test_the_bootstrap_carries_the_uncertainty_of_the_first_wave(linear_fit):
 def test_the_reported_simulation_error_is_the_real_one(linear_fit):
     with pytest.warns(jc.ConvergenceWarning, match="Raise people="):
         rough = compare(linear_fit, REGIMES, people=64)
-    fine, automatic = compare(linear_fit, REGIMES, people=8192), compare(linear_fit, REGIMES)
+    fine, automatic = compare(linear_fit, REGIMES, people=65_536), compare(linear_fit, REGIMES)
     for effects in (rough, automatic):
         error = (effects.draws["pcie"] - fine.draws["pcie"])[:, :, 1, 2, 0]
         own = fine.draws["pcie"][:, :, 1, 2, 0].var()
-        real = error.var() / own - fine.added_variance["pcie"][1, 2, 0]
+        real = error.var() / own
         assert effects.added_variance["pcie"][1, 2, 0] == pytest.approx(real, rel=0.45)
     errors = automatic.simulation_error().query("estimand in ['pcie', 'survival_difference']")
     assert errors["added_variance"].max() < 0.05

@@ -17,7 +17,7 @@ def test_values_are_the_pivoted_table(table, read):
     cohort = read(table, covariates=["smoker", "age"], baseline="sex")
     assert cohort.waves.tolist() == WAVES
     assert [v.name for v in cohort.variables] == ["sex", "smoker", "age", "sbp", "memory"]
-    assert (cohort.treatment.name, cohort.outcome.name) == ("sbp", "memory")
+    assert (cohort.treatments[0].name, cohort.outcome.name) == ("sbp", "memory")
     for position, name in [(1, "smoker"), (3, "sbp"), (4, "memory")]:
         assert_array_equal(cohort.values[position], table.pivot(index="year", columns="id")[name])
     assert_array_equal(cohort.values[0, 0], [0, 1] * 10)
@@ -93,10 +93,10 @@ def test_waves_that_record_only_attendance(table, read):
 
 def test_a_treatment_that_never_changes_is_set_once(table, read, same, at):
     table["sbp"] = table.id % 2
-    assert read(table).treatment.waves == (0,)
+    assert read(table).treatments[0].waves == (0,)
     same(read(table.assign(sbp=table.sbp.where(table.year == 0))), read(table))
     table.loc[at(table, 2, 15), "sbp"] = 1
-    assert read(table).treatment.waves == (0, 1, 2, 3)
+    assert read(table).treatments[0].waves == (0, 1, 2, 3)
 
 
 def test_baseline_may_be_on_any_row_but_may_not_change(table, read, refused, same):
@@ -201,7 +201,7 @@ def test_pbcseq_against_pandas(covariates):
     used = used[used.groupby("id").cumcount() == used.wave]
     assert_array_equal(cohort.values[-1], used.pivot(index="wave", columns="id")["bili"])
     assert sorted(cohort.set_aside.index) == table.index.difference(used.index).tolist()
-    assert cohort.treatment.waves == (0,)
+    assert cohort.treatments[0].waves == (0,)
 
     people = table.groupby("id").first().assign(last=visits.groupby("id").wave.max())
     for wave in range(1, 6):

@@ -76,7 +76,11 @@ def random_joint(rng, kernel, start, data):
     wave = COLUMNS.lag * (kernel.split_prior == "ldart")
     scales = wave_scale[wave] / np.sqrt(rng.exponential(size=9))
     # The intercept, the columns with the treatment among them, and the treatment's bend.
-    scales = np.r_[1, np.where(COLUMNS.treatment | confounders(data, COLUMNS), 0.5, scales), 0.3]
+    scales = np.r_[
+        1,
+        np.where(COLUMNS.treatment | confounders(data, COLUMNS), 0.5, scales),
+        0.5 if gaussian else 0.3,
+    ]
     terms = len(start.coefficient)
     coefficient = np.minimum(scales, cap) * rng.standard_normal(11) * np.r_[1, COLUMNS.present, 1]
     values = np.vstack([np.ones(ROWS), x.values, np.hypot(1, x.values[3]) - 1.35])

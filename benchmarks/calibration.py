@@ -23,7 +23,7 @@ def analyse(world: World, model: jc.GFormula, number: int) -> pd.DataFrame:
             seed=number,
             chains=1,
             warmup=100,
-            draws=400,
+            draws=300,
             thin=1,
             progress=False,
         )

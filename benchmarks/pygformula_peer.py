@@ -7,6 +7,7 @@ over three waves with the same pooled linear models, and simulate 10,000 under t
 """
 
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -52,7 +53,7 @@ def main() -> None:
         table.to_csv(Path(folder, "table.csv"), index=False)
         script = Path(__file__).with_name("pygformula_replicate.py").resolve()
         subprocess.run(
-            ["uv", "run", "--quiet", "--script", script],
+            ["uv", "run", "--quiet", "--python", sys.executable, "--script", script],
             cwd=folder,
             check=True,
             capture_output=True,

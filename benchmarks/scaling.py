@@ -9,7 +9,7 @@ import numpy as np
 from benchmarks.friedman import simulate
 from benchmarks.timing import best_seconds
 from jaxcausal.learners import Columns, Encoding, Regression
-from jaxcausal.sampling.runtime import as_key, compiled
+from jaxcausal.sampling.runtime import as_key, compiled_chain
 from jaxcausal.trees import SoftTreeKernel
 from jaxcausal.trees.state import State
 
@@ -17,7 +17,7 @@ KERNEL = SoftTreeKernel()
 SWEEPS = 20
 
 
-@compiled
+@compiled_chain
 def sweeps(key: jax.Array, state: State, data: Regression) -> State:
     def sweep(number: jax.Array, state: State) -> State:
         return KERNEL.step(jax.random.fold_in(key, number), state, data, number >= 0)

@@ -23,7 +23,7 @@ def plot_natural_course(cohort: Cohort, summary: pd.DataFrame, prob: float) -> F
     """Simulated means and survival, and the observed ones."""
     labels: dict[Hashable, str] = {
         "survival": "Probability of being alive",
-        "attendance": "Share of survivors attending",
+        "attendance": "Share of survivors returning",
     }
     named = {
         v.name: f"Mean {'level of ' * (len(v.levels) > 2 or not v.numeric)}{v.name}"

@@ -26,12 +26,8 @@ def life_table(layout: Layout) -> Float[np.ndarray, " wave"]:
 
 
 def _observed(layout: Layout, node: Node) -> float:
-    cohort, wave = layout.cohort, node.wave
     if node.role == "survival":
-        return life_table(layout)[wave]
-    if node.role == "attendance":
-        alive = ~cohort.dead[wave] & (cohort.observed[wave] == 1)
-        return np.average(node.values, weights=layout.weights * alive[layout.people])
+        return life_table(layout)[node.wave]
     return np.average(np.nan_to_num(node.values), weights=node.weight)
 
 
@@ -53,7 +49,8 @@ def check_natural_course(
     def estimate(totals: Totals, numbers: np.ndarray) -> Estimands:
         role = np.array([node.role for node in plan.reported])[:, None]
         means = totals.attending_mean / np.maximum(totals.attending, 1e-300) + plan.origins[:, None]
-        means = np.where(role == "attendance", totals.attending / totals.alive, means)
+        returning = totals.attending / np.maximum(np.roll(totals.attending, 1, axis=2), 1e-300)
+        means = np.where(role == "attendance", returning, means)
         means = np.where(role == "survival", totals.alive / totals.alive[:, :, :1], means)
         return {"means": means[:, 0, kept, 0]}
 

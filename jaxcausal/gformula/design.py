@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from jaxcausal.gformula.layout import Equation, Layout
+from jaxcausal.gformula.layout import Equation, Layout, Node
 from jaxcausal.learners.encoding import Encoding
 from jaxcausal.learners.families import Gaussian
 from jaxcausal.learners.protocol import Columns, Conditional, Model, Predictors, Regression
@@ -17,6 +17,7 @@ from jaxcausal.tables.errors import refuse, show
 from jaxcausal.tables.formula import Formula, Reference
 
 _PADDING = 16
+_ROUNDING = 1e-6
 
 
 class Design(NamedTuple):
@@ -25,7 +26,7 @@ class Design(NamedTuple):
     Attributes:
         select, constant: The formula's inputs are `select` · (the history) + `constant`.
         available: Whether each term's inputs exist yet. If not, it is left out at this wave.
-        centre, scale: What standardises the terms.
+        centre, mix: What standardises the terms, and takes from each what the earlier ones explain.
         extra: Constant terms that follow: the waves' indicators, and padding.
         shift, stretch: From the model's standardised response to the equation's.
     """
@@ -34,7 +35,7 @@ class Design(NamedTuple):
     constant: Float[Array | np.ndarray, " input"]
     available: Bool[Array | np.ndarray, " term"]
     centre: Float[Array | np.ndarray, " term"]
-    scale: Float[Array | np.ndarray, " term"]
+    mix: Float[Array | np.ndarray, "term term"]
     extra: Float[Array | np.ndarray, " extra"]
     shift: Any = np.float32(0)
     stretch: Any = np.float32(1)
@@ -47,17 +48,19 @@ class OnFormula:
     inner: Model
     formula: Formula
 
-    def terms(self, design: Design, x: Predictors) -> Float[Array, "term row"]:
-        """The standardised terms, then the constant ones."""
+    def raw_terms(self, design: Design, x: Predictors) -> Float[Array, "term row"]:
+        """The terms as the formula gives them, and 0 where they are not available."""
         inputs = product(design.select, jnp.asarray(x.raw)) + design.constant[:, None]
         terms = self.formula(dict(zip(self.formula.references(), inputs, strict=True)))
         rows = x.values.shape[1]
-        stacked = jnp.array([jnp.broadcast_to(term, rows) for term in terms]).reshape(-1, rows)
-        standard = (stacked - design.centre[:, None]) / design.scale[:, None]
-        extra = jnp.broadcast_to(design.extra[:, None], (len(design.extra), rows))
-        return jnp.concatenate(
-            [jnp.where(design.available[:, None], standard, 0), extra], dtype=inputs.dtype
-        )
+        stacked = jnp.array([jnp.broadcast_to(term, rows) for term in terms], inputs.dtype)
+        return jnp.where(design.available[:, None], stacked.reshape(-1, rows), 0)
+
+    def terms(self, design: Design, x: Predictors) -> Float[Array, "term row"]:
+        """The standardised terms, then the constant ones."""
+        terms = product(design.mix, self.raw_terms(design, x) - design.centre[:, None])
+        extra = jnp.broadcast_to(design.extra[:, None], (len(design.extra), terms.shape[1]))
+        return jnp.concatenate([terms, extra])
 
     def conditional(self, draw: tuple[Any, Design], x: Predictors) -> Conditional:
         """The response's distribution given the history."""
@@ -71,8 +74,8 @@ class OnFormula:
         return result
 
 
-def on_formula(layout: Layout, inner: Model, text: str) -> OnFormula:
-    """Parse a formula for a cohort."""
+def on_formula(layout: Layout, inner: Model, text: str, node: Node) -> OnFormula:
+    """Parse the formula of a node's variable."""
     variables, formula = layout.cohort.variables, Formula.parse(text)
     names = [layout.cohort.waves.name, *(variable.name for variable in variables)]
     for reference in formula.references():
@@ -80,6 +83,12 @@ def on_formula(layout: Layout, inner: Model, text: str) -> OnFormula:
             raise ValueError(
                 f"The formula {text!r} uses {reference.name!r}, which is not in {names}."
             )
+    last = max(k for k, n in enumerate(layout.nodes) if (n.name, n.role) == (node.name, node.role))
+    for (label, _), exists in zip(
+        formula.terms, available_terms(layout, formula, last), strict=True
+    ):
+        if not exists:
+            raise ValueError(f"The term {label!r} has no value at any wave of {node.name!r}.")
     factors = {str(v.name): v.levels for v in variables if len(v.levels) > 2 or not v.numeric}
     return OnFormula(inner, formula.expand(factors))
 
@@ -108,6 +117,33 @@ def _locate(layout: Layout, index: int, reference: Reference) -> tuple[np.ndarra
     return select, float(first_of_two)
 
 
+def available_terms(layout: Layout, formula: Formula, index: int) -> tuple[bool, ...]:
+    """Whether each term has a value before the numbered node."""
+    return tuple(
+        all(_locate(layout, index, reference) for reference in formula.references(term))
+        for term in range(len(formula.terms))
+    )
+
+
+def _orthogonalise(terms: Float[np.ndarray, "term row"]) -> tuple[np.ndarray, np.ndarray]:
+    """The centres, and a matrix that leaves each term standardised and free of the earlier ones.
+
+    Otherwise x and x² are nearly collinear, and independent priors on their slopes forbid a curve.
+    """
+    centre = terms.sum(axis=1) / max(terms.shape[1], 1)
+    left, mix = terms - centre[:, None], np.eye(len(terms))
+    for k, term in enumerate(terms):
+        spread = np.sqrt(left[k] @ left[k] / max(len(term), 1))
+        if spread <= _ROUNDING * np.abs(term).max(initial=0) or not np.ptp(term):
+            mix[k] = 0
+            continue
+        slopes = left[k + 1 :] @ left[k] / (left[k] @ left[k])
+        left[k + 1 :] -= np.outer(slopes, left[k])
+        mix[k + 1 :] -= np.outer(slopes, mix[k])
+        mix[k] *= term.std() / spread / Encoding.of(term[None]).scale[0]
+    return centre, mix
+
+
 def _plain_design(layout: Layout, formula: Formula, equation: Equation) -> Design:
     found = {r: _locate(layout, equation.node, r) for r in formula.references()}
     count, width = len(formula.terms), len(layout.owner)
@@ -115,9 +151,9 @@ def _plain_design(layout: Layout, formula: Formula, equation: Equation) -> Desig
     return Design(
         np.array([select for select, _ in parts], np.float32).reshape(-1, width),
         np.array([constant for _, constant in parts], np.float32),
-        np.array([all(found[r] for r in formula.references(k)) for k in range(count)], bool),
+        np.array(available_terms(layout, formula, equation.node), bool),
         np.zeros(count, np.float32),
-        np.ones(count, np.float32),
+        np.eye(count, dtype=np.float32),
         np.zeros(0, np.float32),
     )
 
@@ -125,8 +161,8 @@ def _plain_design(layout: Layout, formula: Formula, equation: Equation) -> Desig
 def _checked_terms(
     layout: Layout, model: OnFormula, design: Design, equation: Equation
 ) -> np.ndarray:
-    """The unstandardised terms; NaN where the row is not used or the term not available."""
-    terms = np.asarray(model.terms(design, equation.data.x), float)
+    """The unstandardised terms in the rows that are used."""
+    terms = np.asarray(model.raw_terms(design, equation.data.x), float)
     used, ids = equation.data.weight > 0, layout.cohort.ids[layout.people]
     for (label, _), values in zip(model.formula.terms, terms, strict=True):
         refuse(
@@ -135,7 +171,7 @@ def _checked_terms(
             lambda row: f"person {show(ids[row])} in the model of {layout.label(equation)}",
             lambda _: "this term of the formula is not a finite number.",
         )
-    return np.where(design.available[:, None] & used, terms, np.nan)
+    return terms[:, used]
 
 
 def pool(
@@ -145,10 +181,7 @@ def pool(
     designs = [_plain_design(layout, model.formula, equation) for equation in equations]
     pairs = list(zip(designs, equations, strict=True))
     terms = np.hstack([_checked_terms(layout, model, *pair) for pair in pairs])
-    centre, scale = np.zeros(len(terms)), np.ones(len(terms))
-    for k, row in enumerate(terms):
-        if not np.isnan(row).all():
-            (centre[k],), (scale[k],), _ = Encoding.of(row[None])
+    centre, mix = _orthogonalise(terms)
 
     # Every wave's response goes on the scale of the first.
     ends = layout.unstandardise(np.outer([0, 1], np.ones(len(layout.equations))))
@@ -157,7 +190,7 @@ def pool(
     width = len(equations) + -(len(terms) + len(equations)) % _PADDING
     extra = 2 * np.eye(len(equations), width) * (np.arange(width) > 0)
     for k, design in enumerate(designs):
-        parts = centre, scale, extra[k], shift[k], stretch[k]
+        parts = centre, mix, extra[k], shift[k], stretch[k]
         designs[k] = Design(*design[:3], *(np.asarray(part, np.float32) for part in parts))
 
     weight = np.concatenate([equation.data.weight for equation in equations])

@@ -92,7 +92,7 @@ class GFormulaFit:
             strata: The assumptions that identify the SAIE. Without them it is not reported.
             by: A baseline column, or a Series of its ranges indexed by id, for effects by group too.
             population: Other people to simulate: a row each, with the baseline columns and the
-                first wave's covariates and treatment.
+                first wave's covariates and (first) treatment. They count equally.
             dropout_shift: Added to the outcome at each wave after a pseudo-person has dropped out.
                 A distribution is drawn once per posterior draw and wave.
             people: Pseudo-persons per draw. By default, enough that simulation adds under 5% to the
@@ -150,7 +150,9 @@ class GFormulaFit:
             raise ValueError(
                 "trim needs one continuous treatment; if there are more, give treatment=."
             )
-        first = -np.inf if start is None else start
+        first = self.cohort.waves[0] if start is None else start
+        if first not in self.cohort.waves:
+            raise ValueError(f"start={start} is not one of the waves {self.cohort.waves.tolist()}.")
         cohort = sensitivity.trimmed_cohort(self.posterior, names[0], above, first)
         return fit_cohort(
             cohort, self.learners, as_key(seed), self.posterior.schedule, progress

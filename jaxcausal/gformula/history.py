@@ -58,9 +58,12 @@ class History:
         return values == variable.scores[variable.levels.index(level)]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Bespoke:
-    """A user's function at one wave, as a function of the simulation's arrays."""
+    """A user's function at one wave, as a function of the simulation's arrays.
+
+    No two are equal, so compiled code is never reused: the function may read a global that changed.
+    """
 
     function: Callable[[Array, History], Array]
     treatment: Variable

@@ -123,7 +123,12 @@ class Layout:
                     continue
                 row = grid[wave, self.people]
                 columns = range(filled, filled + len(indicators(row, len(variable.levels))))
-                given = wave == 0 and variable.role != "outcome"
+                # Whatever follows a treatment must be drawn, so that it can respond to it.
+                given = (
+                    wave == 0
+                    and variable.role != "outcome"
+                    and not any(n.role == "treatment" for n in nodes)
+                )
                 if np.nanmin(row) == np.nanmax(row) and len(variable.levels) < 2:
                     row, given = np.full_like(row, np.nanmin(row)), True
                 before = latest.get(variable) if variable.kind == "absorbing" else None

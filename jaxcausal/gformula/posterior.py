@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray, PyTree
 
-from jaxcausal.gformula.design import Design, on_formula, pool
+from jaxcausal.gformula.design import Design, OnFormula, available_terms, on_formula, pool
 from jaxcausal.gformula.layout import Equation, Layout
 from jaxcausal.learners.glm import GLM
 from jaxcausal.learners.protocol import Learner
@@ -38,22 +38,22 @@ def sample_posterior(
     for equation in layout.equations:
         node = layout.nodes[equation.node]
         learner = learners[node.name]
-        # A given treatment's model describes how it started, which later waves do not share.
-        pooled = isinstance(learner, GLM) and learner.pooled and not node.given
-        groups.setdefault((node.name, equation.level, pooled or str(node.wave)), []).append(
-            equation
-        )
+        model: Any = learner.model(equation.family)
+        shared: Any = node.wave
+        if isinstance(learner, GLM) and learner.formula is not None:
+            model = on_formula(layout, model, learner.formula, node)
+            # Slopes mean something else where a term is missing, and a first treatment is a start.
+            if learner.pooled and not (node.role == "treatment" and node.wave == 0):
+                shared = available_terms(layout, model.formula, equation.node)
+        groups.setdefault((model, node.name, equation.level, shared), []).append(equation)
 
     jobs: list[Job] = []
     parts: dict[int, tuple[int, Any, Design | None]] = {}
-    for (name, *_), equations in groups.items():
-        learner = learners[name]
-        model: Any = learner.model(equations[0].family)
+    for (model, *_), equations in groups.items():
         kernel, data, columns = model, equations[0].data, equations[0].columns
         designs: list[Any] = [None]
-        if isinstance(learner, GLM) and learner.formula is not None:
-            model = on_formula(layout, kernel, learner.formula)
-            data, columns, designs = pool(layout, model, equations)
+        if isinstance(model, OnFormula):
+            kernel, (data, columns, designs) = model.inner, pool(layout, model, equations)
         for equation, design in zip(equations, designs, strict=True):
             parts[layout.position(equation)] = len(jobs), model, design
         jobs.append(Job(kernel, kernel.init(data, columns), data))

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from jaxcausal.gformula.regimes import pick_quantile
-from jaxcausal.gformula.steps import Code, Population, Program, Step, Totals
+from jaxcausal.gformula.steps import NO_MODEL, Code, Population, Program, Step, Totals
 from jaxcausal.learners.protocol import Model, Predictors
 from jaxcausal.sampling.runtime import product
 from jaxcausal.sampling.variates import open_uniform, to_unit_interval
@@ -181,7 +181,7 @@ def simulate_block(
         drawn = jax.lax.switch(step.source, sources, step, lives.x, _at(noise, step.noise))
         natural = jnp.where(step.given >= 0, _at(given, step.given), drawn.value)
         weight = _at(lives.alive, step.stage - step.fatal) * jnp.where(step.fatal, drawn.mean, 1)
-        attending = _at(lives.attending, step.wave - step.attendance)
+        attending = _at(lives.attending, step.wave - (step.attendance | step.fatal))
         attending *= jnp.where(step.attendance, natural, 1)
         dropped = jnp.where(step.outcome, dropout_shift[step.wave] * (1 - attending), 0)
         natural += dropped
@@ -191,7 +191,8 @@ def simulate_block(
 
             def by_rule(natural: Array, raw: Array, uniform: Array) -> Array:
                 uniform = jnp.where(rule.per_draw, shared_noise[step.amount_noise], uniform)
-                return rule(natural, step.wave, uniform, drawn.mean)
+                propensity = jnp.where(step.source == NO_MODEL, natural, drawn.mean)
+                return rule(natural, step.wave, uniform, propensity)
 
             value = jax.lax.switch(
                 step.function, [by_rule, *code.functions], natural, lives.x.raw, own

@@ -9,6 +9,7 @@ from jaxcausal.learners.protocol import Learner
 from jaxcausal.sampling.chains import Schedule
 from jaxcausal.sampling.runtime import Seed, as_key
 from jaxcausal.tables.cohort import Cohort
+from jaxcausal.tables.errors import DataError
 from jaxcausal.trees import SoftBART
 
 
@@ -63,6 +64,8 @@ class GFormula:
         names = [variable.name for variable in cohort.variables if variable.role != "baseline"]
         names += ["attendance", *["survival"] * cohort.mortal]
         names += ["competing"] * (cohort.competing is not None)
+        if taken := [name for name in names if names.count(name) > 1]:
+            raise DataError(f"Column {taken[0]!r} has the name of a built-in model. Rename it.")
         if not isinstance(self.learner, Mapping):
             learners = dict.fromkeys(names, self.learner)
         elif unknown := [name for name in self.learner if name not in names]:

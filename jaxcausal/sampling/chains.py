@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int, PRNGKeyArray, PyTree
 
-from jaxcausal.sampling.runtime import compiled, require_count, run_tasks
+from jaxcausal.sampling.runtime import compiled_chain, require_count, run_tasks
 
 _BUFFER = 64
 _SECONDS_PER_CALL = 0.25
@@ -56,7 +56,7 @@ class Schedule:
         return self.warmup + self.draws * self.thin
 
 
-@partial(compiled, static_argnums=0)
+@partial(compiled_chain, static_argnums=0)
 def _advance(
     kernel: Kernel, key: PRNGKeyArray, state: PyTree, data: PyTree, plan: Int[Array, "6"]
 ) -> tuple[PyTree, PyTree]:

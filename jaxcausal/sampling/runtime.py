@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,16 +15,19 @@ from tqdm.auto import tqdm
 
 type Seed = int | PRNGKeyArray
 
-compiled = partial(
-    jax.jit,
-    compiler_options={
-        # XLA stops at 256-bit vectors unless asked; wider ones double the speed of the gates.
-        "xla_cpu_prefer_vector_width": 512,
-        # YNNPACK's products are up to twice as slow as Eigen's at the shapes of a forest.
-        "xla_cpu_experimental_ynn_fusion_type": "",
-    },
-)
-"""`jax.jit` for entry points. It cannot be nested in another transformation."""
+
+def _entry_point(fusion: str) -> Callable[..., Any]:
+    # XLA stops at 256-bit vectors unless asked; wider ones double the speed of the gates.
+    options = {"xla_cpu_prefer_vector_width": 512, "xla_cpu_experimental_ynn_fusion_type": fusion}
+    return partial(jax.jit, compiler_options=options)
+
+
+compiled = _entry_point("")
+"""`jax.jit` for entry points, without YNNPACK, which is slow on small arrays. It cannot be nested."""
+
+compiled_chain = _entry_point("LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT")
+"""The same for Markov chains. They magnify rounding, so their matrix products go to YNNPACK, whose sums
+do not depend on the number of threads as Eigen's do."""
 
 product = partial(jnp.matmul, precision="highest")
 """A matrix product in full precision, which accelerators otherwise round."""

@@ -105,7 +105,9 @@ def _exp2(power: Array) -> Array:
     """
     power = clamp(power, -30.0, 30.0)
     whole = jnp.floor(power)
-    value = reduce(lambda total, term: total * (power - whole) + term, _EXP2)
+    value = reduce(
+        lambda total, term: total * (power - whole) + term, _EXP2[1:], jnp.asarray(_EXP2[0])
+    )
     scale = (
         jax.lax.bitcast_convert_type(whole.astype(jnp.float32) + np.float32(2**23 + 127), jnp.int32)
         << 23

@@ -74,9 +74,7 @@ class SoftTreeKernel:
         events, rows = np.dot(data.weight, data.y), np.sum(data.weight)
         grouping, sparsity = initial_sparsity(columns, by_wave=self.split_prior == "ldart")
         wave = np.asarray(grouping.member)[:, columns.variable]
-        linear, shrunk, term_scale, bent = term_prior(
-            data, columns, wave, self.family, linear=self.linear
-        )
+        linear, shrunk, term_scale, bent = term_prior(data, columns, wave, linear=self.linear)
         prior = Prior(
             offset=0.0 if gaussian else ndtri((events + 0.5) / (rows + 1)),
             leaf_scale=(1.5 if gaussian else 3) / np.sqrt(self.trees),

@@ -9,15 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxcausal.learners.protocol import Columns, Family, Regression
+from jaxcausal.learners.protocol import Columns, Regression
 from jaxcausal.learners.screening import confounders
 from jaxcausal.sampling.runtime import product
 
 INTERCEPT_SCALE = 1.0
 WAVE_SCALE = 0.03
 UNSHRUNK_SCALE = 0.5
-# A wide bend is costly in a probit: with few events, its noise alone makes risks look curved.
-BEND_SCALE = {"gaussian": 0.5, "probit": 0.3}
 
 
 def bend(values: Float[Array, "..."]) -> Float[Array, "..."]:
@@ -50,7 +48,6 @@ def term_prior(
     data: Regression,
     columns: Columns,
     wave: Bool[np.ndarray, "wave column"],
-    family: Family,
     *,
     linear: bool,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
@@ -65,6 +62,6 @@ def term_prior(
     return (
         np.concatenate([[True], present, present[bent]]),
         np.pad(wave[:, used] & present & ~unshrunk, ((0, 0), (1, len(bent)))),
-        np.concatenate([[INTERCEPT_SCALE], scale, np.full(len(bent), BEND_SCALE[family])]),
+        np.concatenate([[INTERCEPT_SCALE], scale, np.full(len(bent), UNSHRUNK_SCALE)]),
         bent,
     )

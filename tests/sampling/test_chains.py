@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 import time
 from dataclasses import dataclass
 
@@ -58,3 +60,18 @@ def test_an_interruption_stops_the_other_tasks(monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         run_tasks([long(), interrupted(), long()], total=0, label="", progress=False)
     assert not finished
+
+
+def test_a_chains_products_do_not_depend_on_the_size_of_xlas_thread_pool():
+    code = (
+        "import numpy as np; from jaxcausal.sampling.runtime import compiled_chain, product;"
+        "x = np.random.default_rng(0).random((112, 15_000), np.float32);"
+        "print(np.asarray(compiled_chain(lambda x: product(x, x.T))(x)).tobytes().hex())"
+    )
+    one, many = (
+        subprocess.check_output(
+            [sys.executable, "-c", code], env=os.environ | {"PJRT_NPROC": threads}
+        )
+        for threads in "18"
+    )
+    assert one == many

@@ -79,7 +79,7 @@ def random_joint(rng, kernel, start, data):
     scales = np.r_[
         1,
         np.where(COLUMNS.treatment | confounders(data, COLUMNS), 0.5, scales),
-        0.5 if gaussian else 0.3,
+        0.5,
     ]
     terms = len(start.coefficient)
     coefficient = np.minimum(scales, cap) * rng.standard_normal(11) * np.r_[1, COLUMNS.present, 1]

@@ -56,7 +56,7 @@ def main() -> None:
             ["uv", "run", "--quiet", "--python", sys.executable, "--script", script],
             cwd=folder,
             check=True,
-            capture_output=True,
+            stdout=subprocess.DEVNULL,
         )
         peer, effect = map(float, Path(folder, "result.txt").read_text().split())
     ours = summary.query("estimand == 'pcie'").iloc[0]

@@ -1,16 +1,20 @@
 # /// script
 # requires-python = ">=3.12"
-# dependencies = ["pygformula==1.2.0"]
+# dependencies = ["pygformula==1.1.8"]  # the two later releases cannot be imported
 # ///
 """pygformula's side of pygformula_peer: CPU seconds per bootstrap replicate, and its estimate."""
 
 import time
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
-from pygformula import ParametricGformula
-from pygformula.interventions import threshold
+
+# On import it asks for a Qt window, which a machine without a screen cannot give.
+with mock.patch("matplotlib.use"):
+    from pygformula import ParametricGformula
+    from pygformula.interventions import threshold
 
 REPLICATES = 3
 
@@ -33,9 +37,8 @@ def analyse(replicates: int) -> tuple[float, float]:
         nsamples=replicates,
     )
     model.fit()
-    return time.process_time() - started, model.summary_dict["gformula_results"][
-        "Mean Difference(MD)"
-    ].iloc[1]
+    effect = model.summary_dict["gformula_results"].filter(regex="(?i)mean difference").iloc[1, 0]
+    return time.process_time() - started, effect
 
 
 if __name__ == "__main__":

@@ -1,21 +1,18 @@
-"""The simulated natural course against the data, and simulated histories to look at."""
+"""The simulated natural course against the data."""
 
 from functools import partial
 
-import jax
 import numpy as np
 import pandas as pd
-from jaxtyping import Float, PRNGKeyArray, PyTree
+from jaxtyping import Float, PRNGKeyArray
 
 from jaxcausal.gformula.layout import Layout, Node
 from jaxcausal.gformula.montecarlo import Estimands, Simulation, block_sizes, require_finite
 from jaxcausal.gformula.population import Start
 from jaxcausal.gformula.posterior import Posterior
-from jaxcausal.gformula.program import NATURAL, Regimes, make_plan
-from jaxcausal.gformula.simulate import Lives, simulate_block
-from jaxcausal.gformula.steps import Code, Population, Program, Totals
+from jaxcausal.gformula.program import make_plan
+from jaxcausal.gformula.steps import Totals
 from jaxcausal.results.tidy import Tidy
-from jaxcausal.sampling.runtime import as_generator, compiled, require_count
 
 
 def life_table(layout: Layout) -> Float[np.ndarray, " wave"]:
@@ -69,53 +66,3 @@ def check_natural_course(
     )
     draws = means.reshape(schedule.chains, schedule.draws, -1)
     return Tidy("natural_course", labels, draws, partial(plot_natural_course, layout.cohort))
-
-
-@partial(compiled, static_argnums=0)
-def _lives(
-    code: Code, program: Program, population: Population, draw: PyTree, key: PRNGKeyArray
-) -> Lives:
-    block = jax.numpy.int32(0)
-    return simulate_block(code, program, population, draw, key, block, keep_natural=True)[1]
-
-
-def _in_users_values(node: Node, values: np.ndarray) -> np.ndarray | pd.Index:
-    levels = node.variable.levels if node.variable else ()
-    return pd.Index(levels)[np.nan_to_num(values).astype(int)] if levels else values
-
-
-def simulate_histories(
-    posterior: Posterior, regimes: Regimes, key: PRNGKeyArray, people: int, draw: int
-) -> pd.DataFrame:
-    """See `GFormulaFit.histories`."""
-    layout, count = posterior.layout, posterior.schedule.chains * posterior.schedule.draws
-    require_count("people", people)
-    require_count("draw", draw, least=0)
-    if draw >= count:
-        raise ValueError(f"draw must be below {count}, the number of posterior draws.")
-    start = Start.of(layout)
-    population = start.population(start.groups(None)[0], people)
-    fate, waves, frames = as_generator(key).random(people), layout.cohort.waves, []
-    make_plan(posterior, regimes, key, roles=())
-    for name in (NATURAL, *regimes):
-        plan = make_plan(posterior, {k: v for k, v in regimes.items() if k == name}, key, roles=())
-        one = jax.tree.map(lambda leaf: leaf[0], plan.draws(np.array([draw])))
-        lives = jax.device_get(_lives(plan.code, plan.program, population, one, key))
-        for wave, time in enumerate(waves):
-            frame = pd.DataFrame(
-                {"regime": name, layout.cohort.ids.name: np.arange(people), waves.name: time}
-            )
-            for node in layout.nodes:
-                if node.columns and (node.wave == wave or node.role == "baseline"):
-                    raw = lives.x.raw[node.columns.start : node.columns.stop]
-                    value = raw.argmax(axis=0) if len(raw) > 1 else raw[0]
-                    if node.levels == 2:
-                        value = raw[0] == np.float32(node.raw(np.ones(1))[0, 0])
-                    if node.role == "treatment":
-                        frame[f"natural_{node.name}"] = _in_users_values(
-                            node, lives.natural[node.columns.start]
-                        )
-                    frame[node.name] = _in_users_values(node, value)
-            stage = sum(node.fatal for node in layout.nodes if node.wave <= wave)
-            frames.append(frame[fate < lives.alive[stage]])
-    return pd.concat(frames, ignore_index=True)

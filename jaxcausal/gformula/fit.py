@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
 import pandas as pd
 from jaxtyping import Float, PRNGKeyArray
 
-from jaxcausal.gformula import checks, sensitivity
+from jaxcausal.gformula import checks, lives, sensitivity
 from jaxcausal.gformula.compare import compare
 from jaxcausal.gformula.effects import KEYS, Effects
 from jaxcausal.gformula.estimands import Strata
@@ -41,9 +41,15 @@ def fit_cohort(
     schedule: Schedule,
     progress: bool,
 ) -> GFormulaFit:
-    """Sample every model of a cohort."""
-    posterior = sample_posterior(Layout(cohort), learners, key, schedule, progress=progress)
-    return GFormulaFit(learners, posterior)
+    """Sample every model of a cohort, and warn if the chains are too short for its summary."""
+    fit = GFormulaFit(
+        learners, sample_posterior(Layout(cohort), learners, key, schedule, progress=progress)
+    )
+    summary = fit.summary()
+    check_convergence(
+        summary, [f"the fitted mean of {name}" for name in summary.index], stacklevel=4
+    )
+    return fit
 
 
 def _check_effects(effects: Effects) -> Effects:
@@ -129,7 +135,7 @@ class GFormulaFit:
         There is a row per regime, person and wave alive, and `natural_<treatment>` beside the
         treatment given. Draws are numbered through the chains, end to end.
         """
-        return checks.simulate_histories(self.posterior, regimes or {}, as_key(seed), people, draw)
+        return lives.simulate_histories(self.posterior, regimes or {}, as_key(seed), people, draw)
 
     def trim(
         self,
@@ -154,9 +160,7 @@ class GFormulaFit:
         if first not in self.cohort.waves:
             raise ValueError(f"start={start} is not one of the waves {self.cohort.waves.tolist()}.")
         cohort = sensitivity.trimmed_cohort(self.posterior, names[0], above, first)
-        return fit_cohort(
-            cohort, self.learners, as_key(seed), self.posterior.schedule, progress
-        ).checked()
+        return fit_cohort(cohort, self.learners, as_key(seed), self.posterior.schedule, progress)
 
     def impute_forward(
         self, covariate: Hashable, *, seed: Seed, imputations: int = 5, progress: bool = True
@@ -169,18 +173,16 @@ class GFormulaFit:
         schedule, fits = replace(self.posterior.schedule, chains=1), []
         for imputation_key, key in jax.random.split(as_key(seed), (imputations, 2)):
             cohort = sensitivity.imputed_cohort(self.posterior, covariate, imputation_key)
-            fits.append(fit_cohort(cohort, self.learners, key, schedule, progress))
+            # One chain cannot be judged alone: convergence is checked on the pooled effects.
+            posterior = sample_posterior(
+                Layout(cohort), self.learners, key, schedule, progress=progress
+            )
+            fits.append(GFormulaFit(self.learners, posterior))
         return PooledFit(tuple(fits))
 
     def summary(self, *, prob: float = 0.95) -> pd.DataFrame:
         """Each model's mean fitted value, with equal-tailed intervals."""
         return summarise(self._means, prob).set_axis(pd.Index(self._labels, name="parameter"))
-
-    def checked(self) -> Self:
-        """Itself, after a warning if the chains are too short for its summary."""
-        names = [f"the fitted mean of {name}" for name in self._labels]
-        check_convergence(self.summary(), names, stacklevel=4)
-        return self
 
     @cached_property
     def idata(self) -> xr.DataTree:

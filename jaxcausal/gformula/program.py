@@ -65,8 +65,8 @@ def noise_order(layout: Layout) -> list[tuple[str, int]]:
     return [("row", 0), *((use, index) for use, indices in uses for index in indices)]
 
 
-def _by_treatment(layout: Layout, regimes: Regimes) -> list[Mapping[Hashable, Regime]]:
-    """Each regime as what it does to each treatment."""
+def by_treatment(layout: Layout, regimes: Regimes) -> list[Mapping[Hashable, Regime]]:
+    """Check the regimes, and give each as what it does to each treatment."""
     if not isinstance(regimes, Mapping):
         raise TypeError('regimes must be a dict such as {"cap": jc.Threshold(upper=140)}.')
     names = [treatment.name for treatment in layout.cohort.treatments]
@@ -149,7 +149,7 @@ def make_plan(
     Attendance is simulated only if it is reported, or if dropping out shifts the outcome.
     """
     layout, cohort = posterior.layout, posterior.layout.cohort
-    nodes, parts = layout.nodes, _by_treatment(layout, regimes)
+    nodes, parts = layout.nodes, by_treatment(layout, regimes)
     pairs = [(m, e.family) for m, e in zip(posterior.models, layout.equations, strict=True)]
     models = tuple(dict.fromkeys(pairs))
     reported = [i for i, node in enumerate(nodes) if i == 0 or node.role in roles]

@@ -72,4 +72,4 @@ class GFormula:
             raise ValueError(f"There is a learner for {unknown}, but the models are of {names}.")
         else:
             learners = dict.fromkeys(names, self.default) | dict(self.learner)
-        return fit_cohort(cohort, learners, key, schedule, progress).checked()
+        return fit_cohort(cohort, learners, key, schedule, progress)

@@ -65,7 +65,7 @@ def lattice_step(
     """
     place, stretch, pick = open_uniform(key, (3,))
     index = jnp.arange(points) - jnp.floor(place * points)
-    steps = index * spacing * jnp.exp(3 * stretch**3 - 0.5)
+    steps = (index * spacing * jnp.exp(3 * stretch**3 - 0.5)).astype(jnp.float32)
     return resample(steps, log_density(steps), pick)
 
 

@@ -1,5 +1,6 @@
 """The default analysis against brute-force truth, and on real data."""
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -60,3 +61,22 @@ def test_the_study_runs_on_pbcseq(tmp_path, capsys):
     assert accounting["measured"].sum() + len(cohort.set_aside) == 1945
     pd.testing.assert_index_equal(accounting.index, pd.Index(np.arange(6), name="year"))
     assert (accounting.sum(axis=1) == 312).all()
+
+
+@pytest.mark.filterwarnings("ignore::jaxcausal.ConvergenceWarning")
+def test_trees_and_glms_mix_and_work_with_double_precision_switched_on():
+    cohort = WORLDS["linear"].cohort(seed=1)
+    learners = {
+        "risk": jc.GLM("lag(risk) + lag(dose) + age"),
+        "dose": jc.GLM(),
+        "attendance": jc.GLM(),
+    }
+    with jax.enable_x64(True):
+        fit = jc.GFormula(learners).fit(
+            cohort, seed=0, chains=1, warmup=50, draws=100, progress=False
+        )
+        effects = fit.compare(REGIMES, seed=1, progress=False)
+    last = effects.summary().query("time == 2 and regime == 'shift'").set_index("estimand")
+    truth = WORLDS["linear"].truth(RULES["shift"], people=200_000)
+    for estimand in ("pcie", "survival_difference"):
+        assert abs(last.loc[estimand, "mean"] - truth[estimand]) < 3.3 * last.loc[estimand, "sd"]

@@ -2,7 +2,6 @@
 
 from typing import NamedTuple, Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -39,7 +38,7 @@ class RankMap(NamedTuple):
         return cls(*(np.pad(part, (0, SEGMENTS - len(part))).astype(np.float32) for part in parts))
 
     def __call__(self, values: Float[Array, " row"]) -> Float[Array, " row"]:
-        """The ranks of one column's values. It is constant beyond the training range."""
+        """The ranks of one column's values, in compiled code. It is constant beyond the training range."""
         ranks = jnp.zeros_like(values)
         for k in range(SEGMENTS):
             ranks += self.slope[k] * (clamp(values, self.start[k], self.stop[k]) - self.start[k])
@@ -75,7 +74,7 @@ class Encoding(NamedTuple):
         """The predictors of some rows, as NumPy arrays. A NaN becomes the column's centre."""
         values = np.nan_to_num((columns - self.centre[:, None]) / self.scale[:, None])
         values = values.astype(np.float32)
-        return Predictors(values, np.asarray(_rank_columns(self.ranks, values)))
-
-
-_rank_columns = jax.jit(jax.vmap(RankMap.__call__))
+        ranks = np.zeros_like(values)
+        for start, stop, slope in np.transpose(self.ranks, (2, 0, 1))[..., None]:
+            ranks += slope * (np.clip(values, start, stop) - start)
+        return Predictors(values, ranks)

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _PROBES = 10
+_ROW_BLOCK = 1024
 _PLOTTED_ROWS = 500
 
 
@@ -137,7 +138,12 @@ class SoftBARTFit:
         return np.unique(np.linspace(0, self.table.shape[1] - 1, count).astype(int))
 
     def _mean(self, table: Float[np.ndarray, "column row"]) -> Float[np.ndarray, "chain draw row"]:
-        means = evaluate.over_draws(evaluate.mean, self.kernel, self.draws, self.encoding(table))
+        # Padding lets most tables share one compiled function.
+        rows = table.shape[1]
+        x = self.encoding(np.pad(table, ((0, 0), (0, -rows % _ROW_BLOCK))))
+        means = np.ascontiguousarray(
+            evaluate.over_draws(evaluate.mean, self.kernel, self.draws, x)[..., :rows]
+        )
         means *= self.scale
         means += self.centre
         return means

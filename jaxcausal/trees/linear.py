@@ -15,7 +15,8 @@ from jaxcausal.sampling.runtime import product
 
 INTERCEPT_SCALE = 1.0
 WAVE_SCALE = 0.03
-UNSHRUNK_SCALE = 0.5
+TREATMENT_SCALE = 0.5
+CONFOUNDER_SCALE = 1.0
 
 
 def bend(values: Float[Array, "..."]) -> Float[Array, "..."]:
@@ -53,15 +54,13 @@ def term_prior(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """For each term, whether it is in the model, its wave and its scale; and the bent columns."""
     used = slice(None if linear else 0)
-    present, unshrunk = (
-        columns.present[used],
-        (columns.treatment | confounders(data, columns))[used],
-    )
-    bent = np.flatnonzero(columns.treatment[used]).astype(np.int32)
-    scale = np.where(unshrunk, UNSHRUNK_SCALE, WAVE_SCALE)
+    present, treatment = columns.present[used], columns.treatment[used]
+    unshrunk = treatment | confounders(data, columns)[used]
+    bent = np.flatnonzero(treatment).astype(np.int32)
+    scale = np.select([treatment, unshrunk], [TREATMENT_SCALE, CONFOUNDER_SCALE], WAVE_SCALE)
     return (
         np.concatenate([[True], present, present[bent]]),
         np.pad(wave[:, used] & present & ~unshrunk, ((0, 0), (1, len(bent)))),
-        np.concatenate([[INTERCEPT_SCALE], scale, np.full(len(bent), UNSHRUNK_SCALE)]),
+        np.concatenate([[INTERCEPT_SCALE], scale, np.full(len(bent), TREATMENT_SCALE)]),
         bent,
     )

@@ -1,8 +1,10 @@
+import jax
 import numpy as np
 import pytest
 from scipy.stats import rankdata
 
 from jaxcausal.learners import Encoding
+from jaxcausal.learners.encoding import RankMap
 
 RNG = np.random.default_rng(0)
 
@@ -28,3 +30,12 @@ def test_new_values_use_the_training_map():
     encoding = Encoding.of(np.array([[10, 20, np.nan, 60]]))
     ranks = encoding(np.array([[-1e9, 15, 40, 1e9]])).ranks
     np.testing.assert_allclose(ranks[0], [0, 0.25, 0.75, 1], atol=1e-6)
+
+
+def test_compiled_code_uses_the_same_map():
+    values = RNG.lognormal(0, 1, (3, 500))
+    encoding = Encoding.of(values)
+    x = encoding(values * 1.5)
+    np.testing.assert_allclose(
+        jax.vmap(RankMap.__call__)(encoding.ranks, x.values), x.ranks, atol=1e-6
+    )

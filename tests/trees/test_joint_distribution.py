@@ -78,7 +78,7 @@ def random_joint(rng, kernel, start, data):
     # The intercept, the columns with the treatment among them, and the treatment's bend.
     scales = np.r_[
         1,
-        np.where(COLUMNS.treatment | confounders(data, COLUMNS), 0.5, scales),
+        np.select([COLUMNS.treatment, confounders(data, COLUMNS)], [0.5, 1], scales),
         0.5,
     ]
     terms = len(start.coefficient)

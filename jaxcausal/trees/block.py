@@ -78,7 +78,7 @@ def _pick(pair: Array, accepted: Bool[Array, " tree"]) -> Array:
 
 
 def settle_offer(
-    key: PRNGKeyArray, offer: Offer, regressors: Regressors, max_splits: int
+    keys: PRNGKeyArray, offer: Offer, regressors: Regressors, max_splits: int
 ) -> tuple[Bool[Array, ""], tuple[Trees, Array, Array, Array]]:
     """Accept or reject each proposal with all coefficients integrated out, then draw those jointly.
 
@@ -86,7 +86,7 @@ def settle_offer(
     coefficients, and the sum of the trees. An unsound result must be discarded.
     """
     terms, response, offset, precision, leaf_scale, term_scale, outcomes = regressors
-    slots, (key, refresh_key) = offer.slots, jax.random.split(key)
+    slots, (key, refresh_key) = offer.slots, keys
     count, size, rows = len(offer.log_ratio), len(slots.used), len(response)
     columns = size + len(terms)
     uniform = open_uniform(key, (count + columns + rows,))

@@ -141,9 +141,7 @@ class SoftBARTFit:
         # Padding lets most tables share one compiled function.
         rows = table.shape[1]
         x = self.encoding(np.pad(table, ((0, 0), (0, -rows % _ROW_BLOCK))))
-        means = np.ascontiguousarray(
-            evaluate.over_draws(evaluate.mean, self.kernel, self.draws, x)[..., :rows]
-        )
+        means = evaluate.over_draws(evaluate.mean, self.kernel, self.draws, x)[..., :rows].copy()
         means *= self.scale
         means += self.centre
         return means

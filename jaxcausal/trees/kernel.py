@@ -107,9 +107,16 @@ class SoftTreeKernel:
         self, key: PRNGKeyArray, state: State, data: Regression, settled: Bool[Array, ""]
     ) -> State:
         """One sweep. The split probabilities are learned only once `settled`."""
-        tree_key, leaf_key, noise_key, term_key, sparsity_key = jax.random.split(key, 5)
+        # One split for the whole sweep, since each is slow to compile.
+        keys = jax.random.split(key, (1 + self.blocks[0], 6))
+        tree_keys, leaf_keys, sparsity_keys, (noise_key, term_key) = (
+            keys[1:],
+            keys[0, :2],
+            keys[0, 2:4],
+            keys[0, 4:],
+        )
         rows = jnp.sum(data.weight)
-        state, forest, score = self._update_trees(tree_key, state, data)
+        state, forest, score = self._update_trees(tree_keys, state, data)
 
         def log_likelihood(factor: Float[Array, " point"]) -> Float[Array, " point"]:
             change = (factor[:, None] - 1) * forest
@@ -121,14 +128,14 @@ class SoftTreeKernel:
                 each -= each[0]
             return each.sum(axis=1)
 
-        state, factor = scales.update_leaf_scale(leaf_key, state, log_likelihood, rows)
+        state, factor = scales.update_leaf_scale(leaf_keys, state, log_likelihood, rows)
         if self.family == "gaussian":
             squares = jnp.sum(data.weight * (data.y - score - (factor - 1) * forest) ** 2)
             state = scales.update_noise(noise_key, state, squares, rows)
         if self.linear:
             state = scales.update_coefficient_scales(term_key, state, rows)
         if self.split_prior != "uniform":
-            state = self._update_split_probabilities(sparsity_key, state, settled)
+            state = self._update_split_probabilities(sparsity_keys, state, settled)
         return state
 
     def draw(self, state: State) -> Draw:
@@ -156,7 +163,7 @@ class SoftTreeKernel:
         return flatten(trees, contrast, self.max_splits)
 
     def _update_trees(
-        self, key: PRNGKeyArray, state: State, data: Regression
+        self, keys: PRNGKeyArray, state: State, data: Regression
     ) -> tuple[State, Float[Array, " row"], Float[Array, " row"]]:
         """Update each block given the others. Also returns the forest's value, and the whole score."""
         count, width = self.blocks
@@ -169,8 +176,8 @@ class SoftTreeKernel:
         leaf_scale, term_scale = state.leaf_sd(rows), state.term_sd(rows) * state.prior.linear
 
         def update(carry: tuple[Array, Array], part: tuple) -> tuple[tuple[Array, Array], tuple]:
-            (coefficient, forest), (key, real, before) = carry, part
-            turn_key, move_key, latent_key, settle_key = jax.random.split(key, 4)
+            (coefficient, forest), (keys, real, before) = carry, part
+            (turn_key, move_key, latent_key), settle_keys = keys[:3], keys[3:5]
             # The proposals that find no slot are the last, so the trees take turns at being last.
             turn = (open_uniform(turn_key) * width).astype(jnp.int32)
             real, (trees, contrast) = jax.tree.map(partial(_rotate, turn), (real, before))
@@ -189,7 +196,7 @@ class SoftTreeKernel:
             regressors = block.Regressors(
                 terms, response, offset, precision, leaf_scale, term_scale, outcomes
             )
-            sound, settled = block.settle_offer(settle_key, offer, regressors, SPLITS_PER_BLOCK)
+            sound, settled = block.settle_offer(settle_keys, offer, regressors, SPLITS_PER_BLOCK)
             trees, contrast, coefficient, own = jax.tree.map(
                 partial(jnp.where, sound), settled, (trees, contrast, coefficient, own)
             )
@@ -203,7 +210,7 @@ class SoftTreeKernel:
         (coefficient, forest), (trees, contrast) = jax.lax.scan(
             update,
             (state.coefficient, forest),
-            (jax.random.split(key, count), real, (state.trees, state.contrast)),
+            (keys, real, (state.trees, state.contrast)),
         )
         score = state.prior.offset + forest + product(coefficient, terms)
         return (
@@ -212,10 +219,12 @@ class SoftTreeKernel:
             score,
         )
 
-    def _update_split_probabilities(self, key: PRNGKeyArray, state: State, settled: Array) -> State:
+    def _update_split_probabilities(
+        self, keys: PRNGKeyArray, state: State, settled: Array
+    ) -> State:
         trees, grouping = state.trees, state.prior.grouping
         splits = jnp.zeros_like(grouping.share).at[trees.column].add(trees.split)
-        new = update_sparsity(key, grouping, state.sparsity, splits, self.max_splits)
+        new = update_sparsity(keys, grouping, state.sparsity, splits, self.max_splits)
         return state._replace(
             sparsity=jax.tree.map(lambda a, b: jnp.where(settled, a, b), new, state.sparsity)
         )

@@ -43,14 +43,17 @@ def _reflect(position: Array) -> Array:
 
 
 def propose(
-    key: PRNGKeyArray, tree: Trees, column_probability: Float[Array, " column"], *, soft: bool
+    uniform: Float[Array, " noise"],
+    tree: Trees,
+    column_probability: Float[Array, " column"],
+    *,
+    soft: bool,
 ) -> tuple[Trees, Float[Array, ""]]:
     """A new tree, and the log of its prior ratio times its proposal ratio.
 
     The moves: grow or prune a node; change a split's column and cut; nudge a cut and the bandwidth;
     redraw the whole tree from the prior.
     """
-    uniform = open_uniform(key, (3 * NODES + 6,))
     for_split, for_column, for_position = uniform[6:].reshape(3, NODES)
     for_move, for_node, for_bandwidth, for_size = uniform[:4]
     jitter = normal_quantile(uniform[4:6]) * jnp.exp(-3 * for_size)
@@ -90,7 +93,7 @@ def propose_all(
     key: PRNGKeyArray, trees: Trees, column_probability: Float[Array, " column"], *, soft: bool
 ) -> tuple[Trees, Float[Array, " tree"]]:
     """One independent proposal for each tree."""
-    keys = jax.random.split(key, len(trees.bandwidth))
+    uniform = open_uniform(key, (len(trees.bandwidth), 3 * NODES + 6))
     return jax.lax.optimization_barrier(
-        jax.vmap(lambda k, tree: propose(k, tree, column_probability, soft=soft))(keys, trees)
+        jax.vmap(lambda u, tree: propose(u, tree, column_probability, soft=soft))(uniform, trees)
     )

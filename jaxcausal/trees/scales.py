@@ -47,14 +47,14 @@ def update_noise(key: PRNGKeyArray, state: State, squares: Float[Array, ""], row
 
 
 def update_leaf_scale(
-    key: PRNGKeyArray, state: State, log_likelihood: Callable[[Array], Array], rows: Array
+    keys: PRNGKeyArray, state: State, log_likelihood: Callable[[Array], Array], rows: Array
 ) -> tuple[State, Float[Array, ""]]:
     """Draw the leaves' scale twice: stretching the leaves with it, then holding them fixed.
 
     The first mixes well when the trees explain little, and the second when they explain much.
     `log_likelihood` is a function of the factor that stretches the forest, which is also returned.
     """
-    stretch_key, hold_key = jax.random.split(key)
+    stretch_key, hold_key = keys
 
     def stretch(step: Array) -> Array:
         after = state._replace(leaf_scale=state.leaf_scale * jnp.exp(step))

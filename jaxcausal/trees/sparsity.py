@@ -97,7 +97,7 @@ def _normalise(log_weight: Array, among: Bool[Array, "..."]) -> Array:
 
 
 def update_sparsity(
-    key: PRNGKeyArray,
+    keys: PRNGKeyArray,
     grouping: Grouping,
     sparsity: Sparsity,
     splits: Float[Array, " column"],
@@ -110,7 +110,7 @@ def update_sparsity(
     """
     member = grouping.member
     groups, columns = member.shape
-    uniform_key, gamma_key = jax.random.split(key)
+    uniform_key, gamma_key = keys
     uniform = open_uniform(uniform_key, (2, groups, _CANDIDATES + 1))
 
     counts = jnp.zeros_like(splits).at[grouping.variable].add(splits)

@@ -220,8 +220,8 @@ def test_it_does_so_when_splits_and_slots_run_out(monkeypatch):
 def test_a_wrong_acceptance_ratio_is_caught(monkeypatch):
     propose = moves.propose
 
-    def favouring_growth(key, tree, *args, **kwargs):
-        new, log_ratio = propose(key, tree, *args, **kwargs)
+    def favouring_growth(uniform, tree, *args, **kwargs):
+        new, log_ratio = propose(uniform, tree, *args, **kwargs)
         return new, log_ratio + 0.2 * (new.split.sum() - tree.split.sum())
 
     monkeypatch.setattr(moves, "propose", favouring_growth)

@@ -109,14 +109,9 @@ class SoftTreeKernel:
         """One sweep. The split probabilities are learned only once `settled`."""
         # One split for the whole sweep, since each is slow to compile.
         keys = jax.random.split(key, (1 + self.blocks[0], 6))
-        tree_keys, leaf_keys, sparsity_keys, (noise_key, term_key) = (
-            keys[1:],
-            keys[0, :2],
-            keys[0, 2:4],
-            keys[0, 4:],
-        )
+        leaf_keys, sparsity_keys, (noise_key, term_key) = keys[0].reshape(3, 2)
         rows = jnp.sum(data.weight)
-        state, forest, score = self._update_trees(tree_keys, state, data)
+        state, forest, score = self._update_trees(keys[1:], state, data)
 
         def log_likelihood(factor: Float[Array, " point"]) -> Float[Array, " point"]:
             change = (factor[:, None] - 1) * forest

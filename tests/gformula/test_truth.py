@@ -15,7 +15,9 @@ WORLD = WORLDS["curved"]
 @pytest.fixture(scope="module")
 def fit():
     cohort = WORLD.cohort(seed=1, people=3000)
-    return jc.GFormula().fit(cohort, seed=0, chains=2, warmup=200, draws=500, progress=False)
+    return jc.GFormula().fit(
+        cohort, seed=0, chains=2, warmup=200, draws=500, thin=6, progress=False
+    )
 
 
 @pytest.mark.parametrize("regime", REGIMES)

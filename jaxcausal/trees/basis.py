@@ -1,11 +1,13 @@
 """The columns that current and proposed trees contribute to one linear regression."""
 
+import functools
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxcausal.sampling.runtime import product
 from jaxcausal.trees.forest import (
     DEPTH,
     NODES,
@@ -16,6 +18,9 @@ from jaxcausal.trees.forest import (
     cut_points,
     enumerate_true,
 )
+
+PANEL = 64
+"""Columns are kept in panels of the width at which matrix products are fastest."""
 
 
 class Slots(NamedTuple):
@@ -42,8 +47,8 @@ def assign_slots(split: Bool[Array, "tree node"], size: int) -> Slots:
 
 def contrast_basis(
     trees: Trees, slots: Slots, ranks: Float[Array, "column row"]
-) -> Float[Array, "slot row"]:
-    """The function that a unit contrast adds to the forest, for the split in each slot.
+) -> list[Float[Array, "_slot row"]]:
+    """The function that a unit contrast adds to the forest for the split in each slot, in panels.
 
     With gate = logistic((cut - x) / bandwidth), and reach the product of the ancestors' gates or
     their complements, it is reach · (left step · gate - right step · (1 - gate)).
@@ -59,8 +64,25 @@ def contrast_basis(
     )
     x = ranks.at[column].get(mode="promise_in_bounds")
     gates = jax.lax.optimization_barrier(jax.nn.sigmoid((cut[:, None] - x) * slope[:, None]))
-    basis = (left + right)[:, None] * gates - right[:, None]
-    for depth in range(DEPTH - 1):
-        above = gates.at[ancestor[:, depth]].get(mode="promise_in_bounds")
-        basis *= (turn[:, depth, None] <= 0) + turn[:, depth, None] * above
-    return basis
+
+    def panel(own: slice) -> Float[Array, "_slot row"]:
+        basis = (left + right)[own, None] * gates[own] - right[own, None]
+        for depth in range(DEPTH - 1):
+            above = gates.at[ancestor[own, depth]].get(mode="promise_in_bounds")
+            basis *= (turn[own, depth, None] <= 0) + turn[own, depth, None] * above
+        return basis
+
+    return [panel(slice(start, start + PANEL)) for start in range(0, len(tree), PANEL)]
+
+
+def combine(weights: Float[Array, " slot"], panels: list[Float[Array, "_slot row"]]) -> Array:
+    """The weighted sum of the panels' rows."""
+    parts = jnp.split(weights, [PANEL * k for k in range(1, len(panels))])
+    return functools.reduce(jnp.add, map(product, parts, panels))
+
+
+def gram_matrix(panels: list[Float[Array, "_slot row"]]) -> Float[Array, "slot slot"]:
+    """The Gram matrix of the panels end to end. Each pair is multiplied once."""
+    lower = [[product(a, b.T) for b in panels[: i + 1]] for i, a in enumerate(panels)]
+    upper = [[row[i].T for row in lower[i + 1 :]] for i in range(len(panels))]
+    return jnp.block([left + right for left, right in zip(lower, upper, strict=True)])

@@ -7,10 +7,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxcausal.learners.probit import Outcomes
-from jaxcausal.sampling.runtime import product
 from jaxcausal.sampling.variates import normal_quantile, open_uniform
 from jaxcausal.trees import collapsed
-from jaxcausal.trees.basis import Slots, assign_slots, contrast_basis
+from jaxcausal.trees.basis import Slots, assign_slots, combine, contrast_basis, gram_matrix
 from jaxcausal.trees.forest import Trees
 from jaxcausal.trees.hamiltonian import hamiltonian_step
 
@@ -21,7 +20,7 @@ class Offer(NamedTuple):
     pairs: Trees
     log_ratio: Float[Array, " tree"]
     slots: Slots
-    basis: Float[Array, "slot row"]
+    basis: list[Float[Array, "_slot row"]]
 
 
 class Regressors(NamedTuple):
@@ -67,10 +66,14 @@ def make_offer(
     return Offer(pairs, jnp.where(offered, log_ratio, -jnp.inf), slots, basis)
 
 
+def _in_slots(offer: Offer, contrast: Float[Array, "tree node"]) -> Float[Array, " slot"]:
+    tree, node = offer.slots.tree, offer.slots.node
+    return jnp.where(tree % 2, contrast[tree // 2, node], 0)
+
+
 def current_value(offer: Offer, contrast: Float[Array, "tree node"]) -> Float[Array, " row"]:
     """The sum of the block's current trees."""
-    tree, node = offer.slots.tree, offer.slots.node
-    return product(jnp.where(tree % 2, contrast[tree // 2, node], 0), offer.basis)
+    return combine(_in_slots(offer, contrast), offer.basis)
 
 
 def _pick(pair: Array, accepted: Bool[Array, " tree"]) -> Array:
@@ -78,12 +81,16 @@ def _pick(pair: Array, accepted: Bool[Array, " tree"]) -> Array:
 
 
 def settle_offer(
-    keys: PRNGKeyArray, offer: Offer, regressors: Regressors, max_splits: int
-) -> tuple[Bool[Array, ""], tuple[Trees, Array, Array, Array]]:
+    keys: PRNGKeyArray,
+    offer: Offer,
+    regressors: Regressors,
+    current: tuple[Float[Array, "tree node"], Float[Array, " term"]],
+    max_splits: int,
+) -> tuple[Trees, Array, Array, Array]:
     """Accept or reject each proposal with all coefficients integrated out, then draw those jointly.
 
-    Returns whether rounding left the result sound, and then the trees, their contrasts, the linear
-    coefficients, and the sum of the trees. An unsound result must be discarded.
+    Returns the trees, their contrasts, the linear coefficients, and the sum of the trees in the rows
+    that count. If rounding spoils the draw, the trees and the `current` coefficients stay.
     """
     terms, response, offset, precision, leaf_scale, term_scale, outcomes = regressors
     slots, (key, refresh_key) = offer.slots, keys
@@ -93,13 +100,11 @@ def settle_offer(
     prior_noise, row_noise = jnp.split(normal_quantile(uniform[count:]), [columns])
 
     root = jnp.sqrt(precision)
-    design = jnp.concatenate(
-        [offer.basis * root, terms * root, row_noise[None], ((response - offset) * root)[None]]
-    )
+    panels = [panel * root for panel in offer.basis]
+    extra = terms * root, row_noise[None], ((response - offset) * root)[None]
+    panels[-1] = jnp.concatenate([panels[-1], *extra])
     scale = jnp.concatenate([jnp.full(size, leaf_scale), term_scale, jnp.ones(2)], dtype=root.dtype)
-    gram = scale[:, None] * product(design, design.T) * scale + jnp.eye(
-        len(scale), dtype=root.dtype
-    )
+    gram = scale[:, None] * gram_matrix(panels) * scale + jnp.eye(len(scale), dtype=root.dtype)
 
     is_current, is_term = slots.tree % 2 == 1, term_scale > 0
     matrix = collapsed.include(gram, jnp.concatenate([slots.used & is_current, is_term]))
@@ -114,10 +119,17 @@ def settle_offer(
     drawn, sound = collapsed.solve(covariance, gram[:columns, :columns], target)
     if outcomes is not None:
         drawn = hamiltonian_step(
-            refresh_key, drawn, scale, covariance, design[:columns], offset, outcomes
+            refresh_key,
+            drawn,
+            scale,
+            covariance,
+            jnp.concatenate(panels)[:columns],
+            offset,
+            outcomes,
         )
-    drawn *= scale
+    drawn = jnp.where(sound, drawn * scale, jnp.append(_in_slots(offer, current[0]), current[1]))
 
-    trees = jax.tree.map(lambda pair: _pick(pair, accepted), offer.pairs)
-    contrast = jnp.where(trees.split, drawn[_pick(slots.of, accepted)], 0)
-    return sound, (trees, contrast, drawn[size:], product(drawn[:size], offer.basis))
+    trees = jax.tree.map(lambda pair: _pick(pair, accepted & sound), offer.pairs)
+    contrast = jnp.where(trees.split, drawn[_pick(slots.of, accepted & sound)], 0)
+    value = combine(jnp.pad(drawn[:size], (0, len(gram) - size)), panels)
+    return trees, contrast, drawn[size:], value / jnp.where(root > 0, root, 1)

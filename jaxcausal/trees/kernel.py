@@ -27,7 +27,7 @@ type SplitPrior = Literal["ldart", "dart", "uniform"]
 
 BLOCK = 20
 SPLITS_PER_BLOCK = 64
-_SPARE_SLOTS = 13
+_SPARE_SLOTS = 16
 
 
 class Draw(NamedTuple):
@@ -163,9 +163,7 @@ class SoftTreeKernel:
         """Update each block given the others. Also returns the forest's value, and the whole score."""
         count, width = self.blocks
         terms = linear_terms(self._values(data.x), state.prior.bent)
-        # Matrix products are fastest in multiples of 16; the regression has two columns more.
         slots = SPLITS_PER_BLOCK + _SPARE_SLOTS
-        slots += -(slots + len(terms) + 2) % 16
         probability = column_probability(state.prior.grouping, state.sparsity)
         rows = jnp.sum(data.weight)
         leaf_scale, term_scale = state.leaf_sd(rows), state.term_sd(rows) * state.prior.linear
@@ -191,9 +189,8 @@ class SoftTreeKernel:
             regressors = block.Regressors(
                 terms, response, offset, precision, leaf_scale, term_scale, outcomes
             )
-            sound, settled = block.settle_offer(settle_keys, offer, regressors, SPLITS_PER_BLOCK)
-            trees, contrast, coefficient, own = jax.tree.map(
-                partial(jnp.where, sound), settled, (trees, contrast, coefficient, own)
+            trees, contrast, coefficient, own = block.settle_offer(
+                settle_keys, offer, regressors, (contrast, coefficient), SPLITS_PER_BLOCK
             )
             after = jax.tree.map(partial(_rotate, width - turn), (trees, contrast))
             return (coefficient, others + own), after

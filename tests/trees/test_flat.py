@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from jaxcausal.trees import flatten, predict
-from jaxcausal.trees.basis import assign_slots, contrast_basis
+from jaxcausal.trees.basis import assign_slots, combine, contrast_basis
 from jaxcausal.trees.forest import NODES
 from tests.trees.reference import contrasts_of, leaf_weights, random_forest, random_tree
 
@@ -20,7 +20,7 @@ def by_list(trees, contrast, ranks):
 @jax.jit
 def by_basis(trees, contrast, ranks):
     slots = assign_slots(trees.split, 64)
-    return contrast[slots.tree, slots.node] @ contrast_basis(trees, slots, ranks)
+    return combine(contrast[slots.tree, slots.node], contrast_basis(trees, slots, ranks))
 
 
 @pytest.mark.parametrize("evaluate", [by_list, by_basis])

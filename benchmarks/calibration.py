@@ -1,6 +1,6 @@
 """Coverage and bias of the effects at the last wave, over many simulated cohorts of 500.
 
-uv run python -m benchmarks.calibration [--sets 100] [--worlds linear curved null weak]
+uv run python -m benchmarks.calibration [--sets 100] [--worlds linear ...] [--missing truncate]
 """
 
 import argparse
@@ -9,17 +9,18 @@ import warnings
 import pandas as pd
 
 import jaxcausal as jc
-from benchmarks.worlds import REGIMES, RULES, WAVES, WORLDS, World
+from benchmarks.worlds import REGIMES, RULES, WAVES, WORLDS, Missing, World
 
 LEARNERS = {"default": jc.GFormula(), "GLM": jc.GFormula(jc.GLM())}
-ESTIMANDS = ["pcie", "survival_difference"]
+ESTIMANDS = ["pcie", "survival_difference", "survival"]
+_FIRST = 1001  # The default priors were chosen on cohorts 1 to 100.
 
 
-def analyse(world: World, model: jc.GFormula, number: int) -> pd.DataFrame:
+def analyse(world: World, model: jc.GFormula, number: int, missing: Missing) -> pd.DataFrame:
     """One cohort's effects, from one short chain."""
     with warnings.catch_warnings(action="ignore", category=jc.ConvergenceWarning):
         fit = model.fit(
-            world.cohort(number),
+            world.cohort(number, missing=missing),
             seed=number,
             chains=1,
             warmup=100,
@@ -28,13 +29,15 @@ def analyse(world: World, model: jc.GFormula, number: int) -> pd.DataFrame:
             progress=False,
         )
         summary = fit.compare(REGIMES, seed=number, progress=False).summary()
-    return summary[summary["estimand"].isin(ESTIMANDS) & (summary["time"] == WAVES - 1)]
+    last = summary[summary["estimand"].isin(ESTIMANDS) & (summary["time"] == WAVES - 1)]
+    return last[(last["estimand"] == "survival") == (last["regime"] == "natural")]
 
 
-def calibrate(world: World, model: jc.GFormula, sets: int) -> pd.DataFrame:
+def calibrate(world: World, model: jc.GFormula, sets: int, missing: Missing) -> pd.DataFrame:
     """For each contrast: coverage, and bias as a share of the posterior standard deviation."""
     truths = {name: world.truth(rule) for name, rule in RULES.items()}
-    rows = pd.concat([analyse(world, model, number) for number in range(1, sets + 1)])
+    truths["natural"] = world.truth(lambda dose: dose)
+    rows = pd.concat([analyse(world, model, _FIRST + k, missing) for k in range(sets)])
     truth = [
         truths[regime][estimand] for regime, estimand in rows[["regime", "estimand"]].to_numpy()
     ]
@@ -56,10 +59,11 @@ def main() -> None:
     parser.add_argument("--sets", type=int, default=100)
     parser.add_argument("--worlds", nargs="+", choices=WORLDS, default=list(WORLDS))
     parser.add_argument("--learners", nargs="+", choices=LEARNERS, default=list(LEARNERS))
+    parser.add_argument("--missing", choices=["impute", "truncate"], default="impute")
     arguments = parser.parse_args()
     for name in arguments.worlds:
         for learner in arguments.learners:
-            table = calibrate(WORLDS[name], LEARNERS[learner], arguments.sets)
+            table = calibrate(WORLDS[name], LEARNERS[learner], arguments.sets, arguments.missing)
             print(f"\n{name} world, {learner} learner\n{table.round(3)}", flush=True)
 
 

@@ -7,16 +7,14 @@ The two regimes are the paper's: the natural course, and a shift from the second
 
 import argparse
 import resource
-import time
 import warnings
-from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 import jaxcausal as jc
-from benchmarks.timing import best_seconds, gates_alone
+from benchmarks.timing import best_seconds, gates_alone, timed
 from jaxcausal.gformula import GFormulaFit
 from jaxcausal.gformula.montecarlo import worst_added_variance
 from jaxcausal.gformula.program import make_plan
@@ -26,17 +24,11 @@ REGIMES = {"lower": jc.Shift(jc.Triangular(-44, -44, 0), above=140, start=5)}
 PEOPLE = 10_000
 
 
-def timed[T](work: Callable[[], T]) -> tuple[T, float]:
-    """A result, and the CPU seconds that it took."""
-    started = time.process_time()
-    return work(), time.process_time() - started
-
-
 def gate_seconds(fit: GFormulaFit) -> float:
     """What one draw's gates cost alone: one for each split, at each step that uses its forest."""
     plan = make_plan(fit.posterior, REGIMES, as_key(0), roles=())
     steps = jax.tree.map(lambda leaf: leaf[: plan.program.length], plan.program.steps)
-    draws = plan.draws(np.arange(20))
+    draws = plan.draws(np.arange(20)).models
     forests = [
         jax.tree.map(lambda leaf, k=first: leaf[:, k], draws[source - 1].splits)
         for source, first in zip(steps.source, steps.first, strict=True)
@@ -45,7 +37,9 @@ def gate_seconds(fit: GFormulaFit) -> float:
     splits = jax.device_put(jax.tree.map(lambda *leaves: np.concatenate(leaves), *forests))
     # The gates get whichever size of block suits them best.
     sizes = np.array([1000, 2000, 5000, 10_000])
-    ranks = [jnp.full((len(plan.program.centre), rows), 0.5, jnp.float32) for rows in sizes]
+    ranks = [
+        jnp.full((len(plan.program.encoding.centre), rows), 0.5, jnp.float32) for rows in sizes
+    ]
     seconds = best_seconds(*((gates_alone, splits, x) for x in ranks))
     return np.min(seconds * PEOPLE / sizes) / 20
 

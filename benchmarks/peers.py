@@ -7,16 +7,17 @@ predicts 1,000 new rows. Compilation is the first call's time less that of the s
 """
 
 import argparse
-import time
 import warnings
 
 import bartz
+import jax
 import numpy as np
 import pandas as pd
 import stochtree
 
 import jaxcausal as jc
 from benchmarks.friedman import Problem, simulate
+from benchmarks.timing import timed
 from jaxcausal.results.summary import summarise
 
 SWEEPS, CHAINS = 1000, 4
@@ -61,15 +62,15 @@ def run_stochtree(problem: Problem, seed: int) -> np.ndarray:
 SAMPLERS = {"jaxcausal": run_jaxcausal, "bartz": run_bartz, "stochtree": run_stochtree}
 
 
-def timed(name: str, problem: Problem, seed: int) -> tuple[np.ndarray, float]:
-    started = time.process_time()
-    return SAMPLERS[name](problem, seed), time.process_time() - started
-
-
 def measure(name: str, problem: Problem, *, first: bool) -> dict[str, float]:
     """One sampler's figures on one data set."""
-    cold = timed(name, problem, 0)[1] if first and name != "stochtree" else np.nan
-    chains, seconds = zip(*(timed(name, problem, seed) for seed in range(CHAINS)), strict=True)
+    cold = np.nan
+    if first and name != "stochtree":
+        jax.clear_caches()
+        cold = timed(SAMPLERS[name], problem, 0)[1]
+    chains, seconds = zip(
+        *(timed(SAMPLERS[name], problem, seed) for seed in range(CHAINS)), strict=True
+    )
     draws = np.stack(chains)
     alone = [summarise(chain[None])["ess"].median() for chain in draws]
     together, (rmse, coverage) = summarise(draws), problem.score(draws)

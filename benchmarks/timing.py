@@ -1,14 +1,20 @@
 """What the speed benchmarks share."""
 
 import time
-from functools import partial
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxcausal.sampling.runtime import compiled
+from jaxcausal.sampling.runtime import at, compiled
 from jaxcausal.trees import Splits
+
+
+def timed[T](work: Callable[..., T], *arguments: object) -> tuple[T, float]:
+    """A result, and the CPU seconds that it took."""
+    started = time.process_time()
+    return work(*arguments), time.process_time() - started
 
 
 def best_seconds(*calls: tuple, repeats: int = 5) -> np.ndarray:
@@ -25,7 +31,6 @@ def best_seconds(*calls: tuple, repeats: int = 5) -> np.ndarray:
 @compiled
 def gates_alone(splits: Splits, ranks: jax.Array) -> jax.Array:
     """The sum of one logistic gate for each split of each of a stack of forests, and nothing else."""
-    at = partial(jax.lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False)
 
     def forest(total: jax.Array, draw: Splits) -> tuple[jax.Array, None]:
         def add(k: jax.Array, total: jax.Array) -> jax.Array:

@@ -1,7 +1,8 @@
 """Simulated cohorts of three waves whose true effects are known by brute force."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ import jaxcausal as jc
 WAVES = 3
 
 type Response = Callable[[np.ndarray, np.ndarray], np.ndarray]
+type Missing = Literal["impute", "truncate"]
 type Rule = Callable[[np.ndarray], np.ndarray]
 
 REGIMES = {"shift": jc.Shift(-1, above=0), "cap": jc.Threshold(upper=0.5)}
@@ -30,6 +32,9 @@ class World:
         feedback: The slope of the next risk factor on the dose.
         confounding: The slope of the dose on the risk factor.
         irrelevant: The number of baseline columns that affect nothing. A tenth as many change.
+        hidden: The chance that `risk` is empty at the last visit before death, and at any other.
+        skipped: The chance of skipping a later wave that one dies soon after, and any other.
+        blank: The chance that any value is empty.
     """
 
     on_score: Response
@@ -37,6 +42,10 @@ class World:
     feedback: float = 0.25
     confounding: float = 0.5
     irrelevant: int = 0
+    hidden: tuple[float, float] = (0, 0)
+    skipped: tuple[float, float] = (0, 0)
+    blank: float = 0
+    dropout: bool = True
 
     def lives(self, seed: int, people: int, rule: Rule = lambda dose: dose) -> Iterator[dict]:
         """Everyone's values at each wave, with the same noise under any rule."""
@@ -75,9 +84,16 @@ class World:
             table[f"fixed{k}"] = rng.standard_normal(people)[table["id"]]
         for k in range(self.irrelevant // 10):
             table[f"moving{k}"] = rng.standard_normal(len(table))
-        return table[table["alive"] & table["attends"]].drop(columns=["alive", "attends"])
+        dying = table["died_at"] < table["wave"] + 1
+        hides, skips, *blanks = rng.random((5, len(table)))
+        table["risk"] = table["risk"].mask(hides < np.where(dying, *self.hidden))
+        for name, noise in zip(["risk", "dose", "score"], blanks, strict=True):
+            table[name] = table[name].mask(noise < self.blank)
+        skips = (skips < np.where(dying, *self.skipped)) & (table["wave"] > 0)
+        attends = (table["attends"] | (not self.dropout)) & ~skips
+        return table[table["alive"] & attends].drop(columns=["alive", "attends"])
 
-    def cohort(self, seed: int, people: int = 500) -> jc.Cohort:
+    def cohort(self, seed: int, people: int = 500, missing: Missing = "impute") -> jc.Cohort:
         """The table as a cohort."""
         table = self.table(seed, people)
         return jc.Cohort(
@@ -89,6 +105,7 @@ class World:
             treatment="dose",
             outcome="score",
             death_time="died_at",
+            missing=missing,
         )
 
     def truth(self, rule: Rule, people: int = 2_000_000) -> dict[str, float]:
@@ -99,6 +116,7 @@ class World:
         score = changed["score"]
         return {
             "pcie": score[changed["alive"]].mean() - natural["score"][natural["alive"]].mean(),
+            "survival": changed["alive"].mean(),
             "survival_difference": changed["alive"].mean() - natural["alive"].mean(),
             "saie": (score - natural["score"])[both].mean(),
             "gap": score[both].mean() - score[saved].mean() if saved.any() else 0.0,
@@ -123,3 +141,5 @@ WORLDS = {
         irrelevant=20,
     ),
 }
+WORLDS["hidden"] = replace(WORLDS["linear"], hidden=(0.6, 0.05))
+WORLDS["skipping"] = replace(WORLDS["linear"], skipped=(0.5, 0.25))

@@ -5,6 +5,7 @@ from jaxcausal.gformula.effects import Effects, side_by_side
 from jaxcausal.gformula.estimands import Strata, saie
 from jaxcausal.gformula.fit import GFormulaFit, PooledFit
 from jaxcausal.gformula.history import Bespoke, History
+from jaxcausal.gformula.imputed import Imputed
 from jaxcausal.gformula.regimes import Custom, OddsShift, Regime, Scale, Set, Shift, Threshold
 from jaxcausal.gformula.specification import GFormula
 
@@ -15,6 +16,7 @@ __all__ = [
     "GFormula",
     "GFormulaFit",
     "History",
+    "Imputed",
     "OddsShift",
     "PooledFit",
     "Regime",

@@ -5,12 +5,15 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from matplotlib.patches import Patch
 
 from jaxcausal.gformula.plots import by_regime, plot_against_observed, time_axis
-from jaxcausal.results.figures import add_legend, intervals, panels, plain, plot_profile
+from jaxcausal.gformula.posterior import Posterior
+from jaxcausal.results.figures import COLOURS, add_legend, intervals, panels, plain, plot_profile
 from jaxcausal.tables.cohort import Cohort
 from jaxcausal.tables.variables import Variable
 
+_BOX = (0.025, 0.25, 0.5, 0.75, 0.975)
 _MEASURES = {
     "intervened": "Share intervened on",
     "outside": "Share outside the data",
@@ -31,6 +34,52 @@ def plot_natural_course(cohort: Cohort, summary: pd.DataFrame, prob: float) -> F
     }
     table = summary.assign(label=summary["variable"].map(labels | named))
     return plot_against_observed(table, cohort.waves, "Simulated", prob)
+
+
+def plot_imputed(posterior: Posterior) -> Figure:
+    """Boxes of a continuous variable's observed and imputed values, or shares of a discrete one's."""
+    layout, waves = posterior.layout, posterior.layout.cohort.waves
+    variables = list(dict.fromkeys(n.variable for n in layout.nodes if n.variable and n.gaps.any()))
+    shown = [
+        (v, k) for v in variables for k in range(len(v.levels))[len(v.levels) == 2 :] or [None]
+    ]
+    figure, axes = panels(len(shown), 3, size=(3.8, 2.8))
+    dodge = 0.14 * np.min(np.diff(waves), initial=np.ptp(waves) or 1)
+    for panel, (variable, level) in zip(axes, shown, strict=True):
+        for index, node in enumerate(layout.nodes):
+            if node.variable != variable:
+                continue
+            observed = node.values[~np.isnan(node.values)]
+            imputed = posterior.completions(index)[:, layout.gaps[index]]
+            for values, side, colour in zip(
+                (observed, imputed), (-1, 1), COLOURS[1:3], strict=True
+            ):
+                x = waves[node.wave] + side * dodge
+                if values.size and level is None:
+                    low, lower, median, upper, high = np.quantile(values, _BOX)
+                    panel.vlines(
+                        [x, x], [low, lower], [high, upper], color=colour, linewidth=[1, 5]
+                    )
+                    panel.plot(x, median, "_", color="white", markersize=5)
+                elif values.size:
+                    panel.bar(x, np.mean(values == level), 2 * dodge, color=colour)
+        label = (
+            variable.name
+            if level is None
+            else f"Share with {variable.name} = {variable.levels[level]}"
+        )
+        time_axis(panel, waves, label)
+        if variable.kind == "positive":
+            panel.set_yscale("log")
+    figure.legend(
+        [Patch(color=colour) for colour in COLOURS[1:3]],
+        ["Observed", "Imputed"],
+        title="Boxes hold 50% of the values, and lines 95%",
+        loc="outside upper center",
+        ncols=2,
+        frameon=False,
+    )
+    return figure
 
 
 def plot_positivity(

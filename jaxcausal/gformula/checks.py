@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, PRNGKeyArray
 
-from jaxcausal.gformula.layout import Layout, Node
+from jaxcausal.gformula.layout import Layout
 from jaxcausal.gformula.montecarlo import Estimands, Simulation, block_sizes, require_finite
 from jaxcausal.gformula.population import Start
 from jaxcausal.gformula.posterior import Posterior
@@ -18,14 +18,16 @@ from jaxcausal.results.tidy import Tidy
 def life_table(layout: Layout) -> Float[np.ndarray, " wave"]:
     """Survival over all recorded deaths, with the censored at risk for the share they were seen."""
     dead, observed = (a[:, layout.people] for a in (layout.cohort.dead, layout.cohort.observed))
-    at_risk = layout.weights * ~dead[:-1] * observed[1:]
+    at_risk = layout.weights * layout.starters * ~dead[:-1] * observed[1:]
     return np.cumprod([1, *(1 - np.sum(at_risk * dead[1:], axis=1) / at_risk.sum(axis=1))])
 
 
-def _observed(layout: Layout, node: Node) -> float:
+def _observed(layout: Layout, index: int, values: Float[np.ndarray, " person"]) -> float:
+    node = layout.nodes[index]
     if node.role == "survival":
         return life_table(layout)[node.wave]
-    return np.average(np.nan_to_num(node.values), weights=node.weight)
+    attending = layout.weights * layout.starters * layout.cohort.measured[node.wave, layout.people]
+    return np.average(np.nan_to_num(values), weights=attending if node.variable else node.weight)
 
 
 def check_natural_course(
@@ -39,9 +41,7 @@ def check_natural_course(
     plan = make_plan(posterior, {}, key, roles=roles)
     kept = [place for place, node in enumerate(plan.reported) if not node.given]
     nodes = [plan.reported[place] for place in kept]
-    ends = np.array(
-        [node.raw(np.array([0.0, 1.0]))[0] if node.levels < 3 else (0, 1) for node in nodes]
-    )
+    ends = np.array([node.ends for node in nodes])
 
     def estimate(totals: Totals, numbers: np.ndarray) -> Estimands:
         role = np.array([node.role for node in plan.reported])[:, None]
@@ -52,10 +52,12 @@ def check_natural_course(
         return {"means": means[:, 0, kept, 0]}
 
     start, (blocks, size) = Start.of(layout), block_sizes(people, 1)
-    simulation = Simulation(plan, start.population(start.groups(None)[0], size), key, estimate)
+    simulation = Simulation(plan, start.population(start.groups(), size), key, estimate)
     means = simulation.run(blocks, progress=progress).estimands["means"]
     require_finite(means)
-    observed = np.array([_observed(layout, node) for node in nodes])
+    values = layout.completed(posterior.imputed.mean(axis=(0, 1), dtype=float))
+    indices = plan.found[0, kept]  # every node is run, so steps and nodes are numbered alike
+    observed = np.array([_observed(layout, index, values[index]) for index in indices])
     means, observed = (ends[:, 0] + (ends[:, 1] - ends[:, 0]) * a for a in (means, observed))
     labels = pd.DataFrame(
         {

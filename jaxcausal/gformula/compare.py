@@ -115,12 +115,13 @@ def compare(
         raise ValueError(f"reference must be one of {names}, not {reference!r}.")
     sampled = _sample_strata(strata, cohort, strata_key, schedule.chains * schedule.draws)
     start = Start.of(posterior.layout, population)
-    group, levels = start.groups(by)
+    groups = start.groups(by)
+    levels = groups.names
     blocks, size = montecarlo.block_sizes(people, max(len(levels), 1))
 
     estimator = _Estimator(cohort, plan, names.index(reference), sampled)
     simulation = Simulation(
-        plan, start.population(group, size), simulation_key, estimator, bool(levels)
+        plan, start.population(groups, size), simulation_key, estimator, bool(levels)
     )
     estimands, added, people = simulation.run(blocks, progress=progress)
     _check_support(estimands, cohort, names)

@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from jaxcausal.gformula.layout import Equation, Layout, Node
+from jaxcausal.gformula.layout import Equation, Layout
+from jaxcausal.gformula.nodes import Node
 from jaxcausal.learners.encoding import Encoding
 from jaxcausal.learners.families import Gaussian
 from jaxcausal.learners.protocol import Columns, Conditional, Model, Predictors, Regression
@@ -61,6 +63,15 @@ class OnFormula:
         terms = product(design.mix, self.raw_terms(design, x) - design.centre[:, None])
         extra = jnp.broadcast_to(design.extra[:, None], (len(design.extra), terms.shape[1]))
         return jnp.concatenate([terms, extra])
+
+    def regression(self, designs: Sequence[Design], parts: Sequence[Regression]) -> Regression:
+        """Some equations' rows, end to end. A row whose terms are not finite does not count."""
+        pairs = list(zip(designs, parts, strict=True))
+        x = jnp.hstack([self.terms(design, part.x) for design, part in pairs])
+        y = jnp.concatenate([(part.y - design.shift) / design.stretch for design, part in pairs])
+        weight = jnp.concatenate([part.weight for part in parts]) * jnp.isfinite(x).all(axis=0)
+        x = jnp.where(weight > 0, x, 0)
+        return Regression(Predictors(x, x), y, weight)
 
     def conditional(self, draw: tuple[Any, Design], x: Predictors) -> Conditional:
         """The response's distribution given the history."""
@@ -187,19 +198,15 @@ def pool(
     ends = layout.unstandardise(np.outer([0, 1], np.ones(len(layout.equations))))
     low, high = ends[:, [layout.position(equation) for equation in equations]]
     shift, stretch = (low[0] - low) / (high - low), (high - low)[0] / (high - low)
-    width = len(equations) + -(len(terms) + len(equations)) % _PADDING
+    width = len(layout.cohort.waves) + -(len(terms) + len(layout.cohort.waves)) % _PADDING
     extra = 2 * np.eye(len(equations), width) * (np.arange(width) > 0)
     for k, design in enumerate(designs):
         parts = centre, mix, extra[k], shift[k], stretch[k]
         designs[k] = Design(*design[:3], *(np.asarray(part, np.float32) for part in parts))
 
-    weight = np.concatenate([equation.data.weight for equation in equations])
-    x = np.hstack([model.terms(d, e.data.x) for d, e in zip(designs, equations, strict=True)])
-    x = np.where(weight > 0, x, np.float32(0))
-    y = np.concatenate(
-        [(e.data.y - d.shift) / d.stretch for d, e in zip(designs, equations, strict=True)]
-    )
-    present = (x[:, weight > 0] != x[:, weight > 0][:, :1]).any(axis=1)
+    data = jax.device_get(model.regression(designs, [equation.data for equation in equations]))
+    x = data.x.values[:, data.weight > 0]
+    present = (x != x[:, :1]).any(axis=1)
     none = np.zeros(len(x), int)
     columns = Columns(present, np.arange(len(x)), none, none > 0, 1)
-    return Regression(Predictors(x, x), y, weight), columns, designs
+    return data, columns, designs

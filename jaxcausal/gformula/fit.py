@@ -16,10 +16,10 @@ from jaxcausal.gformula import checks, lives, sensitivity
 from jaxcausal.gformula.compare import compare
 from jaxcausal.gformula.effects import KEYS, Effects
 from jaxcausal.gformula.estimands import Strata
+from jaxcausal.gformula.imputed import Imputed, check_acceptance
 from jaxcausal.gformula.layout import Layout
 from jaxcausal.gformula.posterior import Posterior, sample_posterior
 from jaxcausal.gformula.program import NATURAL, Regimes
-from jaxcausal.learners.evaluate import fitted_mean, over_draws
 from jaxcausal.learners.protocol import Learner
 from jaxcausal.results.idata import data_tree
 from jaxcausal.results.summary import check_convergence, summarise
@@ -28,6 +28,7 @@ from jaxcausal.sampling.chains import Schedule
 from jaxcausal.sampling.priors import Uncertain, require_number
 from jaxcausal.sampling.runtime import Seed, as_key, require_count
 from jaxcausal.tables.cohort import Cohort
+from jaxcausal.tables.errors import show
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -49,6 +50,7 @@ def fit_cohort(
     check_convergence(
         summary, [f"the fitted mean of {name}" for name in summary.index], stacklevel=4
     )
+    check_acceptance(fit.imputed())
     return fit
 
 
@@ -99,7 +101,7 @@ class GFormulaFit:
             by: A baseline column, or a Series of its ranges indexed by id, for effects by group too.
             population: Other people to simulate: a row each, with the baseline columns and the
                 first wave's covariates and (first) treatment. They count equally.
-            dropout_shift: Added to the outcome at each wave after a pseudo-person has dropped out.
+            dropout_shift: Added to the outcome at each wave that a pseudo-person does not attend.
                 A distribution is drawn once per posterior draw and wave.
             people: Pseudo-persons per draw. By default, enough that simulation adds under 5% to the
                 posterior variance of every contrast, up to 32,768.
@@ -122,10 +124,15 @@ class GFormulaFit:
     def check(self, *, seed: Seed, people: int = 4096, progress: bool = True) -> Tidy:
         """The simulated natural course beside the data, wave by wave.
 
-        Means are among those who would attend, and survival is against the life table of all
-        recorded deaths. Text and categories count as their levels' positions.
+        Means are among those who would attend, with an attender's empty cells at their imputed means.
+        Survival is against the life table of all recorded deaths.
+        Text and categories count as their levels' positions.
         """
         return checks.check_natural_course(self.posterior, as_key(seed), people, progress)
+
+    def imputed(self) -> Imputed:
+        """The values imputed for the cohort's gaps, and their acceptance rates."""
+        return Imputed(self.posterior)
 
     def histories(
         self, regimes: Regimes | None = None, *, seed: Seed, people: int = 1000, draw: int = 0
@@ -186,24 +193,28 @@ class GFormulaFit:
 
     @cached_property
     def idata(self) -> xr.DataTree:
-        """The mean fitted values for ArviZ, with the dimension `model`."""
+        """The mean fitted values for ArviZ, by `model`, and any gaps' acceptance rates, by `imputed`."""
         groups = {"posterior": {"fitted_mean": self._means}}
-        return data_tree(groups, {"fitted_mean": ["model"]}, {"model": self._labels})
+        dims, coords = {"fitted_mean": ["model"]}, {"model": self._labels}
+        if len(table := self.imputed().acceptance()):
+            counts = self.posterior.counts[..., self.posterior.layout.gaps.any(axis=1)]
+            offered = np.where(counts[:, :, 0] > 0, counts[:, :, 0], np.nan)
+            groups["sample_stats"] = {"acceptance_rate": counts[:, :, 1] / offered}
+            dims["acceptance_rate"] = ["imputed"]
+            coords["imputed"] = [
+                f"{n}[{show(t)}]" for n, t in table[["variable", "time"]].to_numpy()
+            ]
+        return data_tree(groups, dims, coords)
 
     def plot(self, *, prob: float = 0.95) -> Figure:
         """Each model's mean fitted value beside the mean that was observed."""
         from jaxcausal.gformula.plots import plot_fit
 
-        return plot_fit(self.posterior.layout, self.summary(prob=prob), prob)
+        return plot_fit(self.posterior, self.summary(prob=prob), prob)
 
     @cached_property
     def _means(self) -> Float[np.ndarray, "chain draw equation"]:
-        layout, models, draws = self.posterior.layout, self.posterior.models, self.posterior.draws
-        means = [
-            over_draws(fitted_mean, model, own, equation.data)
-            for model, own, equation in zip(models, draws, layout.equations, strict=True)
-        ]
-        return layout.unstandardise(np.stack(means, axis=-1))
+        return self.posterior.layout.unstandardise(self.posterior.fitted)
 
     @property
     def _labels(self) -> list[str]:
@@ -213,9 +224,15 @@ class GFormulaFit:
 
     def __repr__(self) -> str:
         layout, schedule = self.posterior.layout, self.posterior.schedule
+        rates = self.imputed().acceptance()
+        imputed = (
+            f"{rates['gaps'].sum()} values imputed, with acceptance rates of "
+            f"{rates['accepted'].min():.0%} to {rates['accepted'].max():.0%}\n"
+        )
         return (
             f"GFormulaFit: {len(layout.equations)} models of {len(layout.people)} people over "
             f"{len(self.cohort.waves)} waves; {schedule.chains} chains of {schedule.draws} draws\n"
+            + imputed * (not rates.empty)
             + "\n".join(dict.fromkeys(map(str, self.learners.values())))
         )
 

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 from jaxtyping import PRNGKeyArray, PyTree
 
-from jaxcausal.gformula.layout import Node
 from jaxcausal.gformula.population import Start
 from jaxcausal.gformula.posterior import Posterior
 from jaxcausal.gformula.program import NATURAL, Regimes, by_treatment, make_plan
@@ -25,22 +24,15 @@ def _lives(
     return simulate_block(code, program, population, draw, key, block, keep_natural=True)[1]
 
 
-def _in_users_values(node: Node, values: np.ndarray) -> np.ndarray | pd.Index:
-    levels = node.variable.levels if node.variable else ()
-    return pd.Index(levels)[np.nan_to_num(values).astype(int)] if levels else values
-
-
 def simulate_histories(
     posterior: Posterior, regimes: Regimes, key: PRNGKeyArray, people: int, draw: int
 ) -> pd.DataFrame:
     """See `GFormulaFit.histories`."""
-    layout, count = posterior.layout, posterior.schedule.chains * posterior.schedule.draws
+    layout = posterior.layout
     require_count("people", people)
-    require_count("draw", draw, least=0)
-    if draw >= count:
-        raise ValueError(f"draw must be below {count}, the number of posterior draws.")
+    posterior.locate(draw)
     start = Start.of(layout)
-    population = start.population(start.groups(None)[0], people)
+    population = start.population(start.groups(), people)
     fate, waves, frames = as_generator(key).random(people), layout.cohort.waves, []
     by_treatment(layout, regimes)
     for name in (NATURAL, *regimes):
@@ -56,12 +48,12 @@ def simulate_histories(
                     raw = lives.x.raw[node.columns.start : node.columns.stop]
                     value = raw.argmax(axis=0) if len(raw) > 1 else raw[0]
                     if node.levels == 2:
-                        value = raw[0] == np.float32(node.raw(np.ones(1))[0, 0])
+                        value = raw[0] == np.float32(node.ends[1])
                     if node.role == "treatment":
-                        frame[f"natural_{node.name}"] = _in_users_values(
-                            node, lives.natural[node.columns.start]
+                        frame[f"natural_{node.name}"] = node.shown(
+                            lives.natural[node.columns.start]
                         )
-                    frame[node.name] = _in_users_values(node, value)
+                    frame[node.name] = node.shown(value)
             stage = sum(node.fatal for node in layout.nodes if node.wave <= wave)
             frames.append(frame[fate < lives.alive[stage]])
     return pd.concat(frames, ignore_index=True)

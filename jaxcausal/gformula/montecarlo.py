@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxcausal.gformula.estimands import CONTRASTS
 from jaxcausal.gformula.program import Plan
 from jaxcausal.gformula.simulate import simulate_block
-from jaxcausal.gformula.steps import Code, Population, Program, Totals
+from jaxcausal.gformula.steps import Code, Draws, Population, Program, Totals
 from jaxcausal.sampling.runtime import compiled, require_count, run_tasks
 
 BLOCK = 512
@@ -37,14 +37,14 @@ def simulate_batch(
     code: Code,
     program: Program,
     population: Population,
-    draws: tuple[PyTree, ...],
+    draws: Draws,
     key: PRNGKeyArray,
     numbers: Int[Array, " draw"],
     block: Int[Array, ""],
 ) -> Totals:
     """One block of pseudo-persons for each of a batch of numbered posterior draws."""
 
-    def one(item: tuple[tuple[PyTree, ...], Array]) -> Totals:
+    def one(item: tuple[Draws, Array]) -> Totals:
         draw, number = item
         own_key = jax.random.fold_in(key, number)
         return simulate_block(code, program, population, draw, own_key, block)[0]
@@ -69,7 +69,7 @@ class Simulation:
 
     def run(self, blocks: int | None, *, progress: bool) -> Simulated:
         """Simulate `blocks` blocks, or add blocks until each contrast is precise or the cap is met."""
-        count = len(jax.tree.leaves(self.plan.stacks)[0])
+        count = len(self.plan.imputed)
         batches = [_Batch(np.arange(i, min(i + _BATCH, count))) for i in range(0, count, _BATCH)]
         size = len(self.population.group)
         shared = jax.device_put((self.plan.program, self.population))

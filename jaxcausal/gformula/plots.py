@@ -7,7 +7,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from jaxcausal.gformula.layout import Layout
+from jaxcausal.gformula.layout import Equation
+from jaxcausal.gformula.posterior import Posterior
 from jaxcausal.results.figures import add_legend, intervals, panels, plain
 from jaxcausal.tables.cohort import Cohort
 
@@ -109,13 +110,23 @@ def plot_against_observed(table: pd.DataFrame, waves: pd.Index, name: str, prob:
     return figure
 
 
-def plot_fit(layout: Layout, summary: pd.DataFrame, prob: float) -> Figure:
-    """A panel for each variable: its models' mean fitted values, and the observed means."""
-    waves, data = layout.cohort.waves, [equation.data for equation in layout.equations]
-    observed = [np.dot(d.weight, d.y) / d.weight.sum() if d.weight.any() else np.nan for d in data]
+def _completed_mean(posterior: Posterior, equation: Equation) -> float:
+    """The mean of an equation's response, over some draws of the gaps."""
+    node = posterior.layout.nodes[equation.node]
+    values, weight = posterior.completions(equation.node), node.weight
+    if node.absorbed_by is not None:
+        weight = weight * (posterior.completions(node.absorbed_by) == 0)
+    weight = weight * (values >= equation.level if node.levels else ~np.isnan(values))
+    response = values > equation.level if node.levels else np.log(values) if node.logged else values
+    return np.nansum(weight * response) / weight.sum() if weight.any() else np.nan
+
+
+def plot_fit(posterior: Posterior, summary: pd.DataFrame, prob: float) -> Figure:
+    """A panel for each variable: its models' mean fitted values, and the means of the data."""
+    layout, waves = posterior.layout, posterior.layout.cohort.waves
     nodes = [layout.nodes[equation.node] for equation in layout.equations]
     table = summary.assign(
-        observed=layout.unstandardise(np.array(observed)),
+        observed=[_completed_mean(posterior, equation) for equation in layout.equations],
         time=[waves[node.wave] for node in nodes],
         label=[
             ("Probability of " if node.levels else "Mean of log " if node.logged else "Mean of ")

@@ -1,28 +1,55 @@
-"""The draws of every conditional model."""
+"""The draws of every conditional model, and of the gaps."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import PRNGKeyArray, PyTree
+from jaxtyping import Float, PRNGKeyArray, PyTree
 
-from jaxcausal.gformula.design import Design, OnFormula, available_terms, on_formula, pool
-from jaxcausal.gformula.layout import Equation, Layout
-from jaxcausal.learners.glm import GLM
+from jaxcausal.gformula.joint import joint_job
+from jaxcausal.gformula.layout import Layout
+from jaxcausal.gformula.tasks import Task, list_tasks
+from jaxcausal.learners.evaluate import fitted_mean, over_draws
 from jaxcausal.learners.protocol import Learner
-from jaxcausal.sampling.chains import Job, Schedule, run_chains
+from jaxcausal.sampling.chains import Schedule, run_chains
+from jaxcausal.sampling.runtime import require_count
 
 
 @dataclass(frozen=True, eq=False)
 class Posterior:
-    """For each equation of a layout: its model, and its draws as arrays led by (chain, draw)."""
+    """For each equation of a layout: its model, and its draws as arrays led by (chain, draw).
+
+    Attributes:
+        fitted: Each equation's mean fitted value, standardised.
+        imputed: The values in the layout's gaps.
+        counts: How many values of each node were offered in the draw's last sweep, and accepted.
+    """
 
     layout: Layout
     schedule: Schedule
     models: tuple[Any, ...]
     draws: tuple[PyTree, ...]
+    fitted: Float[np.ndarray, "chain draw equation"]
+    imputed: Float[np.ndarray, "chain draw gap"]
+    counts: Float[np.ndarray, "chain draw 2 node"]
+
+    def completions(self, node: int, most: int = 100) -> Float[np.ndarray, "draw person"]:
+        """A node's values, with its gaps filled by each of some evenly spaced draws."""
+        gaps, count = self.layout.gaps, self.schedule.chains * self.schedule.draws
+        first, draws = gaps[:node].sum(), np.arange(0, count, -(-count // most))
+        values = np.tile(self.layout.nodes[node].values, (len(draws), 1))
+        own = self.imputed[..., first : first + gaps[node].sum()]
+        values[:, gaps[node]] = own[np.divmod(draws, self.schedule.draws)]
+        return values
+
+    def locate(self, draw: int) -> tuple[int, int]:
+        """The chain and place of a draw that is numbered through the chains, end to end."""
+        require_count("draw", draw, least=0)
+        if draw >= (count := self.schedule.chains * self.schedule.draws):
+            raise ValueError(f"draw must be below {count}, the number of posterior draws.")
+        return divmod(draw, self.schedule.draws)
 
 
 def sample_posterior(
@@ -33,38 +60,67 @@ def sample_posterior(
     *,
     progress: bool,
 ) -> Posterior:
-    """Run every model's chains. `learners` has one for each node's name."""
-    groups: dict[tuple, list[Equation]] = {}
-    for equation in layout.equations:
-        node = layout.nodes[equation.node]
-        learner = learners[node.name]
-        model: Any = learner.model(equation.family)
-        shared: Any = node.wave
-        if isinstance(learner, GLM) and learner.formula is not None:
-            model = on_formula(layout, model, learner.formula, node)
-            # Slopes mean something else where a term is missing, and a first treatment is a start.
-            if learner.pooled and not (node.role == "treatment" and node.wave == 0):
-                shared = available_terms(layout, model.formula, equation.node)
-        groups.setdefault((model, node.name, equation.level, shared), []).append(equation)
+    """Run every model's chains: each on its own, unless gaps tie them together."""
+    sample = _sample_jointly if layout.gaps.any() else _sample_apart
+    return sample(layout, list_tasks(layout, learners), key, schedule, progress)
 
-    jobs: list[Job] = []
-    parts: dict[int, tuple[int, Any, Design | None]] = {}
-    for (model, *_), equations in groups.items():
-        kernel, data, columns = model, equations[0].data, equations[0].columns
-        designs: list[Any] = [None]
-        if isinstance(model, OnFormula):
-            kernel, (data, columns, designs) = model.inner, pool(layout, model, equations)
-        for equation, design in zip(equations, designs, strict=True):
-            parts[layout.position(equation)] = len(jobs), model, design
-        jobs.append(Job(kernel, kernel.init(data, columns), data))
-    sampled = run_chains(jobs, key, schedule, progress=progress)
+
+def _sample_apart(
+    layout: Layout, tasks: list[Task], key: PRNGKeyArray, schedule: Schedule, progress: bool
+) -> Posterior:
+    sampled = run_chains([task.job for task in tasks], key, schedule, progress=progress)
+    models, draws = _by_equation(layout, tasks, sampled, schedule)
+    fitted = [
+        over_draws(fitted_mean, model, own, equation.data)
+        for model, own, equation in zip(models, draws, layout.equations, strict=True)
+    ]
+    shape = schedule.chains, schedule.draws
+    imputed, counts = np.zeros((*shape, 0), np.float32), np.zeros((*shape, 2, len(layout.nodes)))
+    return Posterior(layout, schedule, models, draws, np.stack(fitted, axis=-1), imputed, counts)
+
+
+def group_tasks(tasks: Sequence[Task]) -> list[list[Task]]:
+    """The tasks that can share compiled code."""
+    groups: dict[tuple, list[Task]] = {}
+    for task in tasks:
+        shape = task.model, task.equations[0].family, len(task.equations)
+        groups.setdefault(shape, []).append(task)
+    return list(groups.values())
+
+
+def _sample_jointly(
+    layout: Layout, tasks: list[Task], key: PRNGKeyArray, schedule: Schedule, progress: bool
+) -> Posterior:
+    groups = group_tasks(tasks)
+    (joint,) = run_chains([joint_job(layout, groups)], key, schedule, progress=progress)
+    tasks = [task for group in groups for task in group]
+    sampled = [
+        jax.tree.map(lambda leaf, k=k: np.ascontiguousarray(leaf[:, :, k]), own)
+        for group, own in zip(groups, joint.models, strict=True)
+        for k in range(len(group))
+    ]
+    order = np.argsort([layout.position(e) for task in tasks for e in task.equations])
+    fitted = np.concatenate([own.reshape(*own.shape[:2], -1) for own in joint.fitted], axis=-1)
+    models, draws = _by_equation(layout, tasks, sampled, schedule)
+    imputed = joint.imputed[..., : layout.gaps.sum()]
+    return Posterior(layout, schedule, models, draws, fitted[..., order], imputed, joint.counts)
+
+
+def _by_equation(
+    layout: Layout, tasks: Sequence[Task], sampled: Sequence[PyTree], schedule: Schedule
+) -> tuple[tuple[Any, ...], tuple[PyTree, ...]]:
+    """Each equation's model and draws. A draw of a formula's model carries its design."""
 
     def repeat(leaf: np.ndarray) -> np.ndarray:
         return np.broadcast_to(leaf, (schedule.chains, schedule.draws, *leaf.shape))
 
-    ordered = [parts[position] for position in sorted(parts)]
-    draws = tuple(
-        sampled[job] if design is None else (sampled[job], jax.tree.map(repeat, design))
-        for job, _, design in ordered
-    )
-    return Posterior(layout, schedule, tuple(model for _, model, _ in ordered), draws)
+    parts = {
+        layout.position(equation): (
+            task.model,
+            own if design is None else (own, jax.tree.map(repeat, design)),
+        )
+        for task, own in zip(tasks, sampled, strict=True)
+        for equation, design in zip(task.equations, task.designs, strict=True)
+    }
+    models, draws = zip(*(parts[position] for position in sorted(parts)), strict=True)
+    return models, draws

@@ -5,14 +5,17 @@ from dataclasses import dataclass
 
 import jax
 import numpy as np
-from jaxtyping import Int, PRNGKeyArray, PyTree
+from jaxtyping import Float, Int, PRNGKeyArray, PyTree
 
+from jaxcausal.gformula.columns import Place
 from jaxcausal.gformula.history import Bespoke
-from jaxcausal.gformula.layout import Layout, Node
+from jaxcausal.gformula.layout import Layout
+from jaxcausal.gformula.nodes import Node
 from jaxcausal.gformula.posterior import Posterior
 from jaxcausal.gformula.regimes import Custom, Regime, natural_course, quantiles
-from jaxcausal.gformula.steps import NO_MODEL, Code, Program, Step
+from jaxcausal.gformula.steps import NO_MODEL, Code, Draws, Program, Step
 from jaxcausal.sampling.priors import Uncertain
+from jaxcausal.sampling.runtime import padded_size, single_precision, stack
 
 NATURAL = "natural"
 
@@ -25,6 +28,7 @@ class Plan:
 
     Attributes:
         stacks: For each distinct model, its equations' draws with the chains end to end.
+        imputed: Likewise, the values imputed among those that are given.
         reported: The nodes whose totals are wanted.
         found: The step at which each of them is, under the natural course and then each regime.
     """
@@ -32,27 +36,23 @@ class Plan:
     code: Code
     program: Program
     stacks: list[list[PyTree]]
+    imputed: Float[np.ndarray, "draw gap"]
     reported: list[Node]
     found: Int[np.ndarray, "regime node"]
 
-    def draws(self, numbers: Int[np.ndarray, " draw"]) -> tuple[PyTree, ...]:
-        """Some posterior draws, led by (draw, equation)."""
-        return tuple(
-            jax.tree.map(lambda *leaves: np.stack([a[numbers] for a in leaves], axis=1), *stack)
-            for stack in self.stacks
+    def draws(self, numbers: Int[np.ndarray, " draw"]) -> Draws:
+        """Some posterior draws. The models' are led by (draw, equation)."""
+        models = tuple(
+            jax.tree.map(lambda *leaves: np.stack([a[numbers] for a in leaves], axis=1), *own)
+            for own in self.stacks
         )
+        gaps = self.imputed.shape[1]
+        return Draws(models, np.pad(self.imputed[numbers], ((0, 0), (0, padded_size(gaps) - gaps))))
 
     @property
     def origins(self) -> np.ndarray:
         """What the reported nodes' means are measured from."""
         return np.asarray(self.program.steps.origin, float)[self.found[0]]
-
-
-def single_precision(tree: PyTree) -> PyTree:
-    """The leaves as NumPy arrays of 32 bits, whatever JAX's settings."""
-    types = {"f": np.float32, "i": np.int32}
-    arrays = jax.tree.map(np.asarray, tree)
-    return jax.tree.map(lambda leaf: leaf.astype(types.get(leaf.dtype.kind, leaf.dtype)), arrays)
 
 
 def noise_order(layout: Layout) -> list[tuple[str, int]]:
@@ -98,24 +98,19 @@ def _natural_steps(layout: Layout, model_of: Sequence[int], reported: Sequence[i
     levels = np.arange(max(2, *(node.levels for node in nodes)))
     for index, node in enumerate(nodes):
         own = [k for k, equation in enumerate(layout.equations) if equation.node == index]
-        low, high = node.raw(np.array([0.0, 1.0]))[0]
         step = Step(
             source=1 + model_of[own[0]] if own else NO_MODEL,
             first=model_of[: own[0]].count(model_of[own[0]]) if own else 0,
             equations=len(own),
             given=sum(earlier.given for earlier in nodes[:index]) if node.given else -1,
-            column=node.columns.start,
-            width=len(node.columns),
-            base=low,
-            stride=high - low,
+            place=Place.of(node, nodes),
             noise=dimension.get(("value", index), 0),
             wave=node.wave,
             stage=sum(earlier.fatal for earlier in nodes[: index + 1]),
             fatal=node.fatal,
             attendance=node.role == "attendance",
+            returning=node.returning,
             outcome=node.role == "outcome",
-            logged=node.logged,
-            absorbed_by=-1 if node.absorbed_by is None else nodes[node.absorbed_by].columns.start,
             rule=0,
             function=0,
             amount_noise=dimension.get(("amount", index), 0),
@@ -152,7 +147,9 @@ def make_plan(
     nodes, parts = layout.nodes, by_treatment(layout, regimes)
     pairs = [(m, e.family) for m, e in zip(posterior.models, layout.equations, strict=True)]
     models = tuple(dict.fromkeys(pairs))
-    reported = [i for i, node in enumerate(nodes) if i == 0 or node.role in roles]
+    reported = [
+        i for i, node in enumerate(nodes) if i == 0 or (node.role in roles and not node.returning)
+    ]
     natural = _natural_steps(layout, [models.index(pair) for pair in pairs], reported)
 
     rules, functions = [natural_course(len(cohort.waves))], []
@@ -186,13 +183,14 @@ def make_plan(
 
     # Padding to the longest possible program lets other starting waves reuse the compiled code.
     padded = steps + steps[:1] * (len(changes) * len(nodes) - len(steps))
-    padded_steps, stacked_rules = (
-        jax.tree.map(lambda *a: np.stack(a), *each) for each in (padded, rules)
-    )
     shift = quantiles(0.0 if dropout_shift is None else dropout_shift, key)
-    program = single_precision((padded_steps, len(steps), stacked_rules, shift, *layout.encoding))
+    program = single_precision(
+        Program(stack(padded), len(steps), stack(rules), shift, layout.encoding)
+    )
     count = posterior.schedule.chains * posterior.schedule.draws
     draws = jax.tree.map(lambda leaf: leaf.reshape(count, *leaf.shape[2:]), posterior.draws)
     stacks = [[d for d, pair in zip(draws, pairs, strict=True) if pair == m] for m in models]
     code = Code(models, tuple(functions))
-    return Plan(code, Program(*program), stacks, [nodes[i] for i in reported], found[:, reported])
+    # Given nodes with gaps are all at the first wave, so theirs are the first gaps.
+    imputed = posterior.imputed.reshape(count, -1)[:, : sum(n.gaps.sum() for n in nodes if n.given)]
+    return Plan(code, program, stacks, imputed, [nodes[i] for i in reported], found[:, reported])

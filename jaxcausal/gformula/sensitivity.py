@@ -21,10 +21,11 @@ def trimmed_cohort(posterior: Posterior, name: Hashable, above: float, start: fl
     """Without the people who, at some wave, are above the threshold and like nobody below it.
 
     The propensity score is the posterior mean of the treatment's conditional mean, which in a normal
-    model determines its whole density.
+    model determines its whole density. Gaps in the history are at their posterior medians.
     """
     layout, cohort = posterior.layout, posterior.layout.cohort
     stride = -(-posterior.schedule.draws // _SCORE_DRAWS)
+    x = layout.encode(layout.completed(np.quantile(posterior.imputed, 0.5, (0, 1), method="lower")))
     lonely = np.zeros(len(cohort.ids), bool)
     for equation, model, draws in zip(
         layout.equations, posterior.models, posterior.draws, strict=True
@@ -36,9 +37,7 @@ def trimmed_cohort(posterior: Posterior, name: Hashable, above: float, start: fl
                     f"Nobody has {name!r} at or below {above} in {layout.label(equation)}."
                 )
             some = jax.tree.map(lambda leaf: leaf[:, ::stride], draws)
-            score = evaluate.over_draws(evaluate.mean, model, some, equation.data.x).mean(
-                axis=(0, 1)
-            )
+            score = evaluate.over_draws(evaluate.mean, model, some, x).mean(axis=(0, 1))
             others = score[node.values <= above]
             outside = (score < others.min()) | (score > others.max())
             lonely[layout.people] |= (node.values > above) & outside
@@ -59,7 +58,7 @@ def _moved_forward(layout: Layout, values: np.ndarray, waves: int) -> Predictors
             continue
         grid = values[variables.index(node.variable)][: node.wave + waves + 1, layout.people]
         moved.append(grid[~np.isnan(grid).all(axis=1)][-1])
-    return layout.encode(moved)
+    return layout.encode(np.array(moved))
 
 
 def imputed_cohort(posterior: Posterior, name: Hashable, key: PRNGKeyArray) -> Cohort:
@@ -79,6 +78,11 @@ def imputed_cohort(posterior: Posterior, name: Hashable, key: PRNGKeyArray) -> C
     own = [k for k, equation in enumerate(layout.equations) if layout.nodes[equation.node] is node]
     chain, draw = rng.integers([posterior.schedule.chains, posterior.schedule.draws])
     values = cohort.values.copy()
+    for other, row in zip(
+        layout.nodes, layout.completed(posterior.imputed[chain, draw]), strict=True
+    ):
+        if other.variable:
+            values[cohort.variables.index(other.variable), other.wave, layout.people] = row
     for wave in range(node.wave + 1, len(cohort.waves)):
         x, samples = _moved_forward(layout, values, wave - node.wave), []
         for k in own:
@@ -95,4 +99,5 @@ def imputed_cohort(posterior: Posterior, name: Hashable, key: PRNGKeyArray) -> C
             column = node.columns.start
             value = layout.encoding.centre[column] + layout.encoding.scale[column] * samples[0]
         values[index, wave, layout.people] = np.exp(value) if node.logged else value
+    values[index, : node.wave + 1] = cohort.values[index, : node.wave + 1]
     return cohort.completed(name, values[index])

@@ -14,9 +14,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from jaxcausal.gformula.regimes import pick_quantile
-from jaxcausal.gformula.steps import NO_MODEL, Code, Population, Program, Step, Totals
+from jaxcausal.gformula.steps import NO_MODEL, Code, Draws, Population, Program, Step, Totals
 from jaxcausal.learners.protocol import Model, Predictors
-from jaxcausal.sampling.runtime import product
+from jaxcausal.sampling.runtime import at, product, put
 from jaxcausal.sampling.variates import open_uniform, to_unit_interval
 
 UNUSUAL_DISTANCE = 3.29
@@ -41,15 +41,6 @@ class Lives(NamedTuple):
     natural: Float[Array, "column person"]
 
 
-def _at(tree: PyTree, index: Array) -> PyTree:
-    at = partial(jax.lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False)
-    return jax.tree.map(lambda leaf: at(leaf, index), tree)
-
-
-def _put(array: Array, row: Array, index: Array) -> Array:
-    return jax.lax.dynamic_update_index_in_dim(array, row, index, 0, allow_negative_indices=False)
-
-
 def bootstrap(
     key: PRNGKeyArray, population: Population, uniform: Float[Array, " person"]
 ) -> tuple[Int[Array, " person"], Float[Array, " group"]]:
@@ -62,6 +53,19 @@ def bootstrap(
     return row, jnp.diff(total[population.bounds])
 
 
+def _first_wave(
+    key: PRNGKeyArray, population: Population, imputed: Float[Array, " gap"], uniform: Array
+) -> tuple[Float[Array, "given person"], Float[Array, " group"]]:
+    """Each pseudo-person's given values, with this draw's imputations, and the weight of each group."""
+    imputed = jnp.append(imputed, 0)
+    belongs = (population.group_gap < 0) | (imputed[population.group_gap] == population.level)
+    row, mass = bootstrap(key, population._replace(weight=population.weight * belongs), uniform)
+    given, gap = (
+        a.at[:, row].get(mode="promise_in_bounds") for a in (population.given, population.gap)
+    )
+    return given if len(imputed) == 1 else jnp.where(gap < 0, given, imputed[gap]), mass
+
+
 def _draw_nothing(step: Step, x: Predictors, uniform: Array) -> Drawn:
     zero = jnp.zeros_like(uniform)
     return Drawn(zero, zero, zero, zero + jnp.inf)
@@ -70,8 +74,8 @@ def _draw_nothing(step: Step, x: Predictors, uniform: Array) -> Drawn:
 def _draw_continuous(
     model: Model, draws: PyTree, program: Program, step: Step, x: Predictors, uniform: Array
 ) -> Drawn:
-    conditional = model.conditional(_at(draws, step.first), x)
-    centre, scale = program.centre[step.column], program.scale[step.column]
+    conditional = model.conditional(at(draws, step.first), x)
+    centre, scale = at(program.encoding[:2], step.place.column)
     value = centre + scale * conditional.sample(uniform)
 
     def logged() -> tuple[Array, Array]:
@@ -79,26 +83,20 @@ def _draw_continuous(
         return jnp.exp(value), mean - step.origin
 
     value, mean = jax.lax.cond(
-        step.logged, logged, lambda: (value, centre - step.origin + scale * conditional.mean)
+        step.place.logged, logged, lambda: (value, centre - step.origin + scale * conditional.mean)
     )
     low, high = (conditional.sample(jnp.full_like(uniform, q)) for q in (0.1587, 0.8413))
     return Drawn(value, mean, (low + high) / 2, (high - low) / 2)
 
 
-def _absorbed(program: Program, step: Step, x: Predictors) -> Array:
-    column = jnp.maximum(step.absorbed_by, 0)
-    before = _at(x.values, column) * program.scale[column] + program.centre[column]
-    return (step.absorbed_by >= 0) & (before > 0.5)
-
-
 def _draw_discrete(
     model: Model, draws: PyTree, program: Program, step: Step, x: Predictors, uniform: Array
 ) -> Drawn:
-    absorbed = _absorbed(program, step, x)
+    absorbed = step.place.absorbed(program.encoding, x)
 
     def pass_level(k: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         beyond, level, mean = carry
-        beyond *= jnp.where(absorbed, 1, model.conditional(_at(draws, k), x).mean)
+        beyond *= jnp.where(absorbed, 1, model.conditional(at(draws, k), x).mean)
         return beyond, level + (uniform > 1 - beyond), mean + beyond
 
     zero, stop = jnp.zeros_like(uniform), step.first + step.equations
@@ -106,34 +104,17 @@ def _draw_discrete(
     return Drawn(level, mean, zero, zero + jnp.inf)
 
 
-def _standardise(program: Program, step: Step, value: Array, k: Array | int = 0) -> Array:
-    """A value as the kth column of its node holds it."""
-    working = jnp.where(step.logged, jnp.log(jnp.maximum(value, 1e-30)), value)
-    working = jnp.where(step.width > 1, value == k, working)
-    return (working - program.centre[step.column + k]) / program.scale[step.column + k]
-
-
-def _write(program: Program, step: Step, x: Predictors, value: Array) -> Predictors:
-    def fill(k: Array, x: Predictors) -> Predictors:
-        standard = _standardise(program, step, value, k)
-        ranks = _at(program.ranks, step.column + k)(standard)
-        raw = jnp.where(step.width > 1, value == k, step.base + step.stride * value)
-        return jax.tree.map(
-            partial(_put, index=step.column + k), x, Predictors(standard, ranks, raw)
-        )
-
-    return jax.lax.fori_loop(jnp.int32(0), step.width, fill, x)
-
-
 def _support(program: Program, step: Step, x: Predictors, drawn: Drawn, value: Array) -> Array:
     """The last five of the `Totals`, for each pseudo-person."""
     discrete, level = step.seen.any(), value.astype(jnp.int32)
-    unseen = ~step.seen[level] | (_absorbed(program, step, x) & (level == 0))
+    unseen = ~step.seen[level] | (step.place.absorbed(program.encoding, x) & (level == 0))
     outside = jnp.where(discrete, unseen, (value < step.low) | (value > step.high))
-    distance = jnp.abs(_standardise(program, step, value) - drawn.centre) / drawn.spread
+    distance = (
+        jnp.abs(step.place.standardise(program.encoding, value) - drawn.centre) / drawn.spread
+    )
     chance = jnp.where(level > 0, drawn.mean, 1 - drawn.mean)
     unlikely = discrete & (step.equations == 1) & (chance < UNUSUAL_PROBABILITY)
-    invalid = ~jnp.isfinite(value) | (step.logged & (value <= 0))
+    invalid = ~jnp.isfinite(value) | (step.place.logged & (value <= 0))
     unusual = unlikely | (distance > UNUSUAL_DISTANCE)
     measures = jnp.stack(
         [jnp.ones_like(value), outside, unusual, jnp.nan_to_num(distance), invalid]
@@ -145,7 +126,7 @@ def simulate_block(
     code: Code,
     program: Program,
     population: Population,
-    draws: tuple[PyTree, ...],
+    draws: Draws,
     key: PRNGKeyArray,
     block: Int[Array, ""],
     *,
@@ -165,29 +146,32 @@ def simulate_block(
     )
     dropout_shift = pick_quantile(program.dropout_shift, dropout_noise)
 
-    row, mass = bootstrap(bootstrap_key, population, noise[0])
-    given = population.given.at[:, row].get(mode="promise_in_bounds")
+    given, mass = _first_wave(bootstrap_key, population, draws.imputed, noise[0])
     member = (population.group == jnp.arange(groups)[:, None]).astype(noise.dtype)
     member *= (mass / member.sum(axis=1))[:, None]
 
     sources = [_draw_nothing] + [
         partial(_draw_continuous if family == "gaussian" else _draw_discrete, model, stack, program)
-        for (model, family), stack in zip(code.models, draws, strict=True)
+        for (model, family), stack in zip(code.models, draws.models, strict=True)
     ]
 
     def run(index: Array, carry: tuple[Lives, Array]) -> tuple[Lives, Array]:
         lives, totals = carry
-        step = _at(program.steps, index)
-        drawn = jax.lax.switch(step.source, sources, step, lives.x, _at(noise, step.noise))
-        natural = jnp.where(step.given >= 0, _at(given, step.given), drawn.value)
-        weight = _at(lives.alive, step.stage - step.fatal) * jnp.where(step.fatal, drawn.mean, 1)
-        attending = _at(lives.attending, step.wave - (step.attendance | step.fatal))
-        attending *= jnp.where(step.attendance, natural, 1)
+        step = at(program.steps, index)
+        drawn = jax.lax.switch(step.source, sources, step, lives.x, at(noise, step.noise))
+        natural = jnp.where(step.given >= 0, at(given, step.given), drawn.value)
+        weight = at(lives.alive, step.stage - step.fatal) * jnp.where(step.fatal, drawn.mean, 1)
+        attending = at(lives.attending, step.wave - (step.attendance | step.fatal))
+        attending = jnp.where(
+            step.returning,
+            at(lives.attending, step.wave) + (1 - attending) * natural,
+            attending * jnp.where(step.attendance, natural, 1),
+        )
         dropped = jnp.where(step.outcome, dropout_shift[step.wave] * (1 - attending), 0)
         natural += dropped
 
         def intervene() -> tuple[Array, Array]:
-            rule, own = _at(program.rules, step.rule), _at(noise, step.amount_noise)
+            rule, own = at(program.rules, step.rule), at(noise, step.amount_noise)
 
             def by_rule(natural: Array, raw: Array, uniform: Array) -> Array:
                 uniform = jnp.where(rule.per_draw, shared_noise[step.amount_noise], uniform)
@@ -209,16 +193,16 @@ def simulate_block(
         value, support = jax.lax.cond(step.rule > 0, intervene, lambda: (natural, nothing[4:]))
         sums = jnp.concatenate([jax.lax.cond(step.reported, report, lambda: nothing[:4]), support])
         lives = Lives(
-            _write(program, step, lives.x, value),
-            _put(lives.alive, weight, step.stage),
-            _put(lives.attending, attending, step.wave),
-            _put(lives.natural, natural, step.column) if keep_natural else lives.natural,
+            step.place.write(program.encoding, lives.x, value),
+            put(lives.alive, weight, step.stage),
+            put(lives.attending, attending, step.wave),
+            put(lives.natural, natural, step.place.column) if keep_natural else lives.natural,
         )
-        return lives, _put(totals, sums, index)
+        return lives, put(totals, sums, index)
 
-    history = jnp.zeros((len(program.centre) + keep_natural, people), noise.dtype)
+    history = jnp.zeros((len(program.encoding.centre) + keep_natural, people), noise.dtype)
     ones = jnp.ones((2 * waves, people), noise.dtype)
-    x = Predictors(*[history[: len(program.centre)]] * 3)
+    x = Predictors(*[history[: len(program.encoding.centre)]] * 3)
     lives = Lives(x, ones, ones[:waves], history if keep_natural else history[:0])
     totals = jnp.zeros((len(program.steps.wave), len(Totals._fields), groups), noise.dtype)
     lives, totals = jax.lax.fori_loop(jnp.int32(0), program.length, run, (lives, totals))

@@ -19,7 +19,7 @@ class GFormula:
 
     Attributes:
         learner: One learner for all, or a dict of them by column name, `"survival"`, `"competing"`
-            and `"attendance"`.
+            and `"attendance"`. A baseline column's is used only if it has gaps.
         default: The learner for whatever such a dict leaves out.
     """
 
@@ -61,7 +61,7 @@ class GFormula:
         if not isinstance(cohort, Cohort):
             raise TypeError(f"fit needs a jc.Cohort, not a {type(cohort).__name__}.")
         schedule, key = Schedule(draws, warmup, chains, thin), as_key(seed)
-        names = [variable.name for variable in cohort.variables if variable.role != "baseline"]
+        names = [variable.name for variable in cohort.variables]
         names += ["attendance", *["survival"] * cohort.mortal]
         names += ["competing"] * (cohort.competing is not None)
         if taken := [name for name in names if names.count(name) > 1]:

@@ -21,6 +21,7 @@ type Link = Literal["probit", "logit"]
 
 _LEAPS = 8
 _SLOPE_SCALE = {"probit": 0.75, "logit": 1.25}
+_FADING, _PLAIN = 1.5, 3
 _MAX_CONDITION = 5e4
 
 
@@ -126,6 +127,8 @@ class BinaryKernel:
 
     On standardised columns each slope is Normal(0, 0.75²) for a probit and Normal(0, 1.25²) for a
     logit. The intercept's prior is twice as wide, around the link of (events + ½) / (rows + 1).
+    For a column measured k ≥ 2 waves before the response, the prior is narrower by k^1.5, unless
+    the wider one would put its slope three standard errors from 0.
     """
 
     link: Link = "probit"
@@ -150,7 +153,13 @@ class BinaryKernel:
                 scale**-2
             )
 
-        mode = optimize.minimize(cost, mean, jac=True, hess=curvature, method="trust-exact").x
+        def find_mode() -> np.ndarray:
+            return optimize.minimize(cost, mean, jac=True, hess=curvature, method="trust-exact").x
+
+        mode = find_mode()
+        plain = np.abs(mode) > _PLAIN * np.sqrt(np.diag(np.linalg.inv(curvature(mode))))
+        scale[1:] *= np.where(plain[1:], 1, np.maximum(columns.age, 1) ** -_FADING)
+        mode = find_mode()
         root = np.linalg.cholesky(np.linalg.inv(curvature(mode))) * used[:, None]
         return BinaryState._make(a.astype(np.float32) for a in (mode * used, mean, scale, root))
 

@@ -5,11 +5,13 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax.scipy.special import erfc, ndtr
+from jax.scipy.stats import norm
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxcausal.sampling.variates import open_uniform, positive_normal
+from jaxcausal.sampling.variates import normal_quantile, open_uniform, positive_normal
 
 _UNDERFLOW = 12.0
+MOST_OPPOSING, _DRAWN_SINGLY, _UNROLL = 8192, 32, 8
 
 
 class Outcomes(NamedTuple):
@@ -52,33 +54,49 @@ def latent_responses(
 
     so the row also stands for k rows with the other value, and k is negative binomial given p.
     Returns the mean of each row's responses, and the rows that it stands for.
+
+    Two bounds keep the time finite. k stops at 8,192, which matters only where p < 0.001. Beyond the
+    32nd, the opposing responses are summed as one normal: by then they are hardly truncated.
     """
-    sign = 2 * y - 1
-    agreeing = jnp.ceil(weight)
-    remainder = agreeing - weight
+    sign, agreeing = 2 * y - 1, jnp.ceil(weight)
     hit = ndtr(sign * score)
-    mass = jnp.exp(remainder * jnp.log(jnp.maximum(hit, 1e-30)))
     count_key, response_key = jax.random.split(key)
-    excess = open_uniform(count_key, score.shape) - mass
+    for_count, for_rest = open_uniform(count_key, (2, *score.shape))
+    opposing = _negative_binomial(agreeing - weight, hit, for_count)
+    singly = agreeing + jnp.minimum(opposing, _DRAWN_SINGLY)
 
-    def pending(count: Array, mass: Array, excess: Array) -> Array:
-        # The bound on the mass ends the search where rounding has left the uniform unspent.
-        return (count < agreeing) | ((excess > 0) & (mass > 1e-9))
-
-    def add_row(carry: tuple) -> tuple:
-        turn, total, count, mass, excess = carry
-        active, opposing = pending(count, mass, excess), count >= agreeing
-        side = jnp.where(opposing, -sign, sign)
+    def add_row(turn: Array, total: Array) -> Array:
+        side = jnp.where(turn < agreeing, sign, -sign)
         uniform = open_uniform(jax.random.fold_in(response_key, turn), score.shape)
-        total += jnp.where(active, side * positive_normal(side * score, uniform), 0)
-        k = count - agreeing
-        grown = active & opposing
-        mass = jnp.where(grown, mass * (1 - hit) * (k + remainder) / (k + 1), mass)
-        return turn + 1, total, count + active, mass, jnp.where(grown, excess - mass, excess)
+        return total + jnp.where(turn < singly, side * positive_normal(side * score, uniform), 0)
 
-    zero = jnp.zeros_like(score)
-    _, total, count, _, _ = jax.lax.while_loop(
-        lambda carry: pending(*carry[2:]).any(), add_row, (jnp.int32(0), zero, zero, mass, excess)
-    )
-    ones = jnp.where(y > 0, agreeing, count - agreeing)
+    count, away = agreeing + opposing, -sign * score
+    rest, ratio = count - singly, norm.pdf(score) / jnp.maximum(1 - hit, 0.01)
+    spread = jnp.sqrt(rest * jnp.maximum(1 - ratio * (ratio + away), 0))
+    total = -sign * (rest * (away + ratio) + spread * normal_quantile(for_rest))
+    total = jax.lax.fori_loop(jnp.int32(0), singly.max().astype(jnp.int32), add_row, total)
+    ones = jnp.where(y > 0, agreeing, opposing)
     return total / jnp.maximum(count, 1), Outcomes(ones, count - ones)
+
+
+def _negative_binomial(size: Array, chance: Array, uniform: Array) -> Float[Array, " row"]:
+    """Failures before `size` successes, by inversion."""
+
+    def pending(mass: Array, excess: Array) -> Array:
+        # The bound on the mass ends the search where rounding has left the uniform unspent.
+        return (excess > 0) & ((mass > 1e-9) | (chance < 1e-3))
+
+    def search(carry: tuple) -> tuple:
+        k, count, mass, excess = carry
+        for _ in range(_UNROLL):
+            count += pending(mass, excess)
+            k, mass = k + 1, mass * (1 - chance) * (k + size) / (k + 1)
+            excess -= mass
+        return k, count, mass, excess
+
+    mass = jnp.exp(size * jnp.log(jnp.maximum(chance, 1e-30)))
+    return jax.lax.while_loop(
+        lambda carry: pending(*carry[2:]).any() & (carry[0] < MOST_OPPOSING),
+        search,
+        (jnp.zeros((), mass.dtype), jnp.zeros_like(mass), mass, uniform - mass),
+    )[1]

@@ -42,6 +42,8 @@ class Columns(NamedTuple):
         lag: How many waves back it was measured: 0 for current and baseline columns.
         treatment: Whether it is a treatment, whose effect must not be shrunk away.
         waves: An upper bound on the number of distinct lags, shared by models that compile as one.
+        age: How many waves before the response it was measured; 0 for baseline columns. From 2 on it
+            is the distant past, whose many columns would overfit if none were shrunk.
     """
 
     present: Bool[np.ndarray, " column"]
@@ -49,6 +51,7 @@ class Columns(NamedTuple):
     lag: Int[np.ndarray, " column"]
     treatment: Bool[np.ndarray, " column"]
     waves: int
+    age: Int[np.ndarray, " column"] | int = 0
 
 
 class Conditional(Protocol):

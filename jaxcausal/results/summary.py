@@ -13,6 +13,7 @@ from scipy.stats import rankdata
 MAX_R_HAT = 1.05
 MIN_ESS = 100
 _MIN_DRAWS = 8
+_BLOCK = 2**21
 
 type Draws = Float[np.ndarray, "chain draw quantity"]
 
@@ -44,8 +45,11 @@ def summarise(draws: Draws, prob: float = 0.95) -> pd.DataFrame:
     """
     if not 0 < prob < 1:
         raise ValueError(f"prob must be between 0 and 1, not {prob!r}.")
+    if draws.size > _BLOCK and draws.shape[2] > 1:
+        parts = np.array_split(draws, 2, axis=2)
+        return pd.concat([summarise(part, prob) for part in parts], ignore_index=True)
     draws = np.asarray(draws, float)
-    flat = draws.reshape(-1, draws.shape[2])
+    flat = draws.reshape(draws.shape[0] * draws.shape[1], -1)
     lower, upper = np.quantile(flat, [(1 - prob) / 2, (1 + prob) / 2], axis=0)
     varies = np.ptp(flat, axis=0) > 0
     sd = np.where(varies, flat.std(axis=0, ddof=min(len(flat) - 1, 1)), 0)

@@ -45,8 +45,9 @@ def resample(
     """One of the candidates along the last axis, with probability proportional to its weight.
 
     With the current value and draws from the prior as candidates, and the likelihood as weight,
-    this leaves the posterior invariant.
+    this leaves the posterior invariant. A weight that overflowed to NaN counts as 0.
     """
+    log_weight = jnp.where(jnp.isnan(log_weight), -jnp.inf, log_weight)
     weight = jnp.exp(log_weight - log_weight.max(axis=-1, keepdims=True))
     return jnp.take_along_axis(candidates, choose(weight, uniform)[..., None], axis=-1)[..., 0]
 

@@ -11,7 +11,7 @@ from jaxtyping import Bool, Float
 
 from jaxcausal.tables.columns import distinct_values, read_numbers, require_columns
 from jaxcausal.tables.errors import DataError, refuse, show
-from jaxcausal.tables.histories import spread, truncate
+from jaxcausal.tables.histories import require_enough_to_impute, spread, truncate
 from jaxcausal.tables.variables import Kind, Role, Variable, read_variable
 from jaxcausal.tables.visits import UNASSIGNED, Visits, distinct_waves, planned_waves, read_visits
 from jaxcausal.tables.vital import read_competing, read_vital
@@ -41,7 +41,8 @@ class Cohort:
         waves: Planned times. Each takes a person's nearest visit within `tolerance`.
         tolerance: How far from its wave a visit may be; 0 by default.
         kinds: For any column, "continuous", "positive", "binary", "absorbing" or "categorical".
-        missing: "truncate" uses each history up to its first gap.
+        missing: "impute" treats each gap in someone known to be alive as an unknown of the fit.
+            "truncate" uses each history up to its first gap.
 
     Attributes:
         ids: Everyone in the table, sorted.
@@ -49,6 +50,7 @@ class Cohort:
         variables: The baseline columns, covariates, treatments and outcome, in that order.
         values: Their values, or positions among their levels; NaN where none is used.
         measured: Whether a row of the person is used at the wave.
+        followed: Whether the person has values at the wave, observed or to be imputed.
         dead: Whether the person is known to be dead at the wave.
         observed: The share of the interval up to the wave in which vital status is known.
         mortal: Whether deaths are recorded.
@@ -81,10 +83,10 @@ class Cohort:
         waves: Sequence[float] | None = None,
         tolerance: float | None = None,
         kinds: Mapping[Hashable, Kind] | None = None,
-        missing: Literal["truncate"] = "truncate",
+        missing: Literal["impute", "truncate"] = "impute",
     ) -> None:
-        if missing != "truncate":
-            raise ValueError(f'missing must be "truncate", not {missing!r}.')
+        if missing not in ("impute", "truncate"):
+            raise ValueError(f'missing must be "impute" or "truncate", not {missing!r}.')
         if death_time is not None and died is not None:
             raise ValueError("Give death_time or died, not both.")
         if tolerance is not None and waves is None:
@@ -116,6 +118,10 @@ class Cohort:
         )
         # A row that only pads the panel is no visit, unless its wave measures nothing in anyone.
         empty = ~filled & np.isin(wave, np.append(wave[filled], UNASSIGNED))
+        # At the first wave, a value that will never change is a measurement too.
+        empty &= (wave != 0) | np.all(
+            [np.isnan(x) for v, x in read if v.role != "baseline"], axis=0
+        )
         wave = np.where(empty, UNASSIGNED, wave)
         self.dead, self.observed, dies = read_vital(
             rows,
@@ -137,18 +143,31 @@ class Cohort:
         if not any(0 in variable.waves for variable in variables):
             raise DataError(f"Nothing is measured at {time} {show(times[0])}. Leave out that wave.")
         labels = [f"{time} {show(value)}" for value in times]
-        self.measured, gap = truncate(variables, np.stack(grids), attended, labels)
+        if missing == "truncate":
+            self.measured, gap = truncate(variables, np.stack(grids), attended, labels)
+            self.followed = self.measured
+        else:
+            self.measured, gap = attended, np.full(len(visits.ids), "", object)
+            self.followed = attended.any(axis=0) & ~self.dead & (self.observed == 1)
+            require_enough_to_impute(variables, np.stack(grids), attended, labels)
 
         self.ids, self.variables = visits.ids, variables
         self.waves = pd.Index(times.astype(int) if (times % 1 == 0).all() else times, name=time)
-        self.values = np.where(self.measured, grids, np.nan)
+        self.values = np.where(self.followed, grids, np.nan)
         self.competing = (
             None if competing is None else read_competing(rows[competing], visits, dies)
         )
         self.weights = (
             np.ones(len(self.ids)) if weights is None else _read_weights(rows[weights], visits)
         )
-        for array in (self.values, self.measured, self.dead, self.observed, self.weights):
+        for array in (
+            self.values,
+            self.measured,
+            self.followed,
+            self.dead,
+            self.observed,
+            self.weights,
+        ):
             array.setflags(write=False)
 
         reason = np.where(
@@ -180,19 +199,25 @@ class Cohort:
         """The variable whose mean is estimated, unless death is the outcome."""
         return self.variables[-1] if self.variables[-1].role == "outcome" else None
 
+    @property
+    def gaps(self) -> Bool[np.ndarray, "variable wave person"]:
+        """The values that a fit imputes."""
+        due = [np.isin(range(len(self.waves)), variable.waves) for variable in self.variables]
+        return np.isnan(self.values) & self.followed & np.array(due)[..., None]
+
     def without(self, people: Bool[np.ndarray, " person"], reason: str) -> Self:
         """A cohort in which these people's rows are set aside."""
         other = copy.copy(self)
-        other.measured = self.measured & ~people
-        other.values = np.where(other.measured, self.values, np.nan)
+        other.measured, other.followed = self.measured & ~people, self.followed & ~people
+        other.values = np.where(other.followed, self.values, np.nan)
         other._reason = np.where(people[self._person] & (self._reason == ""), reason, self._reason)
         return other
 
     def completed(self, name: Hashable, values: Float[np.ndarray, "wave person"]) -> Self:
-        """A cohort in which a variable has these values, wherever people are measured."""
+        """A cohort in which a variable has these values, wherever people are followed."""
         other, index = copy.copy(self), [variable.name for variable in self.variables].index(name)
         other.values = self.values.copy()
-        other.values[index] = np.where(self.measured, values, np.nan)
+        other.values[index] = np.where(self.followed, values, np.nan)
         waves = tuple(np.flatnonzero(~np.isnan(other.values[index]).all(axis=1)).tolist())
         other.variables = tuple(
             replace(v, waves=waves) if v.name == name else v for v in self.variables
@@ -200,9 +225,10 @@ class Cohort:
         return other
 
     def accounting(self) -> pd.DataFrame:
-        """Where everyone is at each wave. The four columns add up to the number of people.
+        """Where everyone is at each wave. The first four columns add up to the number of people.
 
-        `measured` counts the rows that are used, and `missed` the others known to be alive.
+        `measured` counts the rows that are used, and `missed` the others known to be alive. Then
+        `imputed_<name>` counts the gaps that a fit imputes, for each column that has any.
         """
         censored = ~self.dead & (self.observed < 1)
         status = {
@@ -211,16 +237,19 @@ class Cohort:
             "dead": self.dead,
             "censored": censored,
         }
+        for variable, gaps in zip(self.variables, self.gaps, strict=True):
+            if gaps.any():
+                status[f"imputed_{variable.name}"] = gaps
         return pd.DataFrame({name: who.sum(axis=1) for name, who in status.items()}, self.waves)
 
     def __repr__(self) -> str:
-        used = np.sum(self.dead[1:] & self.measured[:-1])
+        used = np.sum(self.dead[1:] & self.followed[:-1])
         return (
             f"Cohort of {len(self.ids)} people: treatment "
             f"{', '.join(repr(variable.name) for variable in self.treatments)}, "
             f"outcome {repr(self.outcome.name) if self.outcome else 'death'}\n"
             f"{self.measured.sum()} rows used and {np.sum(self._reason != '')} set aside; "
-            f"{used} of {self.dead[-1].sum()} deaths used\n{self.accounting()}"
+            f"{used} of {self.dead[-1].sum()} deaths used\n{self.accounting().to_string()}"
         )
 
 

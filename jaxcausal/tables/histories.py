@@ -11,6 +11,11 @@ from jaxcausal.tables.variables import Variable
 from jaxcausal.tables.visits import UNASSIGNED, Visits
 
 MIN_PEOPLE = 10
+MIN_VALUES = 5
+_CURE = (
+    "Choose the waves with waves=[...], and tolerance= if visits are irregular, or leave out a "
+    "column that is mostly empty."
+)
 
 
 def spread(
@@ -48,7 +53,7 @@ def spread(
     repeated = (np.sum(~np.isnan(grid), axis=0) > 1).any()
     if variable.role != "outcome" and repeated and not (highest[-1] > np.fmin.reduce(grid)).any():
         measured = measured[:1]
-        grid[measured[0] + 1 :] = np.nan
+        grid[measured[0]], grid[measured[0] + 1 :] = highest[-1], np.nan
     return replace(variable, waves=tuple(measured.tolist())), grid
 
 
@@ -73,7 +78,28 @@ def truncate(
             cause = f" For {times.max()} others, {causes[times.argmax()]}." if len(times) else ""
             raise DataError(
                 f"Too few people to fit at {label}: {count} with a complete history, and a wave "
-                f"needs {MIN_PEOPLE}.{cause} Choose the waves with waves=[...], and tolerance= if "
-                "visits are irregular, or leave out a column that is mostly empty."
+                f"needs {MIN_PEOPLE}.{cause} {_CURE}"
             )
     return measured, gap
+
+
+def require_enough_to_impute(
+    variables: Sequence[Variable],
+    values: Float[np.ndarray, "variable wave person"],
+    attended: Bool[np.ndarray, "wave person"],
+    labels: Sequence[str],
+) -> None:
+    """Refuse a wave, or a column at a wave, whose model would rest on next to nobody."""
+    for wave, label in enumerate(labels):
+        if (count := attended[wave].sum()) < MIN_PEOPLE:
+            raise DataError(
+                f"Too few people to fit at {label}: {count} attended, and a wave needs "
+                f"{MIN_PEOPLE}. {_CURE}"
+            )
+        for variable, grid in zip(variables, values, strict=True):
+            if wave in variable.waves and (count := np.sum(~np.isnan(grid[wave]))) < MIN_VALUES:
+                raise DataError(
+                    f"Too few people to fit at {label}: {variable.name!r} has {count} values, and "
+                    f"imputing the rest needs {MIN_VALUES}. If it was not measured then, leave it "
+                    f"empty for everyone at that wave. {_CURE}"
+                )

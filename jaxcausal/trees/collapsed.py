@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxcausal.sampling.runtime import product
+from jaxcausal.sampling.runtime import at, product
 from jaxcausal.trees.forest import NODES, enumerate_true
 
 WINDOW = 2 * NODES
@@ -23,9 +23,9 @@ RESPONSE = -1
 
 def pivot(matrix: Float[Array, "n n"], k: Int[Array, ""]) -> Float[Array, "n n"]:
     """Sweep column `k` into the model, or out of it if it is in."""
-    row = jax.lax.dynamic_index_in_dim(matrix, k, keepdims=False, allow_negative_indices=False)
+    row = at(matrix, k)
     here = jnp.arange(len(matrix)) == k
-    d = jax.lax.dynamic_index_in_dim(row, k, keepdims=False, allow_negative_indices=False)
+    d = at(row, k)
     row = jnp.where(here, -jnp.sign(d), row)
     others = jnp.where(here[:, None] | here, 0, matrix)
     return others - (row / d)[:, None] * row

@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from jaxcausal.sampling.runtime import clamp
+from jaxcausal.sampling.runtime import at, clamp
 from jaxcausal.trees.forest import (
     DEPTH,
     NODE,
@@ -120,7 +120,6 @@ def predict(splits: Splits, ranks: Float[Array, "column row"]) -> Float[Array, "
     """The forest's value in each row."""
     column, cut, slope = _path(splits)
     slope /= np.float32(np.log(2))
-    at = partial(jax.lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False)
 
     def add(depth: int, k: Array, total: Array) -> Array:
         inverse: Array | float = 1.0

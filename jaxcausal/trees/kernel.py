@@ -19,7 +19,7 @@ from jaxcausal.sampling.variates import open_uniform
 from jaxcausal.trees import block, moves, scales
 from jaxcausal.trees.flat import Splits, flatten, predict
 from jaxcausal.trees.forest import NODES, Trees
-from jaxcausal.trees.linear import WAVE_SCALE, linear_terms, linear_value, term_prior
+from jaxcausal.trees.linear import linear_terms, linear_value, term_prior
 from jaxcausal.trees.sparsity import column_probability, initial_sparsity, update_sparsity
 from jaxcausal.trees.state import Prior, State
 
@@ -74,14 +74,12 @@ class SoftTreeKernel:
         events, rows = np.dot(data.weight, data.y), np.sum(data.weight)
         grouping, sparsity = initial_sparsity(columns, by_wave=self.split_prior == "ldart")
         wave = np.asarray(grouping.member)[:, columns.variable]
-        linear, shrunk, term_scale, bent = term_prior(data, columns, wave, linear=self.linear)
+        terms, term_scale = term_prior(data, columns, wave, linear=self.linear)
         prior = Prior(
             offset=0.0 if gaussian else ndtri((events + 0.5) / (rows + 1)),
             leaf_scale=(1.5 if gaussian else 3) / np.sqrt(self.trees),
             noise_scale=residual_spread(data, columns.present) if gaussian else 1.0,
-            linear=linear,
-            shrunk=shrunk,
-            bent=bent,
+            terms=terms,
             grouping=grouping,
         )
         nodes = np.zeros((*self.blocks, NODES))
@@ -89,10 +87,10 @@ class SoftTreeKernel:
         state = State(
             trees=Trees._make((nodes > 0, nodes.astype(np.int32), nodes + 0.5, bandwidth)),
             contrast=nodes,
-            coefficient=np.zeros(len(prior.linear)),
+            coefficient=np.zeros(len(prior.terms.used)),
             leaf_scale=prior.leaf_scale,
             coefficient_scale=term_scale,
-            wave_scale=np.full(len(shrunk), WAVE_SCALE),
+            wave_scale=terms.group_scale,
             noise=prior.noise_scale,
             sparsity=sparsity,
             prior=prior,
@@ -137,7 +135,7 @@ class SoftTreeKernel:
         """The state in the form that predicts fastest."""
         coefficient = state.coefficient.at[0].add(state.prior.offset)
         return Draw(
-            self._splits(state), coefficient, state.prior.bent, state.leaf_scale, state.noise
+            self._splits(state), coefficient, state.prior.terms.bent, state.leaf_scale, state.noise
         )
 
     def conditional(self, draw: Draw, x: Predictors) -> Gaussian | Probit:
@@ -162,11 +160,11 @@ class SoftTreeKernel:
     ) -> tuple[State, Float[Array, " row"], Float[Array, " row"]]:
         """Update each block given the others. Also returns the forest's value, and the whole score."""
         count, width = self.blocks
-        terms = linear_terms(self._values(data.x), state.prior.bent)
+        terms = linear_terms(self._values(data.x), state.prior.terms.bent)
         slots = SPLITS_PER_BLOCK + _SPARE_SLOTS
         probability = column_probability(state.prior.grouping, state.sparsity)
         rows = jnp.sum(data.weight)
-        leaf_scale, term_scale = state.leaf_sd(rows), state.term_sd(rows) * state.prior.linear
+        leaf_scale, term_scale = state.leaf_sd(rows), state.term_sd(rows) * state.prior.terms.used
 
         def update(carry: tuple[Array, Array], part: tuple) -> tuple[tuple[Array, Array], tuple]:
             (coefficient, forest), (keys, real, before) = carry, part

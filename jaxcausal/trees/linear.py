@@ -3,13 +3,17 @@
 Columns are shrunk towards 0 wave by wave. Treatments are not, and each has a curved term too, since
 a prior that favours no effect, or a straight one, would pull the estimate that way with confidence.
 Nor are the columns that predict a treatment: shrinking a confounder hands its effect to the treatment.
+In the distant past, both are shrunk after all, as a group of their own with a wider prior: otherwise a
+long study's late waves overfit, and rare deaths become common in simulation.
 """
+
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxcausal.learners.protocol import Columns, Regression
+from jaxcausal.learners.protocol import AnyArray, Columns, Regression
 from jaxcausal.learners.screening import confounders
 from jaxcausal.sampling.runtime import product
 
@@ -17,6 +21,7 @@ INTERCEPT_SCALE = 1.0
 WAVE_SCALE = 0.03
 TREATMENT_SCALE = 0.5
 CONFOUNDER_SCALE = 1.0
+DISTANT_SCALE = 0.2
 
 
 def bend(values: Float[Array, "..."]) -> Float[Array, "..."]:
@@ -45,22 +50,40 @@ def linear_value(
     return total
 
 
+class TermPrior(NamedTuple):
+    """The prior of the linear terms, of which the first is the intercept.
+
+    Attributes:
+        used: Which terms are in the model.
+        shrunk: Which of them are shrunk with each wave, and last with the distant treatments.
+        group_scale: The scale of each such group's half-Cauchy prior.
+        bent: The columns that have a second, curved term.
+    """
+
+    used: Bool[AnyArray, " term"]
+    shrunk: Bool[AnyArray, "group term"]
+    group_scale: Float[AnyArray, " group"]
+    bent: Int[AnyArray, " treatment"]
+
+
 def term_prior(
     data: Regression,
     columns: Columns,
     wave: Bool[np.ndarray, "wave column"],
     *,
     linear: bool,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """For each term, whether it is in the model, its wave and its scale; and the bent columns."""
-    used = slice(None if linear else 0)
-    present, treatment = columns.present[used], columns.treatment[used]
-    unshrunk = treatment | confounders(data, columns)[used]
-    bent = np.flatnonzero(treatment).astype(np.int32)
-    scale = np.select([treatment, unshrunk], [TREATMENT_SCALE, CONFOUNDER_SCALE], WAVE_SCALE)
-    return (
-        np.concatenate([[True], present, present[bent]]),
-        np.pad(wave[:, used] & present & ~unshrunk, ((0, 0), (1, len(bent)))),
-        np.concatenate([[INTERCEPT_SCALE], scale, np.full(len(bent), TREATMENT_SCALE)]),
-        bent,
+) -> tuple[TermPrior, Float[np.ndarray, " term"]]:
+    """The prior, and each term's first scale, which stays as it is unless the term is shrunk."""
+    bent = np.flatnonzero(columns.treatment & linear).astype(np.int32)
+    column = np.append(np.arange(len(columns.present) * linear), bent)
+    present, treatment = columns.present[column], columns.treatment[column]
+    protected = treatment | confounders(data, columns)[column]
+    distant = (np.broadcast_to(columns.age, len(columns.present)) > 1)[column]
+    shrunk = np.vstack([wave[:, column] & ~protected, protected & distant]) & present
+    group_scale = np.append(
+        np.full(len(wave), WAVE_SCALE), DISTANT_SCALE / np.sqrt(max(shrunk[-1].sum(), 1))
     )
+    fixed = np.where(treatment, TREATMENT_SCALE, CONFOUNDER_SCALE)
+    scale = np.where(shrunk.any(axis=0), group_scale @ shrunk, fixed)
+    prior = TermPrior(np.append(True, present), np.pad(shrunk, ((0, 0), (1, 0))), group_scale, bent)
+    return prior, np.append(INTERCEPT_SCALE, scale)

@@ -7,7 +7,6 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxcausal.sampling.variates import lattice_step, open_uniform, resample
-from jaxcausal.trees.linear import WAVE_SCALE
 from jaxcausal.trees.state import State
 
 _CANDIDATES = 15
@@ -39,7 +38,7 @@ def update_noise(key: PRNGKeyArray, state: State, squares: Float[Array, ""], row
             - fit * jnp.expm1(-2 * step) / 2
             + _log_half_cauchy(noise, state.prior.noise_scale)
             + _log_leaves(state, state._replace(noise=noise).leaf_sd(rows))
-            + jnp.sum(state.prior.linear * _log_normal(state.coefficient**2, 1, scales), axis=1)
+            + jnp.sum(state.prior.terms.used * _log_normal(state.coefficient**2, 1, scales), axis=1)
         )
 
     step = lattice_step(key, log_density, 0.4 / jnp.sqrt(rows + 1))
@@ -78,16 +77,16 @@ def update_leaf_scale(
 
 
 def update_coefficient_scales(key: PRNGKeyArray, state: State, rows: Array) -> State:
-    """Draw the scale s of each shrunk term, and the scale τ of each wave.
+    """Draw the scale s of each shrunk term, and the scale τ of each wave or other group.
 
     τ is half-Cauchy and (τ / s)² is exponential, so a term is τ times Student's t with 2 degrees of
     freedom: the weak are shrunk together, and the strong are left alone.
     """
-    shrunk = state.prior.shrunk
+    _, shrunk, group_scale, _ = state.prior.terms
     uniform = open_uniform(key, (sum(shrunk.shape), _CANDIDATES + 1)).astype(state.noise.dtype)
     for_wave, for_term = jnp.split(uniform, [len(shrunk)])
 
-    tau = (WAVE_SCALE * jnp.tan(for_wave * jnp.pi / 2)).at[:, 0].set(state.wave_scale)
+    tau = (group_scale[:, None] * jnp.tan(for_wave * jnp.pi / 2)).at[:, 0].set(state.wave_scale)
     count, precision = shrunk.sum(axis=1), jnp.sum(shrunk / state.coefficient_scale**2, axis=1)
     tau = resample(
         tau, 2 * count[:, None] * jnp.log(tau) - precision[:, None] * tau**2, for_wave[:, 0]

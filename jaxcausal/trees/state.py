@@ -3,10 +3,11 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float
 
 from jaxcausal.learners.protocol import AnyArray
 from jaxcausal.trees.forest import Trees
+from jaxcausal.trees.linear import TermPrior
 from jaxcausal.trees.sparsity import Grouping, Sparsity
 
 WIDEST = 250
@@ -27,17 +28,12 @@ class Prior(NamedTuple):
     Attributes:
         offset: The prior mean of the intercept.
         leaf_scale, noise_scale: The scales of their half-Cauchy priors.
-        linear: Which linear terms are in the model. The first is the intercept.
-        shrunk: Which of them are shrunk with each wave. The others have a fixed scale.
-        bent: The columns that have a second, curved term.
     """
 
     offset: Float[AnyArray, ""]
     leaf_scale: Float[AnyArray, ""]
     noise_scale: Float[AnyArray, ""]
-    linear: Bool[AnyArray, " term"]
-    shrunk: Bool[AnyArray, "wave term"]
-    bent: Int[AnyArray, " treatment"]
+    terms: TermPrior
     grouping: Grouping
 
 
@@ -49,7 +45,7 @@ class State(NamedTuple):
     coefficient: Float[AnyArray, " term"]
     leaf_scale: Float[AnyArray, ""]
     coefficient_scale: Float[AnyArray, " term"]
-    wave_scale: Float[AnyArray, " wave"]
+    wave_scale: Float[AnyArray, " group"]
     noise: Float[AnyArray, ""]
     sparsity: Sparsity
     prior: Prior

@@ -67,7 +67,8 @@ def test_a_value_inside_the_range_but_rare_for_the_history_warns():
         compare(fit_glm(cohort), {"middle": jc.Set(0)})
 
 
-def test_the_dropout_shift_matches_its_closed_form():
+@pytest.mark.parametrize("missing", ["impute", "truncate"])
+def test_the_dropout_shift_matches_its_closed_form(missing):
     rng = np.random.default_rng(0)
     score, waves = np.zeros(5000), []
     for _ in range(3):
@@ -75,7 +76,9 @@ def test_the_dropout_shift_matches_its_closed_form():
         waves.append({"dose": rng.normal(size=5000), "score": score})
     table = stack(waves)
     table = table[table["wave"] < rng.geometric(0.3, 5000)[table["id"]]]
-    fit = fit_glm(jc.Cohort(table, id="id", time="wave", treatment="dose", outcome="score"))
+    fit = fit_glm(
+        jc.Cohort(table, id="id", time="wave", treatment="dose", outcome="score", missing=missing)
+    )
     shifted = compare(fit, {}, dropout_shift=-2)
     # 30% are gone at wave 1 and 51% at wave 2, when half of the first shift lingers.
     assert_near(

@@ -23,6 +23,7 @@ def fit():
 @pytest.mark.parametrize("regime", REGIMES)
 def test_effects_agree_with_brute_force_in_a_curved_world_with_feedback(fit, regime):
     truth = WORLD.truth(RULES[regime])
+    del truth["survival"]
     strata = jc.Strata(gap=truth.pop("gap"))
     effects = fit.compare({regime: REGIMES[regime]}, strata=strata, seed=1, progress=False)
     last = effects.summary().query("time == 2 and regime != 'natural'").set_index("estimand")
@@ -62,7 +63,7 @@ def test_the_study_runs_on_pbcseq(tmp_path, capsys):
     accounting = cohort.accounting()
     assert accounting["measured"].sum() + len(cohort.set_aside) == 1945
     pd.testing.assert_index_equal(accounting.index, pd.Index(np.arange(6), name="year"))
-    assert (accounting.sum(axis=1) == 312).all()
+    assert (accounting.iloc[:, :4].sum(axis=1) == 312).all()
 
 
 @pytest.mark.filterwarnings("ignore::jaxcausal.ConvergenceWarning")

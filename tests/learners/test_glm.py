@@ -68,3 +68,13 @@ def test_confounders_are_the_earlier_columns_that_predict_a_treatment():
     chosen = confounders(Regression(Predictors(x, x), x[5], np.ones(500)), columns)
     assert chosen[:2].sum() == 1
     assert chosen[2:].tolist() == [False, True, False, False]
+
+
+def test_the_distant_past_is_shrunk_unless_its_effect_is_plain():
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((3, 400), np.float32)
+    data = Regression(Predictors(x, x), np.float32(x[2] > rng.normal(size=400)), np.ones(400))
+    none = np.zeros(3, int)
+    columns = Columns(none == 0, np.arange(3), none, none > 0, 1, age=np.array([1, 4, 4]))
+    state = jc.GLM().model("probit").init(data, columns)
+    np.testing.assert_allclose(state.prior_scale, [1.5, 0.75, 0.75 / 8, 0.75])

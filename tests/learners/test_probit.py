@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from jaxcausal.learners import Columns, Predictors, Regression
-from jaxcausal.learners.probit import Outcomes
+from jaxcausal.learners.probit import MOST_OPPOSING, Outcomes, latent_responses
 from jaxcausal.results.summary import summarise
 from jaxcausal.sampling.chains import Job, Schedule, run_chains
 from jaxcausal.sampling.runtime import as_key
@@ -44,6 +44,19 @@ def test_a_weighted_intercept_matches_quadrature(y, weight):
     offset = stats.norm.ppf((data.weight @ data.y + 0.5) / (data.weight.sum() + 1))
     log_likelihood = stats.norm.logcdf(np.outer(grid, 2 * data.y - 1)) @ data.weight
     density = stats.norm.pdf(grid, offset) * np.exp(log_likelihood)
+    assert np.isfinite(draws.leaf_scale).all()
     summary = summarise(draws.coefficient ** np.array([1, 2]))
     expected = np.average(grid[:, None] ** np.array([1, 2]), weights=density, axis=0)
     assert (np.abs(summary["mean"] - expected) < 4 * summary["mcse"]).all()
+
+
+@pytest.mark.parametrize("score", [-1.0, -2.3, -9.0])
+def test_the_rows_that_a_fraction_stands_for_have_the_right_slope_and_a_bounded_number(score):
+    ones = jnp.ones(20_000)
+    response, outcomes = jax.jit(latent_responses)(as_key(0), score * ones, ones, 0.3 * ones)
+    assert outcomes.zeros.max() <= MOST_OPPOSING
+    # Fisher's identity: the augmented score has the mean of the plain one.
+    slope = np.asarray((response - score) * (outcomes.ones + outcomes.zeros), float)
+    expected = 0.3 * stats.norm.pdf(score) / stats.norm.cdf(score)
+    if stats.norm.cdf(score) > 1e-3:
+        assert abs(slope.mean() - expected) < 4 * stats.sem(slope)

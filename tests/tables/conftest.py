@@ -64,6 +64,7 @@ def read():
         "treatment": "sbp",
         "outcome": "memory",
         "death_time": "died_at",
+        "missing": "truncate",
     }
     return lambda table, **options: jc.Cohort(table, **roles | options)
 

@@ -133,9 +133,10 @@ def test_late_entry_and_empty_baseline_lose_the_person(table, read, at):
 
 
 @settings(derandomize=True, max_examples=20, deadline=None, database=None)
-@given(order=st.permutations(range(74)), planned=st.booleans())
-def test_row_order_never_matters(eventful, read, same, order, planned):
+@given(order=st.permutations(range(74)), planned=st.booleans(), impute=st.booleans())
+def test_row_order_never_matters(eventful, read, same, order, planned, impute):
     table, options = eventful(), {"waves": [2.5, 7.5], "tolerance": 2.5} if planned else {}
+    options["missing"] = "impute" if impute else "truncate"
     shuffled, cohort = read(table.iloc[order], **options), read(table, **options)
     same(shuffled, cohort)
     pd.testing.assert_frame_equal(shuffled.set_aside, cohort.set_aside)
@@ -192,6 +193,7 @@ def test_pbcseq_against_pandas(covariates):
         censor_time="end",
         waves=range(6),
         tolerance=0.5,
+        missing="truncate",
     )
     table["wave"] = table.year.round()
     table["distance"] = (table.year - table.wave).abs()

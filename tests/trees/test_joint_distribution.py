@@ -28,8 +28,9 @@ COLUMNS = Columns(
     present=np.arange(9) < 8,
     variable=np.array([0, 1, 1, 3, 4, 5, 6, 7, 8]),
     lag=np.array([0, 0, 0, 1, 1, 1, 2, 2, 0]),
-    treatment=np.arange(9) == 3,
+    treatment=np.isin(np.arange(9), [3, 7]),
     waves=4,
+    age=np.array([0, 0, 0, 1, 1, 1, 2, 2, 0]),
 )
 
 
@@ -72,18 +73,24 @@ def random_joint(rng, kernel, start, data):
     leaf_scale = half_cauchy(rng, (1.5 if gaussian else 3) / np.sqrt(kernel.trees))
     cap = 250 * noise / np.sqrt(ROWS)
 
-    wave_scale = half_cauchy(rng, np.full(len(start.wave_scale), 0.03))
-    wave = COLUMNS.lag * (kernel.split_prior == "ldart")
-    scales = wave_scale[wave] / np.sqrt(rng.exponential(size=9))
-    # The intercept, the columns with the treatment among them, and the treatment's bend.
-    scales = np.r_[
-        1,
-        np.select([COLUMNS.treatment, confounders(data, COLUMNS)], [0.5, 1], scales),
-        0.5,
+    # The columns, then the two treatments' bends. The later treatment is in the distant past.
+    column = np.r_[np.arange(9), 3, 7]
+    protected = (COLUMNS.treatment | confounders(data, COLUMNS))[column]
+    distant = protected & (COLUMNS.age[column] == 2)
+    group = np.where(distant, -1, COLUMNS.lag[column] * (kernel.split_prior == "ldart"))
+    hyper = np.r_[
+        np.full(len(start.wave_scale) - 1, 0.03),
+        0.2 / np.sqrt(distant.sum() if kernel.linear else 1),
     ]
+    wave_scale = half_cauchy(rng, hyper)
+    scales = wave_scale[group] / np.sqrt(rng.exponential(size=11))
+    fixed = np.where(COLUMNS.treatment[column], 0.5, 1)
+    scales = np.r_[1, np.where(protected & ~distant, fixed, scales)]
     terms = len(start.coefficient)
-    coefficient = np.minimum(scales, cap) * rng.standard_normal(11) * np.r_[1, COLUMNS.present, 1]
-    values = np.vstack([np.ones(ROWS), x.values, np.hypot(1, x.values[3]) - 1.35])
+    coefficient = (
+        np.minimum(scales, cap) * rng.standard_normal(12) * np.r_[1, COLUMNS.present[column]]
+    )
+    values = np.vstack([np.ones(ROWS), x.values, np.hypot(1, x.values[[3, 7]]) - 1.35])
     score = start.prior.offset + coefficient[:terms] @ values[:terms]
 
     count, _ = kernel.blocks
@@ -140,7 +147,7 @@ def statistics(kernel, state, data):
         "intercept": state.coefficient[0] ** 2,
         "terms": jnp.tanh(jnp.abs(state.coefficient) / state.coefficient_scale).sum(),
         "term scales": jnp.log(state.coefficient_scale).sum(),
-        "wave scale": jnp.log(state.wave_scale[:3]),
+        "wave scale": jnp.log(state.wave_scale),
         "w and u": jnp.abs(sparsity.group_probability[:3] - jnp.array([[0], [0.5]])).ravel(),
         "v": jnp.sum(sparsity.within**2),
         "v where used": jnp.sum(sparsity.within * used),

@@ -1,0 +1,51 @@
+"""Where the imputed values start. The priors' constants are set from this table too."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from jaxcausal.gformula.nodes import Node
+
+_RIDGE = 5.0
+
+
+def first_guess(nodes: Sequence[Node]) -> Float[np.ndarray, "node person"]:
+    """Give each gap, in causal order, the value of the person whose past predicts most alike."""
+    values = np.array([node.values for node in nodes])
+    if not any(node.gaps.any() for node in nodes):
+        return values
+    past = [np.zeros((0, values.shape[1]))]
+    for index, node in enumerate(nodes):
+        if node.variable is None:
+            continue
+        own = values[index]
+        if node.gaps.any():
+            seen = ~np.isnan(own)
+            target = np.log(own) if node.logged else own
+            own[node.gaps] = own[seen][_donors(np.vstack(past), target, seen)[node.gaps]]
+        if node.variable.kind == "absorbing":
+            later = [
+                other.values == 0 for other in nodes[index:] if other.variable == node.variable
+            ]
+            own[node.gaps & np.any(later, axis=0)] = 0
+            if node.absorbed_by is not None:
+                own[node.gaps & (values[node.absorbed_by] == 1)] = 1
+        columns = node.working(own)
+        columns = np.nan_to_num(columns - np.nanmean(columns, axis=1, keepdims=True))
+        past.append(columns / np.maximum(columns.std(axis=1, keepdims=True), 1e-300))
+    return values
+
+
+def _donors(
+    past: Float[np.ndarray, "column person"],
+    target: Float[np.ndarray, " person"],
+    seen: Bool[np.ndarray, " person"],
+) -> Int[np.ndarray, " person"]:
+    """Each person's neighbour among those seen, by a ridge regression's prediction."""
+    x = past[:, seen] - past[:, seen].mean(axis=1, keepdims=True)
+    score = np.linalg.solve(x @ x.T + _RIDGE * np.eye(len(x)), x @ target[seen]) @ past
+    # Ties are broken, or all with the same past would take one donor.
+    rank = np.argsort(np.lexsort((np.random.default_rng(0).random(len(score)), score)))
+    order = np.argsort(rank[seen])
+    return order[np.minimum(np.searchsorted(rank[seen][order], rank), len(order) - 1)]

@@ -1,6 +1,6 @@
 """Bayesian models for longitudinal health data, on JAX."""
 
-from jaxcausal import datasets
+from jaxcausal import datasets, survival
 from jaxcausal.gformula import (
     Custom,
     GFormula,
@@ -14,10 +14,12 @@ from jaxcausal.gformula import (
     side_by_side,
 )
 from jaxcausal.learners import GLM
-from jaxcausal.results.summary import ConvergenceWarning
+from jaxcausal.results.summary import ConvergenceWarning, PriorWarning
 from jaxcausal.sampling.priors import Triangular
+from jaxcausal.survival import WeibullPH
 from jaxcausal.tables.cohort import Cohort
 from jaxcausal.tables.errors import DataError
+from jaxcausal.tables.followup import FollowUp
 from jaxcausal.trees import SoftBART
 
 __all__ = [
@@ -26,8 +28,10 @@ __all__ = [
     "ConvergenceWarning",
     "Custom",
     "DataError",
+    "FollowUp",
     "GFormula",
     "OddsShift",
+    "PriorWarning",
     "Scale",
     "Set",
     "Shift",
@@ -36,6 +40,8 @@ __all__ = [
     "SupportWarning",
     "Threshold",
     "Triangular",
+    "WeibullPH",
     "datasets",
     "side_by_side",
+    "survival",
 ]

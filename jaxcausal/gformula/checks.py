@@ -17,8 +17,11 @@ from jaxcausal.results.tidy import Tidy
 
 def life_table(layout: Layout) -> Float[np.ndarray, " wave"]:
     """Survival over all recorded deaths, with the censored at risk for the share they were seen."""
-    dead, observed = (a[:, layout.people] for a in (layout.cohort.dead, layout.cohort.observed))
-    at_risk = layout.weights * layout.starters * ~dead[:-1] * observed[1:]
+    cohort = layout.cohort
+    dead, observed, watched = (
+        a[:, layout.people] for a in (cohort.dead, cohort.observed, cohort.watched)
+    )
+    at_risk = layout.weights * layout.starters * (watched & ~dead)[:-1] * observed[1:]
     return np.cumprod([1, *(1 - np.sum(at_risk * dead[1:], axis=1) / at_risk.sum(axis=1))])
 
 

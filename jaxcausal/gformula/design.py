@@ -14,6 +14,7 @@ from jaxcausal.gformula.nodes import Node
 from jaxcausal.learners.encoding import Encoding
 from jaxcausal.learners.families import Gaussian
 from jaxcausal.learners.protocol import Columns, Conditional, Model, Predictors, Regression
+from jaxcausal.sampling.coefficients import orthogonalise
 from jaxcausal.sampling.runtime import product
 from jaxcausal.tables.errors import refuse, show
 from jaxcausal.tables.formula import Formula, Reference
@@ -141,17 +142,9 @@ def _orthogonalise(terms: Float[np.ndarray, "term row"]) -> tuple[np.ndarray, np
 
     Otherwise x and x² are nearly collinear, and independent priors on their slopes forbid a curve.
     """
-    centre = terms.sum(axis=1) / max(terms.shape[1], 1)
-    left, mix = terms - centre[:, None], np.eye(len(terms))
-    for k, term in enumerate(terms):
-        spread = np.sqrt(left[k] @ left[k] / max(len(term), 1))
-        if spread <= _ROUNDING * np.abs(term).max(initial=0) or not np.ptp(term):
-            mix[k] = 0
-            continue
-        slopes = left[k + 1 :] @ left[k] / (left[k] @ left[k])
-        left[k + 1 :] -= np.outer(slopes, left[k])
-        mix[k + 1 :] -= np.outer(slopes, mix[k])
-        mix[k] *= term.std() / spread / Encoding.of(term[None]).scale[0]
+    centre, mix = terms.sum(axis=1) / max(terms.shape[1], 1), orthogonalise(terms, _ROUNDING)
+    for k in np.flatnonzero(mix.any(axis=1)):
+        mix[k] *= terms[k].std() / Encoding.of(terms[k, None]).scale[0]
     return centre, mix
 
 

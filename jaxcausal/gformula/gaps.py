@@ -59,6 +59,7 @@ class Gaps(NamedTuple):
         inner, inners: Each person's inner gaps, listed first, and their number.
         run_end: The next node at which the person is measured.
         trailing: The first node of the person's trailing gaps, and the one after the last.
+        rated: The gaps whose acceptance is counted: each node's inner ones, or else its trailing ones.
         visits, length: The nodes with a likelihood, from the first gap on, and their number.
         passes: How many blocks each person is offered in a sweep.
     """
@@ -71,6 +72,7 @@ class Gaps(NamedTuple):
     inners: Int[Array, " person"]
     run_end: Int[Array, "node person"]
     trailing: Int[Array, "2 person"]
+    rated: Bool[Array, "node person"]
     visits: Visit
     length: Int[Array, ""]
     passes: Int[Array, ""]
@@ -85,7 +87,8 @@ def find_gaps(layout: Layout, located: Sequence[tuple[int, int]]) -> Gaps:
     inner = unknown & (run_end < len(nodes))
     trailing = unknown & ~inner & (power > 0)
     stop = np.max(np.where(trailing, index + 1, 0), axis=0)
-    start = np.minimum(np.min(np.where(trailing, index, len(nodes)), axis=0), stop)
+    start = np.min(np.where(trailing, index, len(nodes)), axis=0)
+    hardness = unknown * (1 + (power > 0) + inner)
 
     visits, most = [], max(2, *(node.levels for node in nodes)) - 1
     for k in range(unknown.any(axis=1).argmax(), len(nodes)):
@@ -103,7 +106,8 @@ def find_gaps(layout: Layout, located: Sequence[tuple[int, int]]) -> Gaps:
         np.argsort(~inner, axis=0, kind="stable"),
         counts,
         run_end,
-        np.stack([start, stop]),
+        np.stack([start, np.maximum(start, stop)]),
+        unknown & (hardness == hardness.max(axis=1, keepdims=True)),
         stack(visits + visits[:1] * (len(nodes) - len(visits))),
         len(visits),
         int(np.clip(passes, _FEWEST_PASSES, _MOST_PASSES)),
@@ -221,7 +225,7 @@ def update_gaps(
         *new, gain = jax.lax.fori_loop(jnp.int32(0), gaps.length, visit_node, start)
         accept = first | (jnp.log(uniform[-3]) < gain)
         current, log_density = jax.tree.map(partial(jnp.where, accept), new, [current, log_density])
-        offered = block & (free == first)
+        offered = block & gaps.rated & (free == first)
         counts += jnp.stack([offered, offered & accept]).sum(axis=2, dtype=counts.dtype)
         return current, log_density, counts, turn
 

@@ -11,20 +11,22 @@ _RIDGE = 5.0
 
 
 def first_guess(nodes: Sequence[Node]) -> Float[np.ndarray, "node person"]:
-    """Give each gap, in causal order, the value of the person whose past predicts most alike."""
+    """Give each gap the value of the person whose prediction is most alike.
+
+    A first pass predicts from the past, in causal order, and a second from the future too.
+    """
     values = np.array([node.values for node in nodes])
     if not any(node.gaps.any() for node in nodes):
         return values
-    past = [np.zeros((0, values.shape[1]))]
-    for index, node in enumerate(nodes):
-        if node.variable is None:
-            continue
-        own = values[index]
+    known: dict[int, np.ndarray] = {}
+    for index, node in 2 * [(k, n) for k, n in enumerate(nodes) if n.role != "attendance"]:
+        own, seen = values[index], ~np.isnan(node.values)
         if node.gaps.any():
-            seen = ~np.isnan(own)
+            others = [columns for k, columns in known.items() if k != index]
             target = np.log(own) if node.logged else own
-            own[node.gaps] = own[seen][_donors(np.vstack(past), target, seen)[node.gaps]]
-        if node.variable.kind == "absorbing":
+            donors = _donors(np.vstack([np.zeros_like(own), *others]), target, seen)
+            own[node.gaps] = own[seen][donors[node.gaps]]
+        if node.variable and node.variable.kind == "absorbing":
             later = [
                 other.values == 0 for other in nodes[index:] if other.variable == node.variable
             ]
@@ -33,19 +35,19 @@ def first_guess(nodes: Sequence[Node]) -> Float[np.ndarray, "node person"]:
                 own[node.gaps & (values[node.absorbed_by] == 1)] = 1
         columns = node.working(own)
         columns = np.nan_to_num(columns - np.nanmean(columns, axis=1, keepdims=True))
-        past.append(columns / np.maximum(columns.std(axis=1, keepdims=True), 1e-300))
+        known[index] = columns / np.maximum(columns.std(axis=1, keepdims=True), 1e-300)
     return values
 
 
 def _donors(
-    past: Float[np.ndarray, "column person"],
+    known: Float[np.ndarray, "column person"],
     target: Float[np.ndarray, " person"],
     seen: Bool[np.ndarray, " person"],
 ) -> Int[np.ndarray, " person"]:
     """Each person's neighbour among those seen, by a ridge regression's prediction."""
-    x = past[:, seen] - past[:, seen].mean(axis=1, keepdims=True)
-    score = np.linalg.solve(x @ x.T + _RIDGE * np.eye(len(x)), x @ target[seen]) @ past
-    # Ties are broken, or all with the same past would take one donor.
+    x = known[:, seen] - known[:, seen].mean(axis=1, keepdims=True)
+    score = np.linalg.solve(x @ x.T + _RIDGE * np.eye(len(x)), x @ target[seen]) @ known
+    # Ties are broken, or all with the same values would take one donor.
     rank = np.argsort(np.lexsort((np.random.default_rng(0).random(len(score)), score)))
     order = np.argsort(rank[seen])
     return order[np.minimum(np.searchsorted(rank[seen][order], rank), len(order) - 1)]

@@ -50,7 +50,10 @@ class Imputed:
         return pd.concat(frames).sort_index(kind="stable").reset_index(drop=True)
 
     def acceptance(self) -> pd.DataFrame:
-        """For each `variable` and `time` with `gaps`, the share of proposed values `accepted`."""
+        """For each `variable` and `time` with `gaps`, the share of proposed values `accepted`.
+
+        Where some of the gaps are followed by a measurement, it is that of those, which are hardest.
+        """
         layout, (offered, accepted) = self.posterior.layout, self.posterior.counts.sum(axis=(0, 1))
         rows = [
             (node.name, layout.cohort.waves[node.wave], node.gaps.sum(), taken / max(made, 1))

@@ -162,5 +162,16 @@ class Layout:
             lag=np.where(baseline, 0, wave[present].max(initial=0) - wave),
             treatment=np.array([owner.role == "treatment" for owner in self.owner]),
             waves=len(self.cohort.waves),
-            age=np.where(baseline, 0, node.wave - wave),
+            distant=self._distant(node),
         )
+
+    def _distant(self, node: Node) -> Bool[np.ndarray, "series column"]:
+        series: dict[tuple, list[int]] = {}
+        for column, owner in enumerate(self.owner):
+            series.setdefault((owner.name, column - owner.columns.start), []).append(column)
+        repeated = [own for own in series.values() if len(own) > 1 and len(self.cohort.waves) > 2]
+        distant = np.zeros((len(repeated), len(self.owner)), bool)
+        for row, own in zip(distant, repeated, strict=True):
+            older = [column for column in own if column < node.columns.start][:-1]
+            row[[column for column in older if self.owner[column].wave < node.wave - 1]] = True
+        return distant

@@ -77,8 +77,7 @@ class Node(NamedTuple):
     @property
     def ends(self) -> tuple[float, float]:
         """What the values 0 and 1 count as in a mean."""
-        low, high = self.variable.scores if self.variable and self.levels == 2 else (0, 1)
-        return low, high
+        return self.variable.ends if self.variable else (0, 1)
 
     def shown(self, values: Float[np.ndarray, " person"]) -> np.ndarray | pd.Index:
         """Its values as the user's table has them."""
@@ -105,7 +104,7 @@ def list_nodes(
     for wave in range(len(cohort.waves)):
         if wave:
             nodes += _arrival(cohort, people, wave, range(filled, filled))
-        followed = cohort.followed[wave, people] * 1.0
+        followed, watched = cohort.followed[wave, people] * 1.0, cohort.watched[wave, people]
         for variable, grid, unknown in zip(cohort.variables, cohort.values, gaps, strict=True):
             if wave not in variable.waves:
                 continue
@@ -121,21 +120,24 @@ def list_nodes(
                 row, given = np.full_like(row, np.nanmin(row)), True
             before = latest.get(variable) if variable.kind == "absorbing" else None
             latest[variable], filled = len(nodes), columns.stop
-            node = Node(variable.role, variable, wave, row, followed, followed, columns, given)
+            node = Node(
+                variable.role, variable, wave, row, followed * watched, followed, columns, given
+            )
             nodes.append(node._replace(absorbed_by=before, gaps=unknown[wave] & np.isnan(row)))
-    return _weigh(nodes, weights, entry=cohort.measured[:, people].argmax(axis=0))
+    return _weigh(nodes, weights)
 
 
 def _arrival(cohort: Cohort, people: np.ndarray, wave: int, none: range) -> Iterator[Node]:
     """Surviving to a wave and attending it, among those followed at the one before."""
     alive, observed = ~cohort.dead[wave, people], cohort.observed[wave, people]
     share = cohort.followed[wave - 1, people] * observed
+    watched = cohort.watched[wave - 1, people]
     if cohort.competing is not None:
         spared = alive | ~cohort.competing[people]
-        yield Node("competing", None, wave, spared * 1.0, share, share, none)
+        yield Node("competing", None, wave, spared * 1.0, share * watched, share, none)
         share = share * spared
     if cohort.mortal:
-        yield Node("survival", None, wave, alive * 1.0, share, share, none)
+        yield Node("survival", None, wave, alive * 1.0, share * watched, share, none)
     started, came, comes = cohort.measured[[0, wave - 1, wave]][:, people]
     could = 1.0 * (share == 1) * alive * started
     # Gaps are at random, so who attends says nothing about them.
@@ -145,18 +147,12 @@ def _arrival(cohort: Cohort, people: np.ndarray, wave: int, none: range) -> Iter
         yield attendance._replace(weight=could * ~came, returning=True)
 
 
-def _weigh(
-    nodes: list[Node], weights: Float[np.ndarray, " person"], entry: Int[np.ndarray, " person"]
-) -> tuple[Node, ...]:
-    """Leave out of the likelihood the gaps that nothing observed follows, which integrate to 1.
-
-    Late entrants are in the table only because they lived to enter, so they count in no model until
-    the wave after that.
-    """
-    informed, weighed = np.zeros(len(entry), bool), []
+def _weigh(nodes: list[Node], weights: Float[np.ndarray, " person"]) -> tuple[Node, ...]:
+    """Leave out of the likelihood the gaps that nothing observed follows, which integrate to 1."""
+    informed, weighed = np.zeros(len(weights), bool), []
     for node in reversed(nodes):
         informed = informed | (node.modelled & (node.power > 0) & ~node.gaps)
         kept = informed | ~node.gaps
-        weight = node.weight * kept * weights * ((entry == 0) | (entry < node.wave))
-        weighed.append(node._replace(weight=weight, power=node.power * kept * node.modelled))
+        power = node.power * kept * node.modelled
+        weighed.append(node._replace(weight=node.weight * kept * weights, power=power))
     return tuple(reversed(weighed))

@@ -15,7 +15,7 @@ from jaxcausal.gformula.posterior import Posterior
 from jaxcausal.gformula.regimes import Custom, Regime, natural_course, quantiles
 from jaxcausal.gformula.steps import NO_MODEL, Code, Draws, Program, Step
 from jaxcausal.sampling.priors import Uncertain
-from jaxcausal.sampling.runtime import padded_size, single_precision, stack
+from jaxcausal.sampling.runtime import pad_to, padded_size, single_precision, stack
 
 NATURAL = "natural"
 
@@ -46,8 +46,7 @@ class Plan:
             jax.tree.map(lambda *leaves: np.stack([a[numbers] for a in leaves], axis=1), *own)
             for own in self.stacks
         )
-        gaps = self.imputed.shape[1]
-        return Draws(models, np.pad(self.imputed[numbers], ((0, 0), (0, padded_size(gaps) - gaps))))
+        return Draws(models, pad_to(self.imputed[numbers], padded_size(self.imputed.shape[1])))
 
     @property
     def origins(self) -> np.ndarray:

@@ -21,7 +21,7 @@ type Link = Literal["probit", "logit"]
 
 _LEAPS = 8
 _SLOPE_SCALE = {"probit": 0.75, "logit": 1.25}
-_FADING, _PLAIN = 1.5, 3
+_PLAIN = 3
 _MAX_CONDITION = 5e4
 
 
@@ -117,7 +117,7 @@ class BinaryState(NamedTuple):
 
     coefficient: Float[Array, " term"]
     prior_mean: Float[Array, " term"]
-    prior_scale: Float[Array, " term"]
+    prior_precision: Float[Array, "term term"]
     root: Float[Array, "term term"]
 
 
@@ -127,8 +127,8 @@ class BinaryKernel:
 
     On standardised columns each slope is Normal(0, 0.75²) for a probit and Normal(0, 1.25²) for a
     logit. The intercept's prior is twice as wide, around the link of (events + ½) / (rows + 1).
-    For a column measured k ≥ 2 waves before the response, the prior is narrower by k^1.5, unless
-    the wider one would put its slope three standard errors from 0.
+    A variable's m ≥ 2 distant columns share one such slope, from which each may depart by 1/m as
+    much; or freely, if a free slope would be three standard errors from 0.
     """
 
     link: Link = "probit"
@@ -143,25 +143,28 @@ class BinaryKernel:
         scale[0] *= 2
         mean[0] = special.ndtri(share) if self.link == "probit" else special.logit(share)
 
+        precision = np.diag(scale**-2)
+
         def cost(beta: np.ndarray) -> tuple[float, np.ndarray]:
             value, slope, _ = self._log_cdf(beta @ design)
-            prior = (beta - mean) / scale
-            return prior @ prior / 2 - weight @ value, prior / scale - design @ (weight * slope)
+            pull = precision @ (beta - mean)
+            return pull @ (beta - mean) / 2 - weight @ value, pull - design @ (weight * slope)
 
         def curvature(beta: np.ndarray) -> np.ndarray:
-            return (design * weight * self._log_cdf(beta @ design)[2]) @ design.T + np.diag(
-                scale**-2
-            )
+            return (design * weight * self._log_cdf(beta @ design)[2]) @ design.T + precision
 
         def find_mode() -> np.ndarray:
             return optimize.minimize(cost, mean, jac=True, hess=curvature, method="trust-exact").x
 
         mode = find_mode()
         plain = np.abs(mode) > _PLAIN * np.sqrt(np.diag(np.linalg.inv(curvature(mode))))
-        scale[1:] *= np.where(plain[1:], 1, np.maximum(columns.age, 1) ** -_FADING)
+        shared = np.pad(columns.distant_means, ((0, 0), (1, 0)))
+        shared = shared[np.count_nonzero(shared, axis=1) > 1]
+        own = scale * np.where(shared.any(axis=0) & ~plain, shared.sum(axis=0), 1)
+        precision = np.linalg.inv(np.diag(own**2) + (shared * scale).T @ (shared * scale))
         mode = find_mode()
         root = np.linalg.cholesky(np.linalg.inv(curvature(mode))) * used[:, None]
-        return BinaryState._make(a.astype(np.float32) for a in (mode * used, mean, scale, root))
+        return BinaryState._make(a.astype(np.float32) for a in (mode * used, mean, precision, root))
 
     def step(
         self, key: PRNGKeyArray, state: BinaryState, data: Regression, settled: Bool[Array, ""]
@@ -177,7 +180,7 @@ class BinaryKernel:
             score = product(beta, terms)
             logistic = data.weight * (data.y - jax.nn.sigmoid(score))
             slope = outcomes.slope(score) if self.link == "probit" else logistic
-            force = product(terms, slope) - (beta - state.prior_mean) / state.prior_scale**2
+            force = product(terms, slope) - product(beta - state.prior_mean, state.prior_precision)
             momentum += length * product(force, state.root)
             return beta + length / 2 * product(state.root, momentum), momentum
 
@@ -187,9 +190,8 @@ class BinaryKernel:
         score = product(beta, terms)
         logistic = data.weight * Logit(score).log_density(data.y)
         fit = outcomes.log_likelihood(score) if self.link == "probit" else logistic
-        energy = (
-            jnp.sum(((beta - state.prior_mean) / state.prior_scale) ** 2 + momentum**2, axis=1) / 2
-        )
+        away = beta - state.prior_mean
+        energy = jnp.sum(product(away, state.prior_precision) * away + momentum**2, axis=1) / 2
         accept = jnp.log(uniform[1]) < jnp.sum(fit[1] - fit[0]) + energy[0] - energy[1]
         return state._replace(coefficient=jnp.where(accept, beta[1], beta[0]))
 

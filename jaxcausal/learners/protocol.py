@@ -42,8 +42,9 @@ class Columns(NamedTuple):
         lag: How many waves back it was measured: 0 for current and baseline columns.
         treatment: Whether it is a treatment, whose effect must not be shrunk away.
         waves: An upper bound on the number of distinct lags, shared by models that compile as one.
-        age: How many waves before the response it was measured; 0 for baseline columns. From 2 on it
-            is the distant past, whose many columns would overfit if none were shrunk.
+        distant: For each variable that is measured repeatedly, its columns in the distant past: two
+            or more waves before the response, and not its latest. They would overfit if each had a
+            free slope, so a prior should shrink them towards a slope that they share.
     """
 
     present: Bool[np.ndarray, " column"]
@@ -51,7 +52,14 @@ class Columns(NamedTuple):
     lag: Int[np.ndarray, " column"]
     treatment: Bool[np.ndarray, " column"]
     waves: int
-    age: Int[np.ndarray, " column"] | int = 0
+    distant: Bool[np.ndarray, "series column"] | None = None
+
+    @property
+    def distant_means(self) -> Float[np.ndarray, "series column"]:
+        """The weights that average each variable's distant columns that are present."""
+        none = np.zeros((0, len(self.present)), bool)
+        members = (none if self.distant is None else self.distant) & self.present
+        return members / np.maximum(members.sum(axis=1, keepdims=True), 1)
 
 
 class Conditional(Protocol):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from numpyro.diagnostics import effective_sample_size, gelman_rubin
 from scipy.special import ndtri
 from scipy.stats import rankdata
@@ -20,6 +20,10 @@ type Draws = Float[np.ndarray, "chain draw quantity"]
 
 class ConvergenceWarning(UserWarning):
     """The chains or the simulation are too short for what is reported."""
+
+
+class PriorWarning(UserWarning):
+    """The data say so little that the prior decides the answer."""
 
 
 def _halves(draws: Draws) -> Draws:
@@ -67,6 +71,16 @@ def summarise(draws: Draws, prob: float = 0.95) -> pd.DataFrame:
     return pd.DataFrame(columns | {"mcse": mcse, "ess": ess, "r_hat": r_hat})
 
 
+def summarise_exp(logs: Draws, prob: float = 0.95) -> pd.DataFrame:
+    """`summarise` of exp(`logs`), whose diagnostics hold even where the values overflow."""
+    top, table = logs.max(axis=(0, 1)), summarise(logs, prob)
+    sizes, ends = ["mean", "sd", "mcse"], ["lower", "upper"]
+    with np.errstate(over="ignore", divide="ignore"):
+        table[sizes] = np.exp(np.log(summarise(np.exp(logs - top), prob)[sizes]) + top[:, None])
+        table[ends] = np.exp(table[ends])
+    return table
+
+
 def check_convergence(summary: pd.DataFrame, names: Sequence[str], stacklevel: int = 3) -> None:
     """Warn, naming the worst, if any quantity that varies has a high R-hat or few effective draws."""
     sound = (summary["r_hat"] <= MAX_R_HAT) & (summary["ess"] >= MIN_ESS)
@@ -82,3 +96,14 @@ def check_convergence(summary: pd.DataFrame, names: Sequence[str], stacklevel: i
         ConvergenceWarning,
         stacklevel=stacklevel,
     )
+
+
+def check_divergences(diverging: Bool[np.ndarray, "chain draw"], stacklevel: int = 3) -> None:
+    """Warn if any trajectory diverged, which can bias the posterior."""
+    if diverging.any():
+        warnings.warn(
+            f"{diverging.sum()} of {diverging.size} trajectories diverged, so part of the posterior "
+            "may be missed. Fit again with target_accept=0.95 or above, or with narrower priors.",
+            ConvergenceWarning,
+            stacklevel=stacklevel,
+        )

@@ -10,6 +10,8 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from numpyro.distributions import Distribution, constraints
 from numpyro.distributions.util import promote_shapes, validate_sample
 
+from jaxcausal.sampling.runtime import plain_key
+
 type Uncertain = float | Distribution
 
 
@@ -116,7 +118,5 @@ def sample_uncertain(
 ) -> Float[np.ndarray, " count"]:
     """Draws from a distribution, or copies of a number."""
     if isinstance(value, Distribution):
-        # Some of NumPyro's samplers accept only the default kind of key.
-        plain = jax.random.wrap_key_data(jax.random.key_data(key), impl="threefry2x32")
-        return np.asarray(value.sample(plain, (count,)), float)
+        return np.asarray(value.sample(plain_key(key), (count,)), float)
     return np.full(count, float(value))

@@ -63,9 +63,19 @@ def single_precision(tree: PyTree) -> PyTree:
     return jax.tree.map(lambda leaf: leaf.astype(types.get(leaf.dtype.kind, leaf.dtype)), arrays)
 
 
-def padded_size(count: int) -> int:
-    """The next power of two, or 0. Arrays padded to it share compiled code across similar data."""
-    return count and 1 << (int(count) - 1).bit_length()
+def padded_size(count: int, bits: int = 1) -> int:
+    """The next number with only `bits` leading binary digits: for 1, a power of two, or 0.
+
+    Arrays padded to it share their compiled code across similar data.
+    """
+    step = 1 << max(int(count).bit_length() - bits, 0)
+    return -(-int(count) // step) * step
+
+
+def pad_to(array: np.ndarray, size: int, mode: Any = "constant") -> np.ndarray:
+    """Pad the last axis: with zeros, or as `numpy.pad` does in another mode."""
+    widths = [(0, 0)] * (array.ndim - 1) + [(0, size - array.shape[-1])]
+    return np.pad(array, widths, mode)
 
 
 def as_key(seed: Seed) -> PRNGKeyArray:
@@ -75,6 +85,11 @@ def as_key(seed: Seed) -> PRNGKeyArray:
     elif not isinstance(seed, jax.Array) or jax.random.key_data(seed).ndim != 1:
         raise TypeError(f"seed must be an integer or one JAX key, not {seed!r}.")
     return jax.random.wrap_key_data(jax.random.bits(seed, (2,), jnp.uint32), impl="philox4x32")
+
+
+def plain_key(key: PRNGKeyArray) -> PRNGKeyArray:
+    """The default kind of key, which is the only one that some of NumPyro's samplers accept."""
+    return jax.random.wrap_key_data(jax.random.key_data(key), impl="threefry2x32")
 
 
 def as_generator(seed: Seed) -> np.random.Generator:

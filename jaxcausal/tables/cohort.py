@@ -14,7 +14,7 @@ from jaxcausal.tables.errors import DataError, refuse, show
 from jaxcausal.tables.histories import require_enough_to_impute, spread, truncate
 from jaxcausal.tables.variables import Kind, Role, Variable, read_variable
 from jaxcausal.tables.visits import UNASSIGNED, Visits, distinct_waves, planned_waves, read_visits
-from jaxcausal.tables.vital import read_competing, read_vital
+from jaxcausal.tables.vital import check_deaths_of_absentees, read_competing, read_vital
 
 type Names = Hashable | Iterable[Hashable]
 
@@ -51,6 +51,9 @@ class Cohort:
         values: Their values, or positions among their levels; NaN where none is used.
         measured: Whether a row of the person is used at the wave.
         followed: Whether the person has values at the wave, observed or to be imputed.
+        watched: Whether a death before the next wave would be in the table. It would not before the
+            person's first visit, nor with `died` after a missed one. Such waves are seen only in
+            survivors, so they count in no model.
         dead: Whether the person is known to be dead at the wave.
         observed: The share of the interval up to the wave in which vital status is known.
         mortal: Whether deaths are recorded.
@@ -142,6 +145,7 @@ class Cohort:
         attended[wave[assigned], visits.person[assigned]] = True
         if not any(0 in variable.waves for variable in variables):
             raise DataError(f"Nothing is measured at {time} {show(times[0])}. Leave out that wave.")
+        self.watched = attended if died is not None else np.logical_or.accumulate(attended)
         labels = [f"{time} {show(value)}" for value in times]
         if missing == "truncate":
             self.measured, gap = truncate(variables, np.stack(grids), attended, labels)
@@ -150,6 +154,10 @@ class Cohort:
             self.measured, gap = attended, np.full(len(visits.ids), "", object)
             self.followed = attended.any(axis=0) & ~self.dead & (self.observed == 1)
             require_enough_to_impute(variables, np.stack(grids), attended, labels)
+            if death_time is not None:
+                check_deaths_of_absentees(
+                    death_time, self.dead, self.observed, self.watched, attended
+                )
 
         self.ids, self.variables = visits.ids, variables
         self.waves = pd.Index(times.astype(int) if (times % 1 == 0).all() else times, name=time)
@@ -164,6 +172,7 @@ class Cohort:
             self.values,
             self.measured,
             self.followed,
+            self.watched,
             self.dead,
             self.observed,
             self.weights,

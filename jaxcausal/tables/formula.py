@@ -42,7 +42,7 @@ _OPERATORS: dict[str, Callable[..., Array]] = {
 class Reference(NamedTuple):
     """A column's value `lag` waves back, or its `running` mean until then; or one level's indicator."""
 
-    name: str
+    name: Any
     lag: int = 0
     running: bool = False
     level: int | None = None
@@ -74,30 +74,57 @@ class Formula:
                 f'A formula is its right-hand side alone, such as "a + b", not {text!r}.'
             )
         try:
-            terms = [(str(term), list(term.factors)) for term in formulaic.Formula(text)]  # type: ignore[abstract, attr-defined, unused-ignore]
+            terms = [list(term.factors) for term in formulaic.Formula(text)]  # type: ignore[abstract, attr-defined, unused-ignore]
         except (formulaic.errors.FormulaicError, SyntaxError, AttributeError) as error:
             raise ValueError(f"The formula {text!r} cannot be read: {error}") from None
-        if not terms or terms[0][0] != "1":
+        if not terms or terms[0][0].expr != "1":
             raise ValueError(f"The formula {text!r} removes the intercept, which is always there.")
-        return cls(tuple((label, tuple(map(_factor, factors))) for label, factors in terms[1:]))
+        labels = [":".join(_spelling(factor, text) for factor in term) for term in terms[1:]]
+        parts = [tuple(map(_factor, term)) for term in terms[1:]]
+        return cls(tuple(zip(labels, parts, strict=True)))
 
     def expand(self, factors: Mapping[str, tuple[Any, ...]]) -> Self:
         """Replace each of these columns, given with its levels, by an indicator for each level."""
-        terms = []
-        for label, parts in self.terms:
+        each = zip(self.terms, self._each_expanded(factors), strict=True)
+        return type(self)(tuple((label, choice) for (label, _), coded in each for choice in coded))
+
+    def _each_expanded(self, factors: Mapping[str, tuple[Any, ...]]) -> Iterator[Iterator[tuple]]:
+        for _, parts in self.terms:
             choices = [
                 [part._replace(level=k) for k in range(len(factors[part.name]))]
                 if isinstance(part, Reference) and part.name in factors
                 else [_resolve_levels(part, factors)]
                 for part in parts
             ]
-            terms += [(label, choice) for choice in itertools.product(*choices)]
+            yield itertools.product(*choices)
+
+    def with_contrasts(self, factors: Mapping[str, tuple[Any, ...]]) -> Self:
+        """As `expand`, less each first level that a smaller term stands for, and with levels named."""
+        present, terms = {frozenset(), *(frozenset(parts) for _, parts in self.terms)}, []
+        for (label, parts), coded in zip(self.terms, self._each_expanded(factors), strict=True):
+            for choice in coded:
+                pairs = zip(parts, choice, strict=True)
+                levels = [
+                    (own.level, factors[own.name], frozenset(parts) - {part} in present)
+                    for part, own in pairs
+                    if isinstance(own, Reference) and own.level is not None
+                ]
+                if not any(k == 0 and reduced and len(names) > 1 for k, names, reduced in levels):
+                    suffix = "".join(
+                        f"[{'T.' * reduced}{names[k]}]" for k, names, reduced in levels
+                    )
+                    terms.append((label + suffix, choice))
         return type(self)(tuple(terms))
 
     def references(self, term: int | None = None) -> list[Reference]:
         """The distinct columns that one term, or any, refers to."""
         terms = self.terms if term is None else [self.terms[term]]
-        return list(dict.fromkeys(r for _, parts in terms for part in parts for r in _walk(part)))
+        found = (inner for _, parts in terms for part in parts for inner in _walk(part))
+        return list(dict.fromkeys(inner for inner in found if isinstance(inner, Reference)))
+
+    def contains(self, expression: Expression) -> bool:
+        """Whether any term has this expression in it."""
+        return any(expression in _walk(part) for _, parts in self.terms for part in parts)
 
     def __call__(
         self, inputs: Mapping[Reference, Float[Array, " row"]]
@@ -107,6 +134,13 @@ class Formula:
             functools.reduce(jnp.multiply, (_evaluate(part, inputs) for part in parts))
             for _, parts in self.terms
         ]
+
+
+def _spelling(factor: Any, text: str) -> str:
+    """A factor as the user wrote it, before formulaic changed its spaces and quotes."""
+    pieces = ("['\"]" if c in "'\"" else re.escape(c) for c in "".join(factor.expr.split()))
+    found = factor.eval_method.value != "lookup" and re.search(r"\s*".join(pieces), text)
+    return found[0] if found else factor.expr
 
 
 def _factor(factor: Any) -> Expression:
@@ -160,10 +194,9 @@ def _replace(expression: Expression, change: Callable[[Reference], Reference]) -
     return change(expression) if isinstance(expression, Reference) else expression
 
 
-def _walk(expression: Expression) -> Iterator[Reference]:
-    if isinstance(expression, Reference):
-        yield expression
-    elif isinstance(expression, Call):
+def _walk(expression: Expression) -> Iterator[Expression]:
+    yield expression
+    if isinstance(expression, Call):
         for argument in expression.arguments:
             yield from _walk(argument)
 

@@ -40,6 +40,17 @@ class Variable:
         """What its levels count as in a mean or a function: themselves, or 0, 1, and so on."""
         return self.levels if self.numeric else tuple(range(len(self.levels)))
 
+    @property
+    def ends(self) -> tuple[float, float]:
+        """What the positions 0 and 1 count as: a binary variable's scores, or else themselves."""
+        low, high = self.scores if len(self.levels) == 2 else (0, 1)
+        return low, high
+
+    def shown(self, values: Any) -> Any:
+        """Values as the numbers that they count as."""
+        low, high = self.ends
+        return low + (high - low) * values
+
 
 def read_variable(
     series: pd.Series, role: Role, kind: Kind | None, locate: Locate

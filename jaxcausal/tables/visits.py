@@ -8,7 +8,7 @@ import pandas as pd
 from jaxtyping import Bool, Float, Int
 
 from jaxcausal.tables.columns import distinct_values, read_numbers, refuse_lookalikes
-from jaxcausal.tables.errors import DataError, refuse, show
+from jaxcausal.tables.errors import DataError, Locate, refuse, show
 
 MAX_WAVES = 50
 UNASSIGNED = -1
@@ -58,22 +58,26 @@ class Visits:
         return bool((values < self.latest(values)[self.person]).any())
 
 
-def read_visits(ids: pd.Series, times: pd.Series) -> Visits:
-    """Check that every row has a person and a time, and that no two have the same."""
+def read_people(ids: pd.Series) -> tuple[Int[np.ndarray, " row"], pd.Index, Locate]:
+    """Each row's person among the sorted ids, those ids, and a way to name a row by both."""
 
     def by_label(row: int) -> str:
         return f"row {show(ids.index[row])}"
 
-    def by_person(row: int) -> str:
-        return f"person {show(ids.iloc[row])} in {by_label(row)}"
-
     person, people = distinct_values(ids.astype(object))
     refuse(person < 0, ids.name, by_label, lambda _: "the id is empty. Fill it in on every row.")
     refuse_lookalikes(ids.name, person, people, by_label)
+    index = pd.Index(people, name=ids.name)
+    return person, index, lambda row: f"person {show(ids.iloc[row])} in {by_label(row)}"
+
+
+def read_visits(ids: pd.Series, times: pd.Series) -> Visits:
+    """Check that every row has a person and a time, and that no two have the same."""
+    person, people, by_person = read_people(ids)
     time = read_numbers(times, by_person)
     refuse(np.isnan(time), times.name, by_person, lambda _: "the time is empty. Fill it in.")
     order = np.lexsort((time, person))
-    visits = Visits(order, person[order], time[order], pd.Index(people, name=ids.name), times.name)
+    visits = Visits(order, person[order], time[order], people, times.name)
     repeated = np.append(False, (np.diff(visits.person) == 0) & (np.diff(visits.time) == 0))
     refuse(
         repeated,

@@ -83,6 +83,29 @@ def read_competing(
     return cause == 1
 
 
+def check_deaths_of_absentees(
+    name: Hashable,
+    dead: Bool[np.ndarray, "wave person"],
+    observed: Float[np.ndarray, "wave person"],
+    watched: Bool[np.ndarray, "wave person"],
+    attended: Bool[np.ndarray, "wave person"],
+) -> None:
+    """Warn if those who miss a wave hardly ever die, as when only attenders' deaths are recorded."""
+    at_risk, absent = (watched & ~dead)[:-1] * observed[1:], ~attended[:-1]
+    deaths, time = (np.sum(a * ~absent, axis=1) for a in (at_risk * dead[1:], at_risk))
+    expected, seen = (
+        np.sum(at_risk * absent, axis=1) @ (deaths / np.maximum(time, 1)),
+        np.sum(at_risk * absent * dead[1:]),
+    )
+    if expected >= 10 and seen < expected / 10:
+        warnings.warn(
+            f"After a missed wave {name!r} has {seen:.0f} deaths, where the attenders' rate would give "
+            f"{expected:.0f}. If deaths after dropout are not known, survival will be far too high: "
+            "give censor_time=, the last time that each survivor is known to be alive.",
+            stacklevel=3,
+        )
+
+
 def _read_flag(series: pd.Series, visits: Visits, meaning: str) -> Float[np.ndarray, " row"]:
     flag = read_numbers(series, visits.locate)
     refuse(

@@ -19,7 +19,7 @@ from jaxcausal.sampling.variates import open_uniform
 from jaxcausal.trees import block, moves, scales
 from jaxcausal.trees.flat import Splits, flatten, predict
 from jaxcausal.trees.forest import NODES, Trees
-from jaxcausal.trees.linear import linear_terms, linear_value, term_prior
+from jaxcausal.trees.linear import linear_value, term_prior
 from jaxcausal.trees.sparsity import column_probability, initial_sparsity, update_sparsity
 from jaxcausal.trees.state import Prior, State
 
@@ -133,7 +133,7 @@ class SoftTreeKernel:
 
     def draw(self, state: State) -> Draw:
         """The state in the form that predicts fastest."""
-        coefficient = state.coefficient.at[0].add(state.prior.offset)
+        coefficient = state.prior.terms.fold(state.coefficient).at[0].add(state.prior.offset)
         return Draw(
             self._splits(state), coefficient, state.prior.terms.bent, state.leaf_scale, state.noise
         )
@@ -160,7 +160,7 @@ class SoftTreeKernel:
     ) -> tuple[State, Float[Array, " row"], Float[Array, " row"]]:
         """Update each block given the others. Also returns the forest's value, and the whole score."""
         count, width = self.blocks
-        terms = linear_terms(self._values(data.x), state.prior.terms.bent)
+        terms = state.prior.terms.build(self._values(data.x))
         slots = SPLITS_PER_BLOCK + _SPARE_SLOTS
         probability = column_probability(state.prior.grouping, state.sparsity)
         rows = jnp.sum(data.weight)

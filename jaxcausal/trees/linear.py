@@ -3,8 +3,8 @@
 Columns are shrunk towards 0 wave by wave. Treatments are not, and each has a curved term too, since
 a prior that favours no effect, or a straight one, would pull the estimate that way with confidence.
 Nor are the columns that predict a treatment: shrinking a confounder hands its effect to the treatment.
-In the distant past, both are shrunk after all, as a group of their own with a wider prior: otherwise a
-long study's late waves overfit, and rare deaths become common in simulation.
+In the distant past each of these variables has one free slope, on its mean there, and its columns are
+shrunk as a group: otherwise a long study's late waves overfit, and simulated deaths are too many.
 """
 
 from typing import NamedTuple
@@ -29,14 +29,6 @@ def bend(values: Float[Array, "..."]) -> Float[Array, "..."]:
     return jnp.sqrt(1 + values**2) - 1.35
 
 
-def linear_terms(
-    values: Float[Array, "column row"], bent: Int[Array, " treatment"]
-) -> Float[Array, "term row"]:
-    """The terms, in the order of their coefficients."""
-    ones = jnp.ones((1, values.shape[1]), values.dtype)
-    return jnp.concatenate([ones, values, *(bend(values[column])[None] for column in bent)])
-
-
 def linear_value(
     coefficient: Float[Array, " term"],
     values: Float[Array, "column row"],
@@ -58,12 +50,25 @@ class TermPrior(NamedTuple):
         shrunk: Which of them are shrunk with each wave, and last with the distant treatments.
         group_scale: The scale of each such group's half-Cauchy prior.
         bent: The columns that have a second, curved term.
+        means: The weights of the last terms, which are means of distant columns.
     """
 
     used: Bool[AnyArray, " term"]
     shrunk: Bool[AnyArray, "group term"]
     group_scale: Float[AnyArray, " group"]
     bent: Int[AnyArray, " treatment"]
+    means: Float[AnyArray, "series column"]
+
+    def build(self, values: Float[Array, "column row"]) -> Float[Array, "term row"]:
+        """The terms, in the order of their coefficients."""
+        ones = jnp.ones((1, values.shape[1]), values.dtype)
+        bends = (bend(values[column])[None] for column in self.bent)
+        return jnp.concatenate([ones, values, *bends, product(self.means, values)])
+
+    def fold(self, coefficient: Float[Array, " term"]) -> Float[Array, " fewer"]:
+        """The coefficients for `linear_value`: those of the means go to their columns."""
+        rest, shared = jnp.split(coefficient, [len(coefficient) - len(self.means)])
+        return rest.at[1 : 1 + self.means.shape[1]].add(product(shared, self.means))
 
 
 def term_prior(
@@ -77,13 +82,17 @@ def term_prior(
     bent = np.flatnonzero(columns.treatment & linear).astype(np.int32)
     column = np.append(np.arange(len(columns.present) * linear), bent)
     present, treatment = columns.present[column], columns.treatment[column]
-    protected = treatment | confounders(data, columns)[column]
-    distant = (np.broadcast_to(columns.age, len(columns.present)) > 1)[column]
+    protected = columns.treatment | confounders(data, columns)
+    means = columns.distant_means[:, : len(protected) * linear][: None if linear else 0]
+    members = means > 0
+    pooled = (members & protected[: means.shape[1]]).any(axis=1) & (members.sum(axis=1) > 1)
+    distant, protected = members[pooled].any(axis=0)[column], protected[column]
     shrunk = np.vstack([wave[:, column] & ~protected, protected & distant]) & present
     group_scale = np.append(
         np.full(len(wave), WAVE_SCALE), DISTANT_SCALE / np.sqrt(max(shrunk[-1].sum(), 1))
     )
     fixed = np.where(treatment, TREATMENT_SCALE, CONFOUNDER_SCALE)
     scale = np.where(shrunk.any(axis=0), group_scale @ shrunk, fixed)
-    prior = TermPrior(np.append(True, present), np.pad(shrunk, ((0, 0), (1, 0))), group_scale, bent)
-    return prior, np.append(INTERCEPT_SCALE, scale)
+    used, shrunk = np.r_[True, present, pooled], np.pad(shrunk, ((0, 0), (1, len(means))))
+    scale = np.r_[INTERCEPT_SCALE, scale, np.full(len(means), TREATMENT_SCALE)]
+    return TermPrior(used, shrunk, group_scale, bent, means), scale

@@ -82,7 +82,7 @@ def update_coefficient_scales(key: PRNGKeyArray, state: State, rows: Array) -> S
     τ is half-Cauchy and (τ / s)² is exponential, so a term is τ times Student's t with 2 degrees of
     freedom: the weak are shrunk together, and the strong are left alone.
     """
-    _, shrunk, group_scale, _ = state.prior.terms
+    shrunk, group_scale = state.prior.terms.shrunk, state.prior.terms.group_scale
     uniform = open_uniform(key, (sum(shrunk.shape), _CANDIDATES + 1)).astype(state.noise.dtype)
     for_wave, for_term = jnp.split(uniform, [len(shrunk)])
 

@@ -11,6 +11,7 @@ import jaxcausal as jc
 from benchmarks.pbcseq import kaplan_meier
 from benchmarks.worlds import REGIMES, RULES, WORLDS
 from jaxcausal.gformula import posterior
+from jaxcausal.gformula.gaps import _choose_blocks, find_gaps
 from models.mortal_cohort.study import pbcseq_cohort
 from tests.gformula.helpers import assert_near, compare, fit_glm, indexed, stack
 
@@ -110,16 +111,61 @@ def test_truncation_overstates_survival_and_the_default_recovers_it():
     assert_near(effects, expected | {("survival", "natural", 2): truth})
 
 
-def test_late_entrants_add_no_immortal_time():
-    world = replace(WORLDS["linear"], dropout=False)
-    table = world.table(1, 4000).query("id < 1500 or wave > 0")
-    roles = {"covariates": "risk", "treatment": "dose", "outcome": "score", "death_time": "died_at"}
+def test_late_entrants_and_those_who_return_add_no_immortal_time():
+    world = replace(WORLDS["linear"], dropout=False, skipped=(0.5, 0.5))
+    table = world.table(1, 8000).query("id < 5000 or wave > 0")
+    table["died"] = table["died_at"] < table["wave"] + 1
+    roles = {"covariates": "risk", "treatment": "dose", "outcome": "score", "died": "died"}
     cohort = jc.Cohort(table, id="id", time="wave", baseline=["age", "male"], **roles)
     fit = fit_glm(cohort)
     assert cohort.set_aside.empty
     *_, second, third = (wave["alive"].mean() for wave in world.lives(0, 500_000))
     expected = {("survival", "natural", 1): second, ("survival", "natural", 2): third}
     assert_near(compare(fit, {}), expected)
+
+
+def test_a_person_with_many_gaps_is_offered_few_at_a_time(normal):
+    layout = normal[1].posterior.layout
+    gaps = find_gaps(layout, [(0, 0)] * len(layout.equations))
+    alone = np.full((2, len(layout.people)), 0.5)
+    block, _ = _choose_blocks(gaps, np.zeros(len(layout.people), int), alone)
+    assert gaps.inners.max() > 4
+    assert (np.sum(block & (gaps.power > 0), axis=0) == (gaps.inners > 0)).all()
+
+
+def test_a_treatment_given_once_or_adding_up_is_not_shrunk_in_a_long_study():
+    rng, n = np.random.default_rng(0), 3000
+    once, doses = rng.random(n) < 0.5, rng.standard_normal((8, n))
+    score = -1.5 + 0.2 * once + 0.04 * np.cumsum(doses, axis=0)
+    lived = 1 + np.cumprod(rng.standard_normal((8, n)) > score, axis=0)[:7].sum(axis=0)
+    table = stack(
+        [
+            {"once": once, "dose": dose, "died_at": np.where(lived < 8, lived - 0.5, np.nan)}
+            for dose in doses
+        ]
+    )
+    table = table[table["wave"] < lived[table["id"]]]
+    cohort = jc.Cohort(
+        table, id="id", time="wave", treatment=["once", "dose"], outcome=None, death_time="died_at"
+    )
+    regimes = {
+        "off": {"once": jc.Set(0), "dose": jc.Set(0)},
+        "on": {"once": jc.Set(1), "dose": jc.Set(0)},
+        "up": {"once": jc.Set(0), "dose": jc.Set(1)},
+    }
+    survival = {
+        name: stats.norm.sf(-1.5 + 0.2 * a + 0.04 * b * np.arange(1, 8)).prod()
+        for name, a, b in [("off", 0, 0), ("on", 1, 0), ("up", 0, 1)]
+    }
+    effects = compare(fit_glm(cohort), regimes, reference="off")
+    assert_near(
+        effects,
+        {
+            ("survival_difference", name, 7): survival[name] - survival["off"]
+            for name in ("on", "up")
+        },
+        within=3.3,
+    )
 
 
 def test_every_kind_is_imputed_under_formulas_and_groups_follow_the_imputed_level():
@@ -154,7 +200,7 @@ def test_every_kind_is_imputed_under_formulas_and_groups_follow_the_imputed_leve
         kinds={"ill": "absorbing", "level": "positive"},
     )
     learners = {"score": jc.GLM("site + ill + log(level) + dose", pooled=True)}
-    fit = fit_glm(cohort, learners, thin=3)
+    fit = fit_glm(cohort, learners, draws=400)
     completed = fit.imputed().table()
     assert completed.groupby("id")["ill"].is_monotonic_increasing.all()
     assert (completed["level"] > 0).all()

@@ -75,6 +75,9 @@ def test_the_distant_past_is_shrunk_unless_its_effect_is_plain():
     x = rng.standard_normal((3, 400), np.float32)
     data = Regression(Predictors(x, x), np.float32(x[2] > rng.normal(size=400)), np.ones(400))
     none = np.zeros(3, int)
-    columns = Columns(none == 0, np.arange(3), none, none > 0, 1, age=np.array([1, 4, 4]))
+    columns = Columns(
+        none == 0, np.arange(3), none, none > 0, 1, distant=np.array([[False, True, True]])
+    )
     state = jc.GLM().model("probit").init(data, columns)
-    np.testing.assert_allclose(state.prior_scale, [1.5, 0.75, 0.75 / 8, 0.75])
+    expected = np.diag([4, 1, 1 / 4, 1]) + np.outer([0, 0, 0.5, 0.5], [0, 0, 0.5, 0.5])
+    np.testing.assert_allclose(np.linalg.inv(state.prior_precision), 0.75**2 * expected, rtol=1e-5)

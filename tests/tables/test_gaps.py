@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+from benchmarks.worlds import WORLDS
+
 
 @pytest.fixture
 def impute(read):
@@ -57,3 +59,12 @@ def test_too_few_people_or_values_are_refused(table, refused):
     refused(few, "year 15: 9 attended", "waves=", missing="impute")
     stray = table.assign(memory=table["memory"].where((table["year"] > 0) | (table["id"] < 3)))
     refused(stray, "year 0: 'memory' has 2 values", missing="impute")
+
+
+def test_dropouts_who_never_die_are_questioned(impute):
+    table = WORLDS["linear"].table(0, 3000).rename(columns={"wave": "year"})
+    roles = {"baseline": "age", "covariates": "risk", "treatment": "dose", "outcome": "score"}
+    impute(table, **roles)
+    soon = table["died_at"] < table.groupby("id")["year"].transform("max") + 1
+    with pytest.warns(UserWarning, match="'died_at' has 0 deaths.*censor_time="):
+        impute(table.assign(died_at=table["died_at"].where(soon)), **roles)

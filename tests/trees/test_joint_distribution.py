@@ -30,7 +30,7 @@ COLUMNS = Columns(
     lag=np.array([0, 0, 0, 1, 1, 1, 2, 2, 0]),
     treatment=np.isin(np.arange(9), [3, 7]),
     waves=4,
-    age=np.array([0, 0, 0, 1, 1, 1, 2, 2, 0]),
+    distant=np.isin([np.arange(9)], [6, 7]),
 )
 
 
@@ -73,10 +73,11 @@ def random_joint(rng, kernel, start, data):
     leaf_scale = half_cauchy(rng, (1.5 if gaussian else 3) / np.sqrt(kernel.trees))
     cap = 250 * noise / np.sqrt(ROWS)
 
-    # The columns, then the two treatments' bends. The later treatment is in the distant past.
+    # The columns, then the two treatments' bends, and the distant mean.
+    # The later treatment is in the distant past.
     column = np.r_[np.arange(9), 3, 7]
     protected = (COLUMNS.treatment | confounders(data, COLUMNS))[column]
-    distant = protected & (COLUMNS.age[column] == 2)
+    distant = protected & COLUMNS.distant[0, column]
     group = np.where(distant, -1, COLUMNS.lag[column] * (kernel.split_prior == "ldart"))
     hyper = np.r_[
         np.full(len(start.wave_scale) - 1, 0.03),
@@ -85,12 +86,14 @@ def random_joint(rng, kernel, start, data):
     wave_scale = half_cauchy(rng, hyper)
     scales = wave_scale[group] / np.sqrt(rng.exponential(size=11))
     fixed = np.where(COLUMNS.treatment[column], 0.5, 1)
-    scales = np.r_[1, np.where(protected & ~distant, fixed, scales)]
+    scales = np.r_[1, np.where(protected & ~distant, fixed, scales), 0.5]
     terms = len(start.coefficient)
     coefficient = (
-        np.minimum(scales, cap) * rng.standard_normal(12) * np.r_[1, COLUMNS.present[column]]
+        np.minimum(scales, cap) * rng.standard_normal(13) * np.r_[1, COLUMNS.present[column], 1]
     )
-    values = np.vstack([np.ones(ROWS), x.values, np.hypot(1, x.values[[3, 7]]) - 1.35])
+    values = np.vstack(
+        [np.ones(ROWS), x.values, np.hypot(1, x.values[[3, 7]]) - 1.35, x.values[6:8].mean(axis=0)]
+    )
     score = start.prior.offset + coefficient[:terms] @ values[:terms]
 
     count, _ = kernel.blocks

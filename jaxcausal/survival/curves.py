@@ -1,0 +1,126 @@
+"""Survival curves: along a covariate path, and of the cohort beside Kaplan-Meier's."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Array, Float
+
+from jaxcausal.survival.likelihood import Intervals
+from jaxcausal.survival.posterior import Posterior
+from jaxcausal.tables.columns import require_columns
+from jaxcausal.tables.errors import DataError, show
+from jaxcausal.tables.followup import FollowUp
+from jaxcausal.tables.matrix import read_like
+from jaxcausal.tables.variables import Variable
+
+FEWEST_AT_RISK = 10
+_DRAWS, _POINTS = 200, 101
+
+
+def along_path(
+    posterior: Posterior, path: pd.DataFrame | pd.Series | Mapping, times: Any
+) -> tuple[Float[np.ndarray, " time"], Float[np.ndarray, "chain draw time"]]:
+    """See `WeibullFit.survival`."""
+    covariates, prior, hazard = posterior.covariates, posterior.data.prior, posterior.hazard
+    followup, clock = covariates.followup, covariates.followup.start_name or "start"
+    table = path if isinstance(path, pd.DataFrame) else pd.DataFrame([dict(path)])
+    if clock not in table and len(table) == 1:
+        table = table.copy()
+        table[clock] = followup.start.min()
+    used = {reference.name for reference in covariates.hazard.formula.references()}
+    require_columns(table, [clock, *used])
+    start = read_like(table[clock], None)
+    if not len(start) or start.min() < 0 or len(np.unique(start)) < len(start):
+        raise DataError(
+            f"Column {clock!r} must say when each row of the path starts: from 0 up, and each once."
+        )
+    values = np.zeros((len(covariates.variables), len(table)))
+    for k, variable in enumerate(covariates.variables):
+        if variable.name in used:
+            values[k] = _read_value(variable, table[variable.name])
+    terms = covariates.hazard.checked(values, lambda row: f"row {show(table.index[row])}")
+    order = np.argsort(start)
+    start, centred = start[order], prior.slopes.centred(terms[:, order])
+
+    times = (
+        np.linspace(start[0], max(followup.stop.max(), start[0]), _POINTS)
+        if times is None
+        else times
+    )
+    times = np.atleast_1d(np.asarray(times, float))
+    if not (np.isfinite(times).all() and times.ndim == 1 and (times >= start[0]).all()):
+        raise ValueError(f"times must be finite, and from the path's start at {show(start[0])} on.")
+    shape, total = hazard.shape[..., None], np.zeros((*hazard.shape.shape, len(times)))
+    for begin, end, own in zip(start, [*start[1:], np.inf], centred.T, strict=True):
+        rows = Intervals.of(begin / prior.time, np.clip(times, begin, end) / prior.time, 0, np)
+        eta = (hazard.level + hazard.slopes @ own)[..., None] - np.log(shape)
+        with np.errstate(over="ignore"):
+            total -= np.exp(eta + shape * rows.log_stop).clip(max=1e300) * np.expm1(
+                shape * rows.log_ratio
+            )
+    return times, np.exp(-total)
+
+
+def _read_value(variable: Variable, series: pd.Series) -> Float[np.ndarray, " row"]:
+    """A number may lie between a binary column's two, as a mean does."""
+    if len(variable.levels) > 2 or not variable.numeric:
+        return read_like(series, variable.levels)
+    low, high = variable.ends
+    return (read_like(series, None) - low) / (high - low)
+
+
+class RiskSets(NamedTuple):
+    """The times at which a row starts or stops, and each row's place among them."""
+
+    times: Float[np.ndarray, " time"]
+    enters: np.ndarray
+    leaves: np.ndarray
+
+    @classmethod
+    def of(cls, followup: FollowUp) -> "RiskSets":
+        """The risk sets of a follow-up."""
+        times, place = np.unique([followup.start, followup.stop], return_inverse=True)
+        return cls(times, *place.reshape(2, -1))
+
+    def total(self, values: Float[np.ndarray, " row"]) -> Float[np.ndarray, " stretch"]:
+        """The sum over those at risk between each time and the next."""
+        enter, leave = (np.bincount(k, values, len(self.times)) for k in (self.enters, self.leaves))
+        return np.cumsum(enter - leave)[:-1]
+
+
+def kaplan_meier(followup: FollowUp) -> pd.Series:
+    """Survival with delayed entry, from when ten are first at risk: one early death would end it."""
+    sets = RiskSets.of(followup)
+    at_risk = np.round(sets.total(np.ones(len(followup.person))))
+    first = np.argmax(at_risk >= min(FEWEST_AT_RISK, at_risk.max()))
+    deaths = np.bincount(sets.leaves, followup.event, len(sets.times))[1:]
+    survival = np.cumprod(1 - (deaths / np.maximum(at_risk, 1))[first:])
+    return pd.Series([1, *survival], sets.times[first:])
+
+
+def _predictor(rows: Intervals, shape: Array, eta: Array) -> Array:
+    return eta
+
+
+def of_cohort(
+    posterior: Posterior, since: float
+) -> tuple[np.ndarray, Float[np.ndarray, "draw time"]]:
+    """Survival under the mean hazard of those at risk at each time, which Kaplan-Meier estimates."""
+    followup = posterior.covariates.followup
+    sets, times = RiskSets.of(followup), np.linspace(since, followup.stop.max(), _POINTS)
+    at_risk, scaled = (
+        np.round(sets.total(np.ones(len(followup.person)))),
+        sets.times / posterior.data.prior.time,
+    )
+
+    def curve(eta: np.ndarray, shape: float) -> np.ndarray:
+        mean = np.maximum(sets.total(np.exp(eta)), 0) * (at_risk > 0) / np.maximum(at_risk, 1)
+        total = np.interp(times, sets.times, np.cumsum([0, *(mean * np.diff(scaled**shape))]))
+        return np.exp(total[0] - total)
+
+    def curves(etas: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+        return np.array(list(map(curve, etas, posterior.take(posterior.hazard.shape, numbers))))
+
+    return times, posterior.by_row(_predictor, posterior.spread(_DRAWS), curves)

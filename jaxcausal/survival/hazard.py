@@ -1,0 +1,118 @@
+"""A Weibull hazard's parameters and their priors, as part of a NumPyro model.
+
+With τ a typical time and x̄ the terms' means, the hazard is held as
+
+    log h(t) = level - log τ + (shape - 1) log(t/τ) + slopes · (x - x̄),
+
+in which the three parts are nearly independent whatever the user's units.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Self
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+from jaxtyping import Array, Float
+from numpyro import distributions as dist
+
+from jaxcausal.sampling.coefficients import Coefficients, Start, log_prior, sample_site, site_start
+from jaxcausal.sampling.priors import Uncertain
+
+SLOPE_WIDTH, SHAPE_WIDTH, LEVEL_WIDTH = 2.5, 1.5, 3.0
+BASELINE = "shape", "scale", "intercept"
+"""The names under which the baseline takes priors. The intercept is -shape · log(scale)."""
+
+
+class Hazard(NamedTuple):
+    """One draw of the parameters, or several."""
+
+    slopes: Float[Any, "*draw term"]
+    shape: Float[Any, "*draw"]
+    level: Float[Any, "*draw"]
+
+    def eta(self, centred: Float[Any, "term row"]) -> Float[Array, " row"]:
+        """One draw's linear predictor, for a scale of 1 on times divided by τ."""
+        return self.level - jnp.log(self.shape) + self.slopes @ centred
+
+
+class HazardPrior(NamedTuple):
+    """The priors of a hazard.
+
+    Attributes:
+        time: The typical time τ.
+        rate: The log of the crude event rate per τ, which the level's prior is centred on.
+        baseline: The user's priors among `BASELINE`.
+    """
+
+    slopes: Coefficients
+    time: Any
+    rate: Any
+    baseline: dict[str, Any]
+
+    @classmethod
+    def of(
+        cls,
+        terms: Float[np.ndarray, "term row"],
+        labels: Sequence[str],
+        start: Float[np.ndarray, " row"],
+        stop: Float[np.ndarray, " row"],
+        event: np.ndarray,
+        priors: Mapping[str, Uncertain],
+    ) -> Self:
+        """Weak priors for these rows, except where `priors` has one."""
+        baseline = {name: priors[name] for name in BASELINE if name in priors}
+        if {"scale", "intercept"} <= set(baseline):
+            raise ValueError(
+                "The scale and the intercept are one parameter: give one a prior, not both."
+            )
+        for name in {"shape", "scale"} & set(baseline):
+            prior = baseline[name]
+            if prior.support(-1e-9) if isinstance(prior, dist.Distribution) else prior <= 0:
+                raise ValueError(f"The {name} is positive, so its prior must be too.")
+        time = np.exp(np.log(stop[event]).mean()) if event.any() else stop.max()
+        rate = np.log((event.sum() + 0.5) * time / np.sum(stop - start))
+        return cls(Coefficients.of(terms, SLOPE_WIDTH, labels, priors), time, rate, baseline)
+
+    def sample(self) -> Hazard:
+        """The parameters, inside a NumPyro model. They are recorded as the site "hazard"."""
+        slopes = self.slopes.sample("slopes")
+        shape = sample_site("shape", self.baseline.get("shape", dist.LogNormal(0, SHAPE_WIDTH)))
+        shift = jnp.log(shape) + shape * jnp.log(self.time) + slopes @ self.slopes.centre
+        name, prior = self._chosen_level
+        if prior is None:
+            level = self.rate + LEVEL_WIDTH * numpyro.sample("level", dist.Normal())
+        elif isinstance(prior, dist.Distribution):
+            flat = dist.ImproperUniform(dist.constraints.real, (), ())
+            level = self.rate + LEVEL_WIDTH * numpyro.sample("level", flat)
+            log_scale = (shift - level) / shape
+            if name == "scale":
+                numpyro.factor(
+                    name, log_prior(prior, jnp.exp(log_scale)) + log_scale - jnp.log(shape)
+                )
+            else:
+                numpyro.factor(name, log_prior(prior, level - shift))
+        else:
+            level = shift + (-shape * jnp.log(prior) if name == "scale" else prior)
+        return numpyro.deterministic("hazard", Hazard(slopes, shape, level))
+
+    def start(self) -> Start:
+        """An exponential hazard at the crude rate, or as near as the priors allow."""
+        start, prior = self.slopes.start("slopes"), self._chosen_level[1]
+        if "shape" in self.baseline:
+            start |= site_start("shape", self.baseline["shape"], 1.0, 1.0)
+        else:
+            start["shape"] = np.zeros(()), 1.0
+        if prior is None or isinstance(prior, dist.Distribution):
+            start["level"] = np.zeros(()), 1 / LEVEL_WIDTH
+        return start
+
+    def log_scale(self, hazard: Hazard) -> Float[np.ndarray, "*draw"]:
+        """The log of the Weibull scale where every term is 0, in the user's units of time."""
+        shift = np.log(hazard.shape) + hazard.slopes @ self.slopes.centre - hazard.level
+        return np.log(self.time) + shift / hazard.shape
+
+    @property
+    def _chosen_level(self) -> tuple[str, Any]:
+        name = "scale" if "scale" in self.baseline else "intercept"
+        return name, self.baseline.get(name)

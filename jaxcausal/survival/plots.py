@@ -1,0 +1,62 @@
+"""Figures of a fitted hazard and of a selection."""
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from jaxcausal.results.figures import COLOURS, panels, plain
+from jaxcausal.results.summary import summarise
+from jaxcausal.survival import curves
+from jaxcausal.survival.posterior import Posterior
+from jaxcausal.survival.selection import Selection
+
+
+def plot_fit(posterior: Posterior, prob: float) -> Figure:
+    """The fitted survival with its band, and the Kaplan-Meier curve."""
+    followup = posterior.covariates.followup
+    observed = curves.kaplan_meier(followup)
+    times, draws = curves.of_cohort(posterior, observed.index[0])
+    band, (figure, (panel,)) = summarise(draws[None], prob), panels(1, 1, size=(5.5, 3.8))
+    panel.fill_between(times, band["lower"], band["upper"], color=COLOURS[1], alpha=0.2)
+    panel.plot(
+        times, band["mean"], color=COLOURS[1], label=f"Fitted, with {100 * prob:g}% interval"
+    )
+    panel.step(
+        observed.index, observed, where="post", color=COLOURS[0], linewidth=1, label="Kaplan–Meier"
+    )
+    panel.set(
+        xlabel=plain(followup.stop_name), ylabel=f"Survival from {times[0]:.4g}", ylim=(0, 1.02)
+    )
+    panel.legend(frameon=False)
+    return figure
+
+
+def plot_order(selection: Selection) -> Figure:
+    """A panel for the time reached and for each covariate."""
+    values, table = selection.candidates, selection.table
+    chosen, others = values.loc[table["id"]], values[~values.index.isin(table["id"])]
+    figure, axes = panels(values.shape[1], 3, size=(4, 3))
+    beside = (len(table) + 1) * np.linspace(1.06, 1.25, len(others))
+    for panel, name in zip(axes, values, strict=True):
+        style = {"marker": ".", "markersize": 3, "linestyle": "", "rasterized": True}
+        panel.plot(table["order"], chosen[name], color=COLOURS[1], label="Chosen", **style)
+        panel.plot(beside, others[name], color="0.65", label="Not chosen", **style)
+        panel.set(xlabel="Order of selection", ylabel=plain(name))
+        panel.set_xticks([tick for tick in panel.get_xticks() if 0 <= tick <= len(table)])
+    figure.legend(
+        handles=axes[0].lines, loc="outside upper center", ncols=2, frameon=False, markerscale=3
+    )
+    return figure
+
+
+def plot_precision(selection: Selection) -> Figure:
+    """A panel for each target term, against the size or, if there are costs, the cost."""
+    table, terms = selection.precision, selection.errors.labels
+    x, label = ("cost", "Cost") if "cost" in table else ("size", "People measured")
+    figure, axes = panels(len(terms), 3, size=(4, 3))
+    for panel, term in zip(axes, terms, strict=True):
+        for design, colour, line in (("selected", COLOURS[1], "-"), ("random", COLOURS[2], "--")):
+            rows = table[table["design"] == design]
+            panel.plot(rows[x], rows[f"se_{term}"], line, color=colour, label=design.capitalize())
+        panel.set(xlabel=label, ylabel=plain(f"Standard error of {term}"))
+    figure.legend(handles=axes[0].lines, loc="outside upper center", ncols=2, frameon=False)
+    return figure

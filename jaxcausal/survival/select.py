@@ -1,0 +1,163 @@
+"""From a request for a subcohort to the selection."""
+
+from collections.abc import Hashable, Iterable, Sequence
+
+import jax
+import numpy as np
+import pandas as pd
+from jaxtyping import Float, Int, PRNGKeyArray
+
+from jaxcausal.sampling.priors import require_number
+from jaxcausal.sampling.runtime import as_generator, pad_to, padded_size, require_count
+from jaxcausal.survival.forecast import Process, forecast
+from jaxcausal.survival.greedy import Search, choose
+from jaxcausal.survival.posterior import Posterior
+from jaxcausal.survival.selection import Selection, describe
+from jaxcausal.tables.columns import read_numbers, require_columns
+from jaxcausal.tables.errors import DataError, refuse, show
+from jaxcausal.tables.followup import FollowUp
+
+FEWEST_DRAWS, MOST_DRAWS, _ENTRIES = 8, 48, 2e7
+
+
+def select(
+    posteriors: Sequence[Posterior],
+    n: int | None,
+    horizon: float,
+    key: PRNGKeyArray,
+    candidates: Iterable[Hashable] | None,
+    cost: Hashable | pd.Series | None,
+    budget: float | None,
+    target: str | Sequence[str] | None,
+    process: Process,
+    progress: bool,
+) -> Selection:
+    """See `WeibullFit.select`."""
+    followup = posteriors[0].covariates.followup
+    people = as_generator(key).permutation(_candidates(followup, candidates))
+    price = np.ones(len(people)) if cost is None else _costs(followup, cost, people)
+    _check_request(n, horizon, budget, price)
+    _check_fits(posteriors, process)
+    labels, size = _targets(posteriors, target), padded_size(len(people), 3)
+    entries = sum((len(p.covariates.hazard.labels) + 2.5) ** 2 / 2 for p in posteriors)
+    draws = int(np.clip(_ENTRIES / (size * entries), FEWEST_DRAWS, MOST_DRAWS))
+    # Sums of costs round, and must not put the last person a hair over the budget.
+    money = np.finfo(float).max if budget is None else budget * (1 + 1e-12)
+
+    with jax.enable_x64(True):
+        forecasts = []
+        for posterior, own in zip(posteriors, labels, strict=True):
+            rows = np.flatnonzero(posterior.covariates.followup.last)[pad_to(people, size, "edge")]
+            forecasts.append(
+                forecast(posterior, rows, horizon, own, process, posterior.spread(draws), key)
+            )
+        costs = np.append(price, np.full(size - len(people), np.inf))
+        search = Search(tuple(f.observed for f in forecasts), costs, np.float64(money))
+        offers, targets = tuple(f.offers for f in forecasts), tuple(map(len, labels))
+        order = choose(
+            search, offers, targets, min(n or len(people), len(people)), progress=progress
+        )
+    return describe(posteriors[0], forecasts, people, order, None if cost is None else price)
+
+
+def _candidates(
+    followup: FollowUp, ids: Iterable[Hashable] | None
+) -> Int[np.ndarray, " candidate"]:
+    dead = followup.event[followup.last]
+    if ids is None:
+        return np.flatnonzero(~dead & ~followup.lost)
+    wanted = pd.Index(list(ids)).unique()
+    if wanted.dtype == bool:
+        raise TypeError("candidates must be ids, not a mask.")
+    people = followup.ids.get_indexer(wanted)
+    refuse(
+        (people < 0) | dead[people],
+        followup.ids.name,
+        lambda k: f"candidate {show(wanted[k])}",
+        lambda k: (
+            "the person is not in the follow-up."
+            if people[k] < 0
+            else "the person has had the event."
+        ),
+    )
+    return np.sort(people)
+
+
+def _costs(
+    followup: FollowUp, cost: Hashable | pd.Series, people: np.ndarray
+) -> Float[np.ndarray, " candidate"]:
+    def locate(k: int) -> str:
+        return f"person {show(followup.ids[people[k]])}"
+
+    if isinstance(cost, pd.Series):
+        if not cost.index.is_unique:
+            raise DataError("cost must be indexed by id, with each person once.")
+        series = cost.reindex(followup.ids[people]).rename(cost.name or "cost")
+    else:
+        require_columns(followup.table, [cost])
+        series = followup.table[cost].groupby(followup.person).last().iloc[people]
+    price = read_numbers(series, locate)
+    refuse(
+        ~(price > 0), series.name, locate, lambda _: "a candidate's cost must be a number above 0."
+    )
+    return price
+
+
+def _check_request(n: int | None, horizon: float, budget: float | None, price: np.ndarray) -> None:
+    require_number("horizon", horizon)
+    if horizon <= 0:
+        raise ValueError(f"horizon must be above 0, not {horizon}.")
+    if not len(price):
+        raise ValueError("There are no candidates: everyone has had the event, or is lost.")
+    if n is None and budget is None:
+        raise ValueError("Give n, the number of people to choose, or a budget.")
+    if n is not None:
+        require_count("n", n)
+        if n > len(price) and budget is None:
+            raise ValueError(f"n is {n}, but there are only {len(price)} candidates.")
+    if budget is not None:
+        require_number("budget", budget)
+        if budget < price.min():
+            raise ValueError(
+                f"A budget of {budget} pays for nobody: the least cost is {price.min()}."
+            )
+
+
+def _check_fits(posteriors: Sequence[Posterior], process: Process) -> None:
+    first, *others = (posterior.covariates.followup for posterior in posteriors)
+    for other in others:
+        if not (
+            first.ids.equals(other.ids)
+            and np.array_equal(first.stop[first.last], other.stop[other.last])
+        ):
+            raise ValueError(
+                "The fits in also= must be of the same people, followed to the same times."
+            )
+    names = [v.name for p in posteriors for v in p.covariates.variables if len(v.levels) <= 2]
+    for name, function in process.items():
+        if name not in names:
+            raise ValueError(
+                f"There is a process for {name!r}, but the continuous and binary covariates are {names}."
+            )
+        if not callable(function):
+            raise TypeError(
+                f"The process of {name!r} must be a function such as "
+                f"lambda last: numpyro.distributions.Normal(last[{name!r}], 1.5)."
+            )
+
+
+def _targets(
+    posteriors: Sequence[Posterior], target: str | Sequence[str] | None
+) -> list[list[str]]:
+    """Each model's terms that matter, whatever their spacing."""
+    labels = [posterior.covariates.hazard.labels for posterior in posteriors]
+    if target is not None:
+        wanted = {
+            "".join(str(name).split()) for name in ([target] if isinstance(target, str) else target)
+        }
+        if unknown := wanted - {"".join(label.split()) for own in labels for label in own}:
+            raise ValueError(f"The target {sorted(unknown)} is not among the terms {labels}.")
+        labels = [[label for label in own if "".join(label.split()) in wanted] for own in labels]
+    if not all(labels):
+        raise ValueError("Each model needs at least one term among the targets.")
+    return labels

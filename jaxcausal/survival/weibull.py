@@ -1,0 +1,127 @@
+"""The specification of a Weibull proportional hazards model."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from types import MappingProxyType
+from typing import Literal
+
+import jax
+import numpy as np
+from numpyro import distributions as dist
+
+from jaxcausal.results.summary import PriorWarning, check_convergence, check_divergences
+from jaxcausal.sampling.chains import Schedule
+from jaxcausal.sampling.coefficients import read_priors
+from jaxcausal.sampling.priors import Uncertain
+from jaxcausal.sampling.runtime import Seed, as_key
+from jaxcausal.survival.covariates import Covariates
+from jaxcausal.survival.fit import WeibullFit
+from jaxcausal.survival.hazard import BASELINE
+from jaxcausal.survival.posterior import Posterior
+from jaxcausal.survival.sampler import sample_hazard
+from jaxcausal.tables.errors import DataError, refuse
+from jaxcausal.tables.followup import FollowUp
+from jaxcausal.tables.formula import Formula
+
+_UNINFORMED = 0.35
+
+
+@dataclass(frozen=True)
+class WeibullPH:
+    """A hazard of (shape/scale) (t/scale)^(shape - 1) exp(β·x), where x may change between rows.
+
+    Attributes:
+        formula: The terms x, such as `"bmi + I(bmi**2) + smoker"`.
+        priors: Priors in the user's units, by term, `"shape"`, and `"scale"` or `"intercept"`, which
+            is -shape · log(scale). A number fixes the parameter. `"paper"` gives those of Reinikainen
+            and Karvanen. The defaults are weak in any units.
+        process: For a covariate, the formula of its Markov model, such as `"lag(bmi) + sex"`.
+    """
+
+    formula: str
+    _: KW_ONLY
+    priors: Mapping[str, Uncertain] | Literal["paper"] = field(default_factory=dict)
+    process: Mapping[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.process, Mapping):
+            raise TypeError('process must be a dict such as {"bmi": "lag(bmi) + sex"}.')
+        if not isinstance(self.priors, Mapping) and self.priors != "paper":
+            raise TypeError(f'priors must be a dict by parameter, or "paper", not {self.priors!r}.')
+        for name in ("priors", "process"):
+            if isinstance(value := getattr(self, name), Mapping):
+                object.__setattr__(self, name, MappingProxyType(dict(value)))
+        for text in (self.formula, *self.process.values()):
+            Formula.parse(text)
+
+    def fit(
+        self,
+        followup: FollowUp,
+        *,
+        seed: Seed,
+        draws: int = 1000,
+        warmup: int = 200,
+        chains: int = 4,
+        thin: int = 1,
+        target_accept: float = 0.8,
+        progress: bool = True,
+    ) -> WeibullFit:
+        """Sample the posterior with NUTS, and with it any covariates that are empty on later rows.
+
+        Args:
+            followup: The data.
+            seed: An integer or a JAX key.
+            draws: Draws kept per chain.
+            warmup: Transitions that tune the sampler, and are discarded.
+            chains: The number of chains.
+            thin: Transitions per draw kept.
+            target_accept: The acceptance rate that sets NUTS's step size.
+            progress: Whether to show a progress bar.
+        """
+        if not isinstance(followup, FollowUp):
+            raise TypeError(f"fit needs a jc.FollowUp, not a {type(followup).__name__}.")
+        schedule, key = Schedule(draws, warmup, chains, thin), as_key(seed)
+        refuse(
+            followup.start < 0,
+            followup.start_name,
+            followup.locate,
+            lambda _: "the time is negative, but a Weibull hazard starts at 0. Move the origin.",
+        )
+        process = {name: Formula.parse(text) for name, text in self.process.items()}
+        covariates = Covariates.of(followup, Formula.parse(self.formula), process)
+        labels = covariates.hazard.labels
+        for label in set(labels) & set(BASELINE):
+            raise DataError(
+                f"Column {label!r} has the name of one of the hazard's parameters. Rename it."
+            )
+        with jax.enable_x64(True):
+            priors = _paper(labels) if isinstance(self.priors, str) else self.priors
+            priors = read_priors(priors, [*labels, *BASELINE])
+            posterior = sample_hazard(covariates, priors, key, schedule, target_accept, progress)
+        fit = WeibullFit(self, posterior)
+        _check_information(posterior, list(priors))
+        check_convergence(summary := fit.diagnostics(), list(summary.index))
+        check_divergences(posterior.stats["diverging"])
+        return fit
+
+
+def _paper(labels: list[str]) -> dict[str, Uncertain]:
+    vague = dist.Normal(0.0, 100.0)
+    return dict.fromkeys(labels, vague) | {"shape": dist.Gamma(1.0, 1e-4), "intercept": vague}
+
+
+def _check_information(posterior: Posterior, chosen: list[str]) -> None:
+    """Warn if there are fewer events than parameters, or a slope is nearly as wide as its prior."""
+    events, labels = posterior.covariates.followup.event.sum(), posterior.covariates.hazard.labels
+    free = [label for label in labels if label not in chosen]
+    spread = posterior.standard["slopes"].std(axis=(0, 1)) if free else np.zeros(0)
+    weak = [label for label, own in zip(free, spread, strict=True) if own > _UNINFORMED]
+    what = "the posterior" if events < len(labels) + 2 else f"the effect of {weak}"
+    if weak or events < len(labels) + 2:
+        warnings.warn(
+            f"With {events} events, the prior decides {what}. Give priors= that you can defend, or "
+            "use fewer terms; a level with no events has no estimate of its own.",
+            PriorWarning,
+            stacklevel=3,
+        )

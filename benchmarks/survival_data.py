@@ -46,7 +46,9 @@ def table(name: str) -> pd.DataFrame:
     if name == "flchain":
         data = data[data["futime"] > 0].rename(columns={"lambda": "lam", "death": "event"})
         stop = data["age"] + data["futime"] / 365.25
-        return data.assign(id=np.arange(len(data)), start=data["age"], stop=stop, male=data["sex"] == "M")
+        return data.assign(
+            id=np.arange(len(data)), start=data["age"], stop=stop, male=data["sex"] == "M"
+        )
     if name == "pbcseq":
         following = data.groupby("id")["day"].shift(-1)
         stop, event = following.fillna(data["futime"]), following.isna() & (data["status"] == 2)

@@ -62,9 +62,7 @@ class FollowUp:
         rounding = ROUNDING * np.maximum(np.abs(begin), np.abs(end))
         _check_lengths(end - begin, rounding, happens, stop, event, locate)
         gone = (
-            np.zeros(len(rows), bool)
-            if lost is None
-            else read_event(rows[lost].fillna(False), locate)
+            np.zeros(len(rows), bool) if lost is None else read_event(rows[lost], locate, empty=0)
         )
 
         empty = end - begin <= rounding
@@ -162,9 +160,11 @@ class FollowUp:
         )
 
 
-def read_event(series: pd.Series, locate: Locate) -> Bool[np.ndarray, " row"]:
-    """Read a column that must be 0 or 1 in every row."""
-    values = read_numbers(series, locate)
+def read_event(
+    series: pd.Series, locate: Locate, empty: float = np.nan
+) -> Bool[np.ndarray, " row"]:
+    """Read a column that must be 0 or 1 in every row, once `empty` is in the empty cells."""
+    values = np.nan_to_num(read_numbers(series, locate), nan=empty)
     codes = np.unique(values[~np.isnan(values)])
     refuse(np.isnan(values), series.name, locate, lambda _: "the value is empty. Write 0 or 1.")
     refuse(

@@ -34,7 +34,8 @@ def main(arguments: list[str] | None = None) -> None:
         "everyone": model.fit(study.followup(None, None), seed=0, **chains),
     }
     table = pd.concat({name: fit.summary()[["mean", "sd"]] for name, fit in fits.items()}, axis=1)
-    print(f"\nAt the end\n{table.assign(truth=study.truth).round(4)}")
+    table["truth", ""] = study.truth
+    print(f"\nAt the end\n{table.round(4)}")
     for name, figure in (figures | {"survival": fits["selected"].plot()}).items():
         figure.savefig(folder / f"subcohort_{name}.png", dpi=150)
     print(f"\nWrote {len(figures) + 1} figures to {folder}")

@@ -13,7 +13,6 @@ from benchmarks.worlds import REGIMES, RULES, WAVES, WORLDS, Missing, World
 
 LEARNERS = {"default": jc.GFormula(), "GLM": jc.GFormula(jc.GLM())}
 ESTIMANDS = ["pcie", "survival_difference", "survival"]
-_FIRST = 1001  # The default priors were chosen on cohorts 1 to 100.
 
 
 def analyse(world: World, model: jc.GFormula, number: int, missing: Missing) -> pd.DataFrame:
@@ -33,11 +32,11 @@ def analyse(world: World, model: jc.GFormula, number: int, missing: Missing) -> 
     return last[(last["estimand"] == "survival") == (last["regime"] == "natural")]
 
 
-def calibrate(world: World, model: jc.GFormula, sets: int, missing: Missing) -> pd.DataFrame:
+def calibrate(world: World, model: jc.GFormula, numbers: range, missing: Missing) -> pd.DataFrame:
     """For each contrast: coverage, and bias as a share of the posterior standard deviation."""
     truths = {name: world.truth(rule) for name, rule in RULES.items()}
     truths["natural"] = world.truth(lambda dose: dose)
-    rows = pd.concat([analyse(world, model, _FIRST + k, missing) for k in range(sets)])
+    rows = pd.concat([analyse(world, model, number, missing) for number in numbers])
     truth = [
         truths[regime][estimand] for regime, estimand in rows[["regime", "estimand"]].to_numpy()
     ]
@@ -60,10 +59,14 @@ def main() -> None:
     parser.add_argument("--worlds", nargs="+", choices=WORLDS, default=list(WORLDS))
     parser.add_argument("--learners", nargs="+", choices=LEARNERS, default=list(LEARNERS))
     parser.add_argument("--missing", choices=["impute", "truncate"], default="impute")
+    parser.add_argument(
+        "--first", type=int, default=1001, help="the priors were chosen on 1 to 100"
+    )
     arguments = parser.parse_args()
+    numbers = range(arguments.first, arguments.first + arguments.sets)
     for name in arguments.worlds:
         for learner in arguments.learners:
-            table = calibrate(WORLDS[name], LEARNERS[learner], arguments.sets, arguments.missing)
+            table = calibrate(WORLDS[name], LEARNERS[learner], numbers, arguments.missing)
             print(f"\n{name} world, {learner} learner\n{table.round(3)}", flush=True)
 
 

@@ -1,6 +1,6 @@
 """Bayesian models for longitudinal health data, on JAX."""
 
-from jaxcausal import datasets, survival
+from jaxcausal import datasets, indication, survival
 from jaxcausal.gformula import (
     Custom,
     GFormula,
@@ -13,6 +13,7 @@ from jaxcausal.gformula import (
     Threshold,
     side_by_side,
 )
+from jaxcausal.indication import Indication
 from jaxcausal.learners import GLM
 from jaxcausal.results.summary import ConvergenceWarning, PriorWarning
 from jaxcausal.sampling.priors import Triangular
@@ -30,6 +31,7 @@ __all__ = [
     "DataError",
     "FollowUp",
     "GFormula",
+    "Indication",
     "OddsShift",
     "PriorWarning",
     "Scale",
@@ -42,6 +44,7 @@ __all__ = [
     "Triangular",
     "WeibullPH",
     "datasets",
+    "indication",
     "side_by_side",
     "survival",
 ]

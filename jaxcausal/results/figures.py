@@ -65,6 +65,19 @@ def add_legend(
     )
 
 
+def plot_band(
+    times: ArrayLike, summary: pd.DataFrame, observed: pd.Series, name: str, prob: float
+) -> Figure:
+    """A fitted curve with its band, and the steps of an observed one."""
+    figure, (panel,) = panels(1, 1, size=(5.5, 3.8))
+    panel.fill_between(times, summary["lower"], summary["upper"], color=COLOURS[1], alpha=0.2)
+    label = f"Fitted, with {100 * prob:g}% interval"
+    panel.plot(times, summary["mean"], color=COLOURS[1], label=label)
+    panel.step(observed.index, observed, where="post", color=COLOURS[0], linewidth=1, label=name)
+    panel.legend(frameon=False)
+    return figure
+
+
 def plot_profile(summary: pd.DataFrame, title: str, *, curve: bool) -> Figure:
     """A summary against its index: as a curve if that is numeric, or else as a row per label."""
     figure, (panel,) = panels(1, 1, size=(5.5, 3.8 if curve else 1.2 + 0.22 * len(summary)))

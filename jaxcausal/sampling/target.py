@@ -15,10 +15,10 @@ from jaxtyping import Array, Float, PyTree
 from numpyro.infer.util import constrain_fn, potential_energy
 
 from jaxcausal.sampling.coefficients import Start
-from jaxcausal.sampling.runtime import compiled
+from jaxcausal.sampling.runtime import compiled, compiled_chain
 
-_ROUNDS, _ITERATIONS, _HALVINGS = 5, 300, 40
-_STEP, _FLATTEST = 1e-5, 0.02
+_ROUNDS, _ITERATIONS, _HALVINGS = 5, 300, 25
+_STEP, _FLATTEST = 2e-3, 0.02
 
 type Energy = Callable[[np.ndarray], tuple[float, np.ndarray]]
 """Minus a log-density, and its gradient."""
@@ -78,7 +78,7 @@ class Target:
         return jax.device_get(_all_values(self, positions, data))
 
 
-@partial(compiled, static_argnums=0)
+@partial(compiled_chain, static_argnums=0)
 def _energy(target: Target, position: Array, data: PyTree) -> tuple[Array, Array]:
     return jax.value_and_grad(target.potential)(position, data)
 

@@ -18,6 +18,7 @@ from jaxcausal.tables.terms import Terms, read_covariates
 from jaxcausal.tables.variables import Variable
 
 ENOUGH_PAIRS = 20
+_FEW_VALUES = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,8 +88,8 @@ class Covariates:
         known = self.changes & ~self.unknown.any(axis=1) & (self.pairs >= ENOUGH_PAIRS)
         return tuple(
             self._markov(k)
-            for k, variable in enumerate(self.variables)
-            if known[k] and len(variable.levels) <= 2 and k != self.clock
+            for k in range(len(self.variables))
+            if known[k] and k != self.clock and not self._obstacles(k)
         )
 
     @property
@@ -127,18 +128,40 @@ class Covariates:
                 f"Column {variable.name!r} is empty on later rows, and nobody had it measured twice, "
                 "so nothing shows how it changes. If it stays the same, repeat it on every row."
             )
-        if gaps.any() and len(variable.levels) > 2 and self.changes[k]:
+        if gaps.any() and self.changes[k] and (terms := self._obstacles(k)):
             raise DataError(
-                f"The term {variable.name!r} has gaps and {len(variable.levels)} levels, but only "
-                "continuous and binary covariates can be imputed. Recode it as one of those."
+                f"The term {terms[0]!r} cannot be computed where {variable.name!r} is empty, since "
+                "its gaps are drawn from a normal or logistic model. Make the term a column of its "
+                "own, continuous or of two levels."
             )
 
-    def _logged(self, k: int) -> bool:
-        """Whether the hazard takes a positive variable's log or root, so its draws must stay positive."""
-        variable = self.variables[k]
-        calls = [Call(function, (Reference(str(variable.name)),)) for function in ("log", "sqrt")]
-        used = any(self.hazard.formula.contains(call) for call in calls)
-        return used and not variable.levels and bool(np.nanmin(self.observed[k]) > 0)
+    def _floor(self, k: int) -> float | None:
+        """What a variable's draws must stay above, if the hazard takes its log, root or reciprocal."""
+        if self.variables[k].levels or not self.hazard.formula.using(
+            self.variables[k].name, _bounded
+        ):
+            return None
+        return 0.0 if np.nanmin(self.observed[k]) > 0 else -1.0
+
+    def _obstacles(self, k: int) -> list[str]:
+        """The terms that could not be computed from a normal model's draws of a variable."""
+        variable, formula, own = self.variables[k], self.hazard.formula, self.carried[k]
+        if variable.levels:
+            return [str(variable.name)] * (len(variable.levels) > 2)
+        tests = ("Eq", "NotEq", *("Lt", "LtE", "Gt", "GtE") * (len(np.unique(own)) <= _FEW_VALUES))
+        found = formula.using(variable.name, lambda call: call.arguments * (call.function in tests))
+        if (floor := self._floor(k)) is not None:
+            probe = self.carried[:, [0, own.argmin()]]
+            probe[k, 0] = floor + 1e-9
+            with jax.enable_x64(True):
+                finite = np.isfinite(self.hazard(probe)).all(axis=1) & (own.min() > floor)
+            bounded = formula.using(variable.name, _bounded)
+            found += [
+                t
+                for t, ok in zip(self.hazard.labels, finite, strict=True)
+                if t in bounded and not ok
+            ]
+        return found
 
     def _markov(self, k: int) -> Markov:
         """The user's model, or one of the row before and of what precedes it on its own row."""
@@ -148,7 +171,8 @@ class Covariates:
         name = str(self.variables[k].name)
         if name not in self.process:
             lagged = dict.fromkeys([k, *(j for j in order if j not in fixed)])
-            terms = [self._term(j, 1) for j in lagged] + [self._term(j, 0) for j in fixed + earlier]
+            now = [j for j in fixed + earlier if j != self.clock or self._clock_varies()]
+            terms = [self._term(j, 1) for j in lagged] + [self._term(j, 0) for j in now]
             formula = Formula(tuple(terms))
         else:
             formula = self.process[name]
@@ -159,11 +183,25 @@ class Covariates:
                         f"The process of {name!r} uses {reference.name!r} on its own row, where only "
                         f"{allowed} precede it. For the row before, write lag({reference.name})."
                     )
-        return Markov(k, Terms.of(formula, self.variables, lags=1), self._logged(k))
+        return Markov(k, Terms.of(formula, self.variables, lags=1), self._floor(k))
 
     def _term(self, k: int, lag: int) -> tuple[str, tuple[Expression, ...]]:
         name = self.variables[k].name
         label, reference = f"lag({name})" if lag else str(name), Reference(name, lag)
-        if self._logged(k):
-            return f"log({label})", (Call("log", (reference,)),)
+        if (floor := self._floor(k)) is not None:
+            function = "log1p" if floor else "log"
+            return f"{function}({label})", (Call(function, (reference,)),)
         return label, (reference,)
+
+    def _clock_varies(self) -> bool:
+        """Whether later rows start at really different times. A slope on their jitter would run wild."""
+        start, later = self.followup.start, ~self.followup.first
+        return bool(start[later].std() > 0.2 * np.median((start - np.roll(start, 1))[later]))
+
+
+def _bounded(call: Call) -> tuple[Expression, ...]:
+    """The arguments that must be positive, or away from 0."""
+    power = call.arguments[-1]
+    if call.function == "Pow" and not (isinstance(power, float) and power.is_integer()):
+        return call.arguments[:1]
+    return call.arguments[-1:] * (call.function in ("log", "log1p", "sqrt", "Div"))

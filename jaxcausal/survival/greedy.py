@@ -22,11 +22,15 @@ _BATCH, _ENTRIES_PER_CALL, _BUFFER = 8, 5e8, 256
 
 
 class Search(NamedTuple):
-    """Each model's information so far, each candidate's cost (inf once chosen), and the money left."""
+    """Each model's information so far, each candidate's cost (inf once chosen), and the money left.
+
+    Gains are judged `per_cost`, or as they are.
+    """
 
     totals: tuple[Float[Any, "draw entry"], ...]
     cost: Float[Any, " candidate"]
     budget: Any
+    per_cost: Any = True
 
 
 def model_weights(targets: tuple[int, ...]) -> Float[np.ndarray, " model"]:
@@ -45,20 +49,19 @@ def objective(
 def _best(search: Search, offers: tuple[Array, ...], targets: tuple[int, ...]) -> Array:
     """The affordable candidate who gains most for their cost, or -1 if there is none."""
     value, slopes = jax.value_and_grad(objective)(search.totals, targets)
+    price = jnp.where(search.per_cost, search.cost, 1)
     bound = -sum(
         offer.reshape(len(offer), -1) @ slope.ravel().astype(offer.dtype)
         for offer, slope in zip(offers, slopes, strict=True)
     )
-    bound = jnp.where(search.cost <= search.budget, bound / search.cost, -jnp.inf).astype(
-        jnp.float32
-    )
+    bound = jnp.where(search.cost <= search.budget, bound / price, -jnp.inf).astype(jnp.float32)
 
     def score(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         bound, most, best = carry
         limit, batch = jax.lax.top_k(bound, min(_BATCH, len(bound)))
         totals = tuple(t + offer[batch] for t, offer in zip(search.totals, offers, strict=True))
         gain = jnp.where(
-            limit > -jnp.inf, (value - objective(totals, targets)) / search.cost[batch], -jnp.inf
+            limit > -jnp.inf, (value - objective(totals, targets)) / price[batch], -jnp.inf
         )
         best = jnp.where(gain.max() > most, batch[gain.argmax()], best)
         return bound.at[batch].set(-jnp.inf), jnp.maximum(most, gain.max()), best
@@ -78,7 +81,9 @@ def _advance(
         best = _best(search, offers, targets)
         totals = tuple(t + offer[best] for t, offer in zip(search.totals, offers, strict=True))
         budget = jnp.where(best < 0, -1, search.budget - search.cost[best])
-        return Search(totals, search.cost.at[best].set(jnp.inf), budget), chosen.at[step].set(best)
+        return Search(
+            totals, search.cost.at[best].set(jnp.inf), budget, search.per_cost
+        ), chosen.at[step].set(best)
 
     return jax.lax.fori_loop(0, count, add, (search, jnp.full(_BUFFER, -1, jnp.int32)))
 

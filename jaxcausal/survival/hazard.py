@@ -82,7 +82,7 @@ class HazardPrior(NamedTuple):
         name, prior = self._chosen_level
         if prior is None:
             level = self.rate + LEVEL_WIDTH * numpyro.sample("level", dist.Normal())
-        elif isinstance(prior, dist.Distribution):
+        elif _unbounded(name, prior):
             flat = dist.ImproperUniform(dist.constraints.real, (), ())
             level = self.rate + LEVEL_WIDTH * numpyro.sample("level", flat)
             log_scale = (shift - level) / shape
@@ -93,19 +93,21 @@ class HazardPrior(NamedTuple):
             else:
                 numpyro.factor(name, log_prior(prior, level - shift))
         else:
-            level = shift + (-shape * jnp.log(prior) if name == "scale" else prior)
+            value = sample_site(name, prior)
+            level = shift + (-shape * jnp.log(value) if name == "scale" else value)
         return numpyro.deterministic("hazard", Hazard(slopes, shape, level))
 
     def start(self) -> Start:
         """An exponential hazard at the crude rate, or as near as the priors allow."""
-        start, prior = self.slopes.start("slopes"), self._chosen_level[1]
+        start, (name, prior) = self.slopes.start("slopes"), self._chosen_level
         if "shape" in self.baseline:
             start |= site_start("shape", self.baseline["shape"], 1.0, 1.0)
         else:
             start["shape"] = np.zeros(()), 1.0
-        if prior is None or isinstance(prior, dist.Distribution):
-            start["level"] = np.zeros(()), 1 / LEVEL_WIDTH
-        return start
+        if prior is None or _unbounded(name, prior):
+            return start | {"level": (np.zeros(()), 1 / LEVEL_WIDTH)}
+        crude = self.rate - np.log(self.time)
+        return start | site_start(name, prior, np.exp(-crude) if name == "scale" else crude, 1.0)
 
     def log_scale(self, hazard: Hazard) -> Float[np.ndarray, "*draw"]:
         """The log of the Weibull scale where every term is 0, in the user's units of time."""
@@ -116,3 +118,9 @@ class HazardPrior(NamedTuple):
     def _chosen_level(self) -> tuple[str, Any]:
         name = "scale" if "scale" in self.baseline else "intercept"
         return name, self.baseline.get(name)
+
+
+def _unbounded(name: str, prior: Any) -> bool:
+    """Whether a prior allows any level, which can then be the site. It mixes better than the scale."""
+    whole = dist.constraints.positive if name == "scale" else dist.constraints.real
+    return isinstance(prior, dist.Distribution) and type(prior.support) is type(whole)

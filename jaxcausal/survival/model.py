@@ -70,7 +70,7 @@ class Model:
         hazard = data.prior.sample()
         draws = tuple(m.sample(own) for m, own in zip(self.process, data.scalings, strict=True))
         numpyro.deterministic("process", draws)
-        numpyro.factor("rows", sum(self.log_densities(hazard, draws, data)).sum())
+        numpyro.factor("rows", jnp.sum(sum(self.log_densities(hazard, draws, data))))
 
     def log_densities(self, hazard: Hazard, draws: tuple[Transition, ...], data: Data) -> list[Any]:
         """Each row's log-likelihood under the hazard, and then under each Markov model."""
@@ -86,7 +86,7 @@ class Model:
     def complete(self, data: Data, values: Float[Array, "variable row"]) -> Data:
         """The data, with these values of the covariates."""
         previous = jnp.roll(values, 1, axis=1)
-        process = tuple(
+        process: tuple = tuple(
             tuple(jnp.where(counted, part, 0) for part in model.design(scaling, values, previous))
             for model, scaling, counted in zip(
                 self.process, data.scalings, data.counted, strict=True

@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from jaxcausal.results.figures import COLOURS, panels, plain
+from jaxcausal.results.figures import COLOURS, panels, plain, plot_band
 from jaxcausal.results.summary import summarise
 from jaxcausal.survival import curves
 from jaxcausal.survival.posterior import Posterior
@@ -15,18 +15,9 @@ def plot_fit(posterior: Posterior, prob: float) -> Figure:
     followup = posterior.covariates.followup
     observed = curves.kaplan_meier(followup)
     times, draws = curves.of_cohort(posterior, observed.index[0])
-    band, (figure, (panel,)) = summarise(draws[None], prob), panels(1, 1, size=(5.5, 3.8))
-    panel.fill_between(times, band["lower"], band["upper"], color=COLOURS[1], alpha=0.2)
-    panel.plot(
-        times, band["mean"], color=COLOURS[1], label=f"Fitted, with {100 * prob:g}% interval"
-    )
-    panel.step(
-        observed.index, observed, where="post", color=COLOURS[0], linewidth=1, label="Kaplan–Meier"
-    )
-    panel.set(
-        xlabel=plain(followup.stop_name), ylabel=f"Survival from {times[0]:.4g}", ylim=(0, 1.02)
-    )
-    panel.legend(frameon=False)
+    figure = plot_band(times, summarise(draws[None], prob), observed, "Kaplan–Meier", prob)
+    label = f"Survival from {times[0]:.4g}"
+    figure.axes[0].set(xlabel=plain(followup.stop_name), ylabel=label, ylim=(0, 1.02))
     return figure
 
 
@@ -37,7 +28,7 @@ def plot_order(selection: Selection) -> Figure:
     figure, axes = panels(values.shape[1], 3, size=(4, 3))
     beside = (len(table) + 1) * np.linspace(1.06, 1.25, len(others))
     for panel, name in zip(axes, values, strict=True):
-        style = {"marker": ".", "markersize": 3, "linestyle": "", "rasterized": True}
+        style: dict = {"marker": ".", "markersize": 3, "linestyle": "", "rasterized": True}
         panel.plot(table["order"], chosen[name], color=COLOURS[1], label="Chosen", **style)
         panel.plot(beside, others[name], color="0.65", label="Not chosen", **style)
         panel.set(xlabel="Order of selection", ylabel=plain(name))

@@ -39,12 +39,12 @@ class Markov:
     """A normal or logistic model of the numbered variable. It is hashable.
 
     Attributes:
-        logged: Whether the normal model is of the variable's logarithm.
+        floor: If there is one, the normal model is of the logarithm of the variable's excess over it.
     """
 
     index: int
     terms: Terms
-    logged: bool
+    floor: float | None
 
     @property
     def name(self) -> str:
@@ -61,7 +61,7 @@ class Markov:
         slopes = Coefficients.of(terms, WIDTH)
         if self.binary:
             return Scaling(slopes, 0.0, 1.0)
-        working = np.log(values) if self.logged else values
+        working = values if self.floor is None else np.log(values - self.floor)
         return Scaling(slopes, working.mean(), working.std() or 1.0)
 
     def start(self, scaling: Scaling) -> Start:
@@ -81,7 +81,7 @@ class Markov:
 
     def design(self, scaling: Scaling, values: Any, previous: Any) -> tuple[Array, Array]:
         """The centred terms, and the standardised response."""
-        own = jnp.log(values[self.index]) if self.logged else values[self.index]
+        own = values[self.index] if self.floor is None else jnp.log(values[self.index] - self.floor)
         centred = scaling.slopes.centred(self.terms(values, previous))
         return centred, (own - scaling.centre) / scaling.scale
 
@@ -96,7 +96,7 @@ class Markov:
         """The variable's value at a quantile of its distribution."""
         conditional = self.conditional(draw, self.design(scaling, values, previous)[0])
         working = scaling.centre + scaling.scale * conditional.sample(uniform)
-        return jnp.exp(working) if self.logged else working
+        return working if self.floor is None else self.floor + jnp.exp(working)
 
     def report(self, draws: Transition, scaling: Scaling) -> dict[str, np.ndarray]:
         """Draws of the parameters in the user's units, by name."""

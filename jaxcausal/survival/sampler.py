@@ -79,7 +79,7 @@ def prepare(covariates: Covariates, priors: Mapping[str, Uncertain]) -> tuple[Mo
     require_identified(terms, model.terms.labels)
     times = followup.start, followup.stop
     prior = HazardPrior.of(terms, model.terms.labels, *times, followup.event, priors)
-    rows = Intervals.of(*(t / prior.time for t in times), followup.event, np)
+    rows = Intervals.of(followup.start / prior.time, followup.stop / prior.time, followup.event, np)
     scalings = tuple(covariates.scaling(markov, values) for markov in model.process)
     counted = np.tile(later, (len(scalings), 1))
     process = tuple(

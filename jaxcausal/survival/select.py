@@ -52,12 +52,15 @@ def select(
                 forecast(posterior, rows, horizon, own, process, posterior.spread(draws), key)
             )
         costs = np.append(price, np.full(size - len(people), np.inf))
-        search = Search(tuple(f.observed for f in forecasts), costs, np.float64(money))
-        offers, targets = tuple(f.offers for f in forecasts), tuple(map(len, labels))
-        order = choose(
-            search, offers, targets, min(n or len(people), len(people)), progress=progress
-        )
-    return describe(posteriors[0], forecasts, people, order, None if cost is None else price)
+        totals, offers = tuple(f.observed for f in forecasts), tuple(f.offers for f in forecasts)
+        targets, most = tuple(map(len, labels)), min(n or len(people), len(people))
+        # Where n runs out before the money does, thrift is a loss: try both ways.
+        ways = [True, False] if cost is not None and n is not None else [True]
+        searches = (Search(totals, costs, np.float64(money), np.bool_(way)) for way in ways)
+        orders = [choose(search, offers, targets, most, progress=progress) for search in searches]
+    prices = None if cost is None else price
+    selections = [describe(posteriors[0], forecasts, people, order, prices) for order in orders]
+    return min(selections, key=lambda selection: selection.table["criterion"].iloc[-1])
 
 
 def _candidates(

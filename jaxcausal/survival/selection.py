@@ -69,11 +69,16 @@ class Selection:
         return plot_precision(self)
 
     def __repr__(self) -> str:
-        spent = f" at a cost of {self.table['cost'].sum():g}" if "cost" in self.table else ""
+        spent = worth = ""
+        if "cost" in self.table:
+            each = self.precision["cost"].iloc[-1] / len(self.candidates)
+            spent, worth = (
+                f" costing {c:.4g}" for c in (self.table["cost"].sum(), each * self.equivalent)
+            )
         assumed = "; ".join(f"{name} {how}" for name, how in self.assumptions.items())
         return (
             f"Selection of {len(self.table)} of {len(self.candidates)} candidates{spent}, as good as "
-            f"{self.equivalent} at random\nAssumed: {assumed}\n{self.table}"
+            f"{self.equivalent} at random{worth}\nAssumed: {assumed}\n{self.table}"
         )
 
 

@@ -1,5 +1,6 @@
 """A table of intervals at risk, checked and sorted."""
 
+import copy
 from collections.abc import Hashable, Sequence
 from typing import Self
 
@@ -124,6 +125,14 @@ class FollowUp:
         """Whether each row is its person's last."""
         return np.roll(self.first, -1)
 
+    def only(self, people: Bool[np.ndarray, " person"]) -> Self:
+        """The follow-up of some of the people."""
+        other, rows = copy.copy(self), people[self.person]
+        other.ids, other.lost, other.table = self.ids[people], self.lost[people], self.table[rows]
+        other.start, other.stop, other.event = self.start[rows], self.stop[rows], self.event[rows]
+        other.person = np.cumsum(self.first[rows]) - 1
+        return other
+
     def locate(self, row: int) -> str:
         """Where a row is, in the user's terms."""
         interval = f"({show(self.start[row])}, {show(self.stop[row])}]"
@@ -138,7 +147,7 @@ class FollowUp:
             self.locate,
             lambda row: (
                 f"the row overlaps the one before, which stops at {show(before[row])}. Drop a "
-                "duplicate, or make each row start where the last stops."
+                "duplicate, or give a start= at which each row begins where the last stops."
             ),
         )
         refuse(

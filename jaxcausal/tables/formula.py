@@ -4,7 +4,7 @@ import ast
 import functools
 import itertools
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -122,9 +122,16 @@ class Formula:
         found = (inner for _, parts in terms for part in parts for inner in _walk(part))
         return list(dict.fromkeys(inner for inner in found if isinstance(inner, Reference)))
 
-    def contains(self, expression: Expression) -> bool:
-        """Whether any term has this expression in it."""
-        return any(expression in _walk(part) for _, parts in self.terms for part in parts)
+    def using(self, name: Any, test: Callable[[Call], Iterable[Expression]]) -> list[str]:
+        """The terms with a call of which `test` picks an argument that has this column in it."""
+        return [
+            label
+            for label, parts in self.terms
+            for call in itertools.chain(*map(_walk, parts))
+            if isinstance(call, Call)
+            for inner in itertools.chain(*map(_walk, test(call)))
+            if isinstance(inner, Reference) and inner.name == name
+        ]
 
     def __call__(
         self, inputs: Mapping[Reference, Float[Array, " row"]]

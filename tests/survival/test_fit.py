@@ -114,6 +114,11 @@ def test_so_it_is_for_a_level_with_no_events():
         fit(HEART.assign(surgery=1 * (survivors & (HEART["id"] % 2 == 0))))
 
 
+def test_a_bounded_scale_need_not_hold_the_crude_rate():
+    summary = fit(table("flchain")[::8], "1", priors={"scale": dist.Uniform(60.0, 120.0)}).summary()
+    assert 80 < summary.loc["scale", "lower"] < summary.loc["scale", "upper"] < 95
+
+
 def draws_of(result):
     posterior = result.idata.posterior
     return posterior["beta"].to_numpy(), *(

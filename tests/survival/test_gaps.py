@@ -1,5 +1,7 @@
 """Covariates missing by design."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -123,9 +125,30 @@ def test_gaps_that_nothing_could_fill_are_refused():
         covariates(ROWS.assign(bmi=ROWS["bmi"].mask(ROWS["id"] <= 3)))
     with pytest.raises(jc.DataError, match=r"'smoker' .* nobody had it measured twice"):
         covariates(ROWS.assign(smoker=ROWS["smoker"].where(ROWS["round"] == 0)))
-    with pytest.raises(jc.DataError, match="The term 'build' has gaps and 3 levels"):
+    with pytest.raises(jc.DataError, match="The term 'build' cannot be computed"):
         covariates(SOME.assign(build=pd.qcut(SOME["bmi"], 3, list("abc"))), "build")
     with pytest.raises(ValueError, match=r"uses 'bmi' on its own row.*lag\(bmi\)"):
         _ = covariates(SOME, bmi="bmi").imputing
     with pytest.raises(ValueError, match="process for 'bmj'"):
         covariates(SOME, bmj="lag(bmi)")
+
+
+@pytest.mark.parametrize("term", ["I(stage == 2)", "I(stage >= 2)", "sqrt(stage)", "log(bmi - 5)"])
+def test_a_term_that_normal_draws_would_break_is_refused_by_name(term):
+    with pytest.raises(jc.DataError, match=re.escape(f"The term {term!r} cannot be computed")):
+        covariates(SOME.assign(stage=(SOME["bmi"] // 10).clip(1, 3) - 1), term)
+
+
+@pytest.mark.parametrize(
+    ("term", "floor"),
+    [("log(bmi/10)", 0), ("I(1/bmi)", 0), ("log1p(excess)", -1), ("I(bmi**2)", None)],
+)
+def test_draws_stay_where_the_terms_exist(term, floor):
+    (model,) = covariates(SOME.assign(excess=(SOME["bmi"] - 20).clip(lower=0)), term).imputing
+    assert model.floor == floor
+
+
+def test_the_jitter_of_visits_is_no_predictor():
+    start = 10 * SOME["round"] + 0.02 * np.sin(SOME["id"]) ** 2
+    (model,) = covariates(SOME.assign(entry_age=start, exit_age=start + 10), "bmi").imputing
+    assert model.terms.labels == ["lag(bmi)"]

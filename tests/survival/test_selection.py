@@ -125,7 +125,9 @@ def test_a_budget_is_spent_where_it_buys_most(fit):
     fees = 1 + 3 * ROWS.set_index("id")["smoker"]
     within = plain[fees[plain["id"]].cumsum().to_numpy() <= 400]
     assert thrifty["criterion"].iloc[-1] < 0.95 * within["criterion"].iloc[-1]
-    pd.testing.assert_frame_equal(select(fit, 10, budget=400.5, cost=fees).table, thrifty[:10])
+    pd.testing.assert_frame_equal(
+        select(fit, 10, budget=400, cost=fees).table.iloc[:, :3], plain[:10]
+    )
 
 
 def test_several_models_compromise_and_ties_fall_at_random(fit):

@@ -1,0 +1,198 @@
+"""Simulated health records in which some patients become indicated for a drug, and some of those get it.
+
+At its default size it is shaped like the study of Mozer and Glickman. All its numbers are invented.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit, ndtri
+
+from jaxcausal.sampling.runtime import Seed, as_generator, require_count
+from jaxcausal.tables.followup import FollowUp
+
+_VISITS, _SHAPE = 12, 0.9
+_ON_INDICATION, _ON_DEATH = [0.35, -0.2, 0.15, 0.1], [0.3, 0.15, -0.1, 0.1]
+
+
+class _Lives(NamedTuple):
+    columns: dict[str, np.ndarray]
+    indicated: np.ndarray
+    hazard: np.ndarray
+
+
+@dataclass(frozen=True)
+class World:
+    """The settings of `indication_study`."""
+
+    window: int
+    horizon: int
+    fixed: int
+    varying: int
+    rho: float
+    kappa: float
+    tau: float
+    indicated: float
+    dying: float
+
+    @property
+    def visit(self) -> np.ndarray:
+        """The last visit by the beginning of each day."""
+        days = self.window + self.horizon
+        return np.arange(days) // -(-days // _VISITS)
+
+    def lives(self, rng: np.random.Generator, people: int) -> _Lives:
+        """The covariates at each visit, the day of indication, and the cumulative hazard without it."""
+        days, visits = len(self.visit), self.visit[-1] + 1
+        columns = {
+            f"x{k + 1}": np.repeat(rng.standard_normal((people, 1)), visits, 1)
+            for k in range(self.fixed)
+        }
+        columns |= {
+            f"z{k + 1}": 1.0 * (rng.random((people, visits)) < 0.25) for k in range(self.varying)
+        }
+
+        def score(effects: list[float]) -> np.ndarray:
+            total = np.zeros((people, visits))
+            for k, effect in enumerate(effects):
+                total += effect * (
+                    columns.get(f"x{k + 1}", 0) + 1.5 * (columns.get(f"z{k + 1}", 0.25) - 0.25)
+                )
+            return total[:, self.visit]
+
+        spread = np.sqrt(1 + 1 / (1 - self.rho**2))
+        eta = spread * (
+            ndtri(1 - (1 - self.indicated) ** (1 / self.window)) + score(_ON_INDICATION)
+        )
+        state, indicated = np.zeros(people), np.full(people, days)
+        for day in range(days):
+            state = self.rho * state + rng.standard_normal(people)
+            indicated[(indicated == days) & (state + eta[:, day] > rng.standard_normal(people))] = (
+                day
+            )
+        daily = -np.log(1 - self.dying) * np.diff((np.arange(days + 1) / self.horizon) ** _SHAPE)
+        hazard = np.cumsum(np.pad(daily * np.exp(score(_ON_DEATH)), ((0, 0), (1, 0))), axis=1)
+        return _Lives(columns, indicated, hazard)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class IndicationStudy:
+    """Simulated records, and the truth about the world that they came from.
+
+    Attributes:
+        table: A row per patient and stretch of days: `id`, `start`, `stop`, `died`, `on_drug`,
+            `calendar_year`, fixed covariates `x1`, `x2`, ..., and changing ones `z1`, `z2`, ....
+        indicated: Each patient's day of indication, which no analyst sees; NaN if there was none.
+    """
+
+    table: pd.DataFrame
+    indicated: pd.Series
+    world: World
+
+    @property
+    def formula(self) -> str:
+        """All the covariates, of which the first four of each kind matter."""
+        return " + ".join(self.table.filter(regex=r"^[xz]\d"))
+
+    def followup(self) -> FollowUp:
+        """The table as a `FollowUp`."""
+        return FollowUp(self.table, id="id", start="start", stop="stop", event="died")
+
+    def truth(
+        self, windows: Iterable[float] | None = None, *, seed: Seed, people: int = 40_000
+    ) -> pd.DataFrame:
+        """The true `effect`, `survival_treated` and `survival_control`, from many more lives."""
+        world, rows = self.world, []
+        _, day, hazard = world.lives(as_generator(seed), people)
+        for window in [world.window] if windows is None else windows:
+            own = np.flatnonzero(day < min(window, world.window))
+            before, after = hazard[own, day[own]], hazard[own, day[own] + world.horizon]
+            treated, control = (
+                np.average(np.exp(-np.exp(ratio) * (after - before)), weights=np.exp(-before))
+                for ratio in (world.kappa + world.tau, world.kappa)
+            )
+            values = {
+                "effect": treated - control,
+                "survival_treated": treated,
+                "survival_control": control,
+            }
+            rows += [(name, window, value) for name, value in values.items()]
+        return pd.DataFrame(rows, columns=["estimand", "window", "truth"])
+
+    def __repr__(self) -> str:
+        treated = self.table.groupby("id")["on_drug"].max()
+        return f"Simulated records of {len(treated)} patients, {treated.sum()} treated"
+
+
+def indication_study(
+    *,
+    seed: Seed,
+    people: int = 1065,
+    window: int = 365,
+    horizon: int = 365,
+    fixed: int = 17,
+    varying: int = 7,
+    rho: float = 0.3,
+    kappa: float = 1.1,
+    tau: float = -0.5,
+    indicated: float = 0.4,
+    dying: float = 0.12,
+    censored: float = 0.1,
+) -> IndicationStudy:
+    """Simulate patients, day by day from diagnosis. The drug's use falls over the calendar years.
+
+    Args:
+        seed: An integer or a JAX key.
+        people: The number of patients.
+        window, horizon: In days. Follow-up ends after both.
+        fixed, varying: The numbers of baseline covariates, and of 0/1 ones that change at visits.
+        rho: The latent state's autocorrelation.
+        kappa, tau: The log hazard ratios of indication, and of the drug.
+        indicated: About the share of typical patients indicated within the window, if `rho` is 0.
+        dying: The share of typical patients, never indicated, who die within the horizon.
+        censored: The share whose follow-up would end early, at a uniform time.
+    """
+    for name, value in (("people", people), ("window", window), ("horizon", horizon)):
+        require_count(name, value)
+    world, rng = (
+        World(window, horizon, fixed, varying, rho, kappa, tau, indicated, dying),
+        as_generator(seed),
+    )
+    (columns, day, hazard), days, everyone = (
+        world.lives(rng, people),
+        window + horizon,
+        np.arange(people),
+    )
+    year = rng.uniform(2002, 2016, people)
+    treated = rng.random(people) < expit(0.8 - 0.15 * (year - 2009))
+
+    # Death comes when the cumulative hazard, stretched after indication, reaches an exponential draw.
+    draw, before = rng.exponential(size=people), hazard[everyone, day]
+    needed = np.minimum(draw, before) + np.maximum(draw - before, 0) / np.exp(kappa + tau * treated)
+    last = np.minimum(np.sum(hazard < needed[:, None], axis=1) - 1, days - 1)
+    share = (needed - hazard[everyone, last]) / (
+        hazard[everyone, last + 1] - hazard[everyone, last]
+    )
+    death = (last**_SHAPE + share * ((last + 1) ** _SHAPE - last**_SHAPE)) ** (1 / _SHAPE)
+    leaves = np.minimum(
+        death, np.where(rng.random(people) < censored, rng.uniform(0, days, people), days)
+    )
+
+    begins = np.where(treated, day, days)[:, None]
+    new = (np.diff(world.visit, prepend=-1) > 0) | (np.arange(days) == begins)
+    person, start = np.nonzero(new & (np.arange(days) < leaves[:, None]))
+    ends = np.diff(person, append=people) > 0
+    table = {
+        "id": person + 1,
+        "start": start,
+        "stop": np.where(ends, leaves[person], np.roll(start, -1)),
+        "died": 1 * (ends & (death == leaves)[person]),
+        "on_drug": 1 * (start >= begins[person, 0]),
+        "calendar_year": year[person],
+    }
+    table |= {name: values[person, world.visit[start]] for name, values in columns.items()}
+    when = pd.Series(np.where(day < leaves, day, np.nan), pd.Index(everyone + 1, name="id"))
+    return IndicationStudy(pd.DataFrame(table), when, world)

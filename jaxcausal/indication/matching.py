@@ -1,0 +1,169 @@
+"""Mahalanobis matching: at baseline, to thin the untreated; and in risk sets, as a comparator."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Bool, Float, Int
+from scipy.spatial import KDTree
+
+from jaxcausal.indication.arms import Entries, bootstrap_arms
+from jaxcausal.indication.design import Columns
+from jaxcausal.indication.effects import WindowEffects, read_windows
+from jaxcausal.indication.timeline import Timeline
+from jaxcausal.sampling.coefficients import orthogonalise
+from jaxcausal.sampling.priors import require_number
+from jaxcausal.sampling.runtime import Seed, as_generator, as_key, require_count
+from jaxcausal.tables.errors import DataError
+from jaxcausal.tables.followup import FollowUp
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Matching:
+    """Each treated person's nearest untreated one.
+
+    Attributes:
+        pairs: The `treated` id, the `control` id, and their Mahalanobis `distance`.
+        followup: The treated and their controls, each once.
+        balance: For each term: the means of the `treated`, the `untreated` and the `matched`, and the
+            standardised differences `before` and `after`, in the two groups' pooled deviation.
+    """
+
+    pairs: pd.DataFrame
+    followup: FollowUp
+    balance: pd.DataFrame
+
+    def plot(self) -> Figure:
+        """The standardised differences before and after matching."""
+        from jaxcausal.indication.plots import plot_balance
+
+        return plot_balance(self.balance)
+
+    def __repr__(self) -> str:
+        controls = self.pairs["control"].nunique()
+        return f"{len(self.pairs)} treated matched to {controls} untreated\n{self.balance}"
+
+
+def _whitened(
+    followup: FollowUp, on: str | Sequence[str], treated: Hashable, used: Bool[np.ndarray, " row"]
+) -> tuple[Columns, Float[np.ndarray, "row term"]]:
+    """The terms, and coordinates in which Euclid's distance is Mahalanobis's."""
+    text = on if isinstance(on, str) else " + ".join(f"`{name}`" for name in on)
+    columns = Columns.of(followup, text, treated, used)
+    if not columns.terms.labels:
+        raise ValueError("on must name at least one column to match on.")
+    return columns, (orthogonalise(columns.matrix[:, used]) @ columns.centred()).T
+
+
+def _nearest(
+    x: np.ndarray,
+    rows: Int[np.ndarray, " case"],
+    among: Int[np.ndarray, " option"],
+    rng: np.random.Generator,
+) -> tuple[np.ndarray, Int[np.ndarray, " case"]]:
+    """The distance to each row's nearest option, and that option. Identical ones are equally likely."""
+    points, group, counts = np.unique(x[among], axis=0, return_inverse=True, return_counts=True)
+    distance, best = KDTree(points).query(x[rows])
+    place = np.cumsum(counts)[best] - 1 - rng.integers(counts[best])
+    return distance, among[np.argsort(group, kind="stable")[place]]
+
+
+def match(
+    followup: FollowUp, *, treated: Hashable, on: str | Sequence[str], seed: Seed = 0
+) -> Matching:
+    """Match each person ever treated to the nearest never treated, on first rows, with replacement.
+
+    A fit to the result describes the matched sample: its intercepts are not the population's.
+
+    Args:
+        followup: The data.
+        treated: A 0/1 column that turns to 1 at treatment.
+        on: A formula, or a list of columns.
+        seed: What breaks ties between identical people.
+    """
+    ever, first = Timeline.of(followup, treated).treated, np.flatnonzero(followup.first)
+    if ever.all() or not ever.any():
+        raise DataError(f"Column {treated!r}: matching needs both treated and untreated people.")
+    columns, x = _whitened(followup, on, treated, followup.first)
+    distance, rows = _nearest(x, first[ever], first[~ever], as_generator(seed))
+    controls = followup.person[rows]
+    pairs = pd.DataFrame(
+        {"treated": followup.ids[ever], "control": followup.ids[controls], "distance": distance}
+    )
+    groups = {"treated": first[ever], "untreated": first[~ever], "matched": np.unique(rows)}
+    table = pd.DataFrame(
+        {name: columns.matrix[:, own].mean(axis=1) for name, own in groups.items()},
+        pd.Index(columns.terms.labels, name="term"),
+    )
+    spread = np.sqrt(
+        np.mean([columns.matrix[:, first[own]].var(axis=1) for own in (ever, ~ever)], axis=0)
+    )
+    table["before"], table["after"] = (
+        (table["treated"] - table[name]) / spread for name in ("untreated", "matched")
+    )
+    return Matching(pairs, followup.only(ever | np.isin(np.arange(len(ever)), controls)), table)
+
+
+def risk_set_match(
+    followup: FollowUp,
+    *,
+    treated: Hashable,
+    on: str | Sequence[str],
+    windows: Iterable[float] | float,
+    horizon: float,
+    seed: Seed,
+    draws: int = 2000,
+) -> WindowEffects:
+    """The effect on the treated of treating now rather than waiting, by a Bayesian bootstrap.
+
+    Each treated person is matched to the nearest who is then followed and not yet treated, on the
+    covariates then in force. A control stays one if they are treated later.
+
+    Args:
+        followup: The data.
+        treated: A 0/1 column that turns to 1 at treatment.
+        on: A formula, or a list of columns.
+        windows: Times since the first start, within which treatments count.
+        horizon: How long after the treatment survival is compared.
+        seed: An integer or a JAX key.
+        draws: The number of bootstrap draws.
+    """
+    require_number("horizon", horizon)
+    require_count("draws", draws)
+    windows, timeline, rng = (
+        read_windows(windows, np.inf),
+        Timeline.of(followup, treated),
+        as_generator(seed),
+    )
+    when = timeline.treated_at[followup.person]
+    _, x = _whitened(
+        followup, on, treated, (timeline.start <= when) & (timeline.start < windows[-1])
+    )
+    cases = np.flatnonzero((timeline.start == when) & (when < windows[-1]))
+    if not len(cases):
+        raise DataError(f"Column {treated!r}: nobody is treated within the window.")
+    controls = np.empty_like(cases)
+    for time in np.unique(when[cases]):
+        among = np.flatnonzero((timeline.start <= time) & (time < timeline.stop) & (when > time))
+        if not len(among):
+            raise DataError(
+                f"Column {treated!r}: nobody is left untreated at {time:g}. Use shorter windows."
+            )
+        controls[when[cases] == time] = _nearest(x, cases[when[cases] == time], among, rng)[1]
+    people = followup.person[np.append(cases, controls)]
+    entries = Entries(
+        np.arange(len(people)) < len(cases),
+        timeline.exit[people],
+        timeline.died[people],
+        np.unique(people, return_inverse=True)[1],
+    )
+    begins = np.tile(when[cases], (draws, 2))
+    survival = bootstrap_arms(as_key(seed), entries, begins, np.ones_like(begins), windows, horizon)
+    return WindowEffects.of(survival[None], windows, horizon)

@@ -1,0 +1,153 @@
+"""The specification of a model of treatment by indication."""
+
+import warnings
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from functools import partial
+from types import MappingProxyType
+from typing import Literal
+
+import jax
+import numpy as np
+from numpyro.distributions import Distribution
+
+from jaxcausal.indication.design import Design
+from jaxcausal.indication.filters import Method, require_method
+from jaxcausal.indication.fit import IndicationFit
+from jaxcausal.indication.model import LEVEL_WIDTH, Model
+from jaxcausal.indication.posterior import Posterior, sample_posterior
+from jaxcausal.indication.timeline import Timeline, periods_before
+from jaxcausal.results.summary import PriorWarning, check_convergence, check_divergences
+from jaxcausal.sampling.chains import Schedule
+from jaxcausal.sampling.priors import Uncertain, require_number, sample_uncertain
+from jaxcausal.sampling.runtime import Seed, as_key
+from jaxcausal.tables.errors import DataError
+from jaxcausal.tables.followup import FollowUp
+from jaxcausal.tables.formula import Formula
+
+MAX_PERIODS = 10_000
+_UNINFORMED = 0.5
+
+
+@dataclass(frozen=True)
+class Indication:
+    """People become indicated when a latent AR(1) process gives a signal, and some are then treated.
+
+    Attributes:
+        formula: The terms of the probit of a signal.
+        window: The longest time from a person's first start in which an indication is studied.
+        horizon: How long after indication survival is compared.
+        assignment: The terms of the logit of treatment once indicated.
+        hazard: The terms of the hazard of death; by default, those of `formula`.
+        step: The length of a period.
+        outcome: "joint" lets survival inform the times of indication. "separate" does not, and is
+            biased whenever being indicated says anything about the risk of death.
+        method: "exact", or "kalman" for the approximate filter.
+        priors: Priors in the user's units, by the names in a fit's summary. A number fixes one.
+    """
+
+    formula: str
+    _: KW_ONLY
+    window: float
+    horizon: float
+    assignment: str = "1"
+    hazard: str | None = None
+    step: float = 1
+    outcome: Literal["joint", "separate"] = "joint"
+    method: Method = "exact"
+    priors: Mapping[str, Uncertain] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        require_method(self.method)
+        if self.outcome not in ("joint", "separate"):
+            raise ValueError(f'outcome must be "joint" or "separate", not {self.outcome!r}.')
+        if self.outcome == "separate" and self.hazard is not None:
+            raise ValueError('hazard= has no use with outcome="separate", which models no deaths.')
+        for name in ("window", "horizon", "step"):
+            require_number(name, value := getattr(self, name))
+            if value <= 0:
+                raise ValueError(f"{name} must be above 0, not {value}.")
+        if (count := (self.window + self.horizon) / self.step) > MAX_PERIODS:
+            raise ValueError(
+                f"That is {count:,.0f} periods, and the limit is {MAX_PERIODS:,}. Use a longer step=."
+            )
+        for text in (self.formula, self.assignment, self.hazard or "1"):
+            Formula.parse(text)
+        object.__setattr__(self, "priors", MappingProxyType(dict(self.priors)))
+
+    def fit(
+        self,
+        followup: FollowUp,
+        *,
+        treated: Hashable,
+        seed: Seed,
+        draws: int = 500,
+        warmup: int = 200,
+        chains: int = 4,
+        thin: int = 1,
+        target_accept: float = 0.8,
+        progress: bool = True,
+    ) -> IndicationFit:
+        """Sample the posterior with NUTS.
+
+        Args:
+            followup: The data. Its event is death.
+            treated: A 0/1 column that turns to 1 on the row that starts with treatment.
+            seed: An integer or a JAX key.
+            draws: Draws kept per chain.
+            warmup: Transitions that tune the sampler, and are discarded.
+            chains: The number of chains.
+            thin: Transitions per draw kept.
+            target_accept: The acceptance rate that sets NUTS's step size.
+            progress: Whether to show a progress bar.
+        """
+        schedule, key = Schedule(draws, warmup, chains, thin), as_key(seed)
+        with jax.enable_x64(True):
+            design = self._design(followup, treated)
+            posterior = sample_posterior(
+                design, self.method, key, schedule, target_accept, progress
+            )
+        fit = IndicationFit(self, posterior)
+        _check_information(posterior)
+        check_convergence(summary := fit.summary(), list(summary.index))
+        check_divergences(posterior.stats["diverging"])
+        return fit
+
+    def numpyro_model(self, followup: FollowUp, *, treated: Hashable) -> Callable[[], None]:
+        """The model for NumPyro's own inference, with no arguments. Run it under `jax.enable_x64`."""
+        with jax.enable_x64(True):
+            return partial(Model(self.method), jax.device_put(self._design(followup, treated).data))
+
+    def _design(self, followup: FollowUp, treated: Hashable) -> Design:
+        end = self.window + self.horizon
+        timeline = Timeline.of(followup, treated, end)
+        within = timeline.treated & (
+            timeline.periods(self.step) <= periods_before(self.window, self.step)
+        )
+        if not within.any() or timeline.treated.all():
+            who = "everyone is treated" if within.any() else "nobody is treated within the window"
+            raise DataError(f"Column {treated!r}: {who}, so there are no two arms to compare.")
+        timeline.check_step(self.step)
+        hazard = (self.hazard or self.formula) if self.outcome == "joint" else None
+        return Design.of(
+            timeline, treated, (self.formula, self.assignment, hazard), self.step, end, self.priors
+        )
+
+
+def _check_information(posterior: Posterior) -> None:
+    """Warn if the chance of treatment once indicated is nearly as uncertain as before the data."""
+    prior, draws = posterior.design.data.assignment, posterior.parameters.assignment
+    before, level = LEVEL_WIDTH, draws.level
+    if isinstance(prior.intercept, Distribution):
+        before = sample_uncertain(prior.intercept, posterior.key, 1000).std()
+        level = draws.level - draws.slopes @ prior.slopes.centre
+    elif prior.intercept is not None:
+        return
+    if (share := np.std(level) / before) > _UNINFORMED:
+        warnings.warn(
+            "These data barely tell those never indicated from those indicated and not treated: the "
+            f"posterior of the assignment's intercept is {share:.0%} as wide as its prior. So the prior "
+            'decides who the controls are. Try others, with priors={"assignment[Intercept]": ...}.',
+            PriorWarning,
+            stacklevel=3,
+        )

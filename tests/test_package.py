@@ -6,6 +6,12 @@ from pathlib import Path
 import jaxcausal
 
 PACKAGE = Path(jaxcausal.__file__).parent
+USERS = {
+    "trees": ["gformula"],
+    "gformula": ["datasets"],
+    "survival": ["indication"],
+    "indication": [],
+}
 
 
 def test_importing_changes_no_jax_setting_and_loads_no_arviz():
@@ -22,6 +28,6 @@ def test_model_packages_are_used_only_from_above_and_by_their_public_names():
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             if isinstance(node, ast.ImportFrom) and node.module.startswith("jaxcausal."):
                 _, package, *inside = node.module.split(".")
-                if package in ("trees", "gformula") and package != path.parent.name:
-                    assert path.parent.name in ("gformula", "datasets"), path
+                if package in USERS and package != path.parent.name:
+                    assert path.parent.name in USERS[package], path
                     assert not inside, path

@@ -108,7 +108,9 @@ class IndicationStudy:
         world, rows = self.world, []
         _, day, hazard = world.lives(as_generator(seed), people)
         for window in [world.window] if windows is None else windows:
-            own = np.flatnonzero(day < min(window, world.window))
+            if window > world.window:
+                raise ValueError(f"windows must be at most {world.window}, not {window}.")
+            own = np.flatnonzero(day < window)
             before, after = hazard[own, day[own]], hazard[own, day[own] + world.horizon]
             treated, control = (
                 np.average(np.exp(-np.exp(ratio) * (after - before)), weights=np.exp(-before))

@@ -12,7 +12,7 @@ from scipy.special import ndtri
 from jaxcausal.indication.filters import MAX_RHO
 from jaxcausal.indication.lanes import Packing, pack
 from jaxcausal.indication.likelihood import Block
-from jaxcausal.indication.model import INTERCEPT, RATIO_WIDTH, Data, LinearPrior, RhoPrior
+from jaxcausal.indication.model import INTERCEPT, RATIO_WIDTH, TREND, Data, LinearPrior, RhoPrior
 from jaxcausal.indication.timeline import Timeline, periods_before
 from jaxcausal.sampling.coefficients import read_priors
 from jaxcausal.sampling.priors import Uncertain
@@ -47,7 +47,10 @@ class Columns(NamedTuple):
                 used & np.isnan(own),
                 variable.name,
                 followup.locate,
-                lambda _: "the value is empty. Fill it in, say with the person's last known value.",
+                lambda _: (
+                    "the value is empty. Fill it in, say with the person's last known value. The "
+                    "hazard's terms are needed after treatment too: hazard= can name others."
+                ),
             )
         terms = Terms.of(formula, variables)
         matrix = terms.checked(values, followup.locate, used)
@@ -83,6 +86,7 @@ class Design:
         step: float,
         end: float,
         priors: Mapping[str, Uncertain],
+        trend: bool,
     ) -> Self:
         """The formulas are the indication's, the assignment's, and the hazard's if it is in the model."""
         followup, before, alive = (
@@ -95,7 +99,7 @@ class Design:
         )
         hazard = Columns.of(followup, formulas[2] or "1", treated, alive)
         labels = (
-            [INTERCEPT, *indication.terms.labels],
+            [INTERCEPT, *indication.terms.labels, *TREND * trend],
             [f"assignment[{label}]" for label in (INTERCEPT, *assignment.terms.labels)],
             [f"hazard[{label}]" for label in hazard.terms.labels],
         )
@@ -120,18 +124,26 @@ class Design:
         begins = np.maximum(np.arange(periods_before(end, step) + 1) * step / baseline.time, 1e-300)
         blocks = Block(
             packing.cells,
-            *(packing.by_row(own.centred()) for own in (indication, assignment, hazard)),
+            packing.by_row(indication.centred()),
+            packing.by_row(assignment.centred()),
+            packing.by_row(hazard.centred()),
             Intervals(*(packing.by_row(own * alive) for own in rows)),
             np.tile(np.log(begins), (len(packing.cells.row), 1)),
         )
         # With half of the indicated treated, this is the crude rate of indication.
         rate = min(2 * timeline.treated.sum() / timeline.periods(step).sum(), 0.5)
         data = Data(
-            LinearPrior.of(indication.matrix[:, before], labels[0], ndtri(rate), priors),
+            LinearPrior.of(
+                indication.matrix[:, before],
+                labels[0][: 1 + len(indication.matrix)],
+                ndtri(rate),
+                priors,
+            ),
             RhoPrior.of(priors.get("rho", dist.Uniform(0.0, MAX_RHO))),
             LinearPrior.of(assignment.matrix[:, before], labels[1], 0.0, priors),
             baseline if formulas[2] else None,
             {name: priors.get(name, dist.Normal(0.0, RATIO_WIDTH)) for name in ("kappa", "tau")},
+            {name: priors.get(name, dist.Normal(0.0, 1.0)) for name in TREND * trend},
             blocks,
         )
         return cls(timeline, step, packing, assignment, labels, data)

@@ -15,6 +15,7 @@ from numpyro.distributions import Distribution
 from scipy.special import expit
 
 from jaxcausal.indication.arms import Entries, bootstrap_arms
+from jaxcausal.indication.checks import check_timing
 from jaxcausal.indication.effects import WindowEffects, read_windows
 from jaxcausal.indication.likelihood import Linear
 from jaxcausal.indication.model import LinearPrior
@@ -69,7 +70,8 @@ class IndicationFit:
     ) -> WindowEffects:
         """The treated's survival a horizon after indication, less that of the true controls.
 
-        Both arms are weighted to stand for all who were indicated within the window.
+        Both arms are weighted by the assignment's terms, and by no others, to stand
+        for all who were indicated within the window.
 
         Args:
             windows: Any times up to the model's window, which is the default.
@@ -80,8 +82,9 @@ class IndicationFit:
         people = len(timeline.exit)
         entries = Entries(timeline.treated, timeline.exit, timeline.died, np.arange(people))
         weight = 1 + np.exp(np.where(timeline.treated, -logit, logit).clip(max=80))
-        pair = (a.reshape(-1, people) for a in (period * float(self.model.step), weight))
-        survival = bootstrap_arms(key, entries, *pair, windows, self.model.horizon)
+        begins, weight = (a.reshape(-1, people) for a in (period * float(self.model.step), weight))
+        survival = bootstrap_arms(key, entries, begins, weight, windows, self.model.horizon)
+        check_timing(self.posterior)
         controls = np.where(period == NEVER, np.iinfo(period.dtype).max, period)[
             ..., ~timeline.treated
         ]
@@ -174,12 +177,12 @@ class IndicationFit:
 
     @cached_property
     def _draws(self) -> dict[str, np.ndarray]:
-        data, (indication, rho, assignment, outcome) = (
+        data, (indication, trend, rho, assignment, outcome) = (
             self.posterior.design.data,
             self.posterior.parameters,
         )
         draws = {
-            "indication": _coefficients(indication, data.indication),
+            "indication": np.dstack([_coefficients(indication, data.indication), trend]),
             "rho": rho,
             "assignment": _coefficients(assignment, data.assignment),
         }

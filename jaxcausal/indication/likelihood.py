@@ -43,6 +43,7 @@ class Parameters(NamedTuple):
     """One draw, or several. There is no `outcome` if it is left out of the model."""
 
     indication: Linear
+    trend: Float[Any, "*draw 3"] | Float[Any, "*draw 0"]
     rho: Any
     assignment: Linear
     outcome: Outcome | None
@@ -111,6 +112,15 @@ def passage(run_filter: Any, parameters: Parameters, block: Block) -> Passage:
     eta, withheld, given, *hazard = (
         column.astype(jnp.float32).at[cells.row].get(mode="promise_in_bounds") for column in columns
     )
+    if len(parameters.trend):
+        period = np.arange(len(block.log_times))
+        basis = np.stack([period == 0, np.log1p(period), period / len(period)])
+        eta += (
+            (parameters.trend @ basis)
+            .astype(eta.dtype)
+            .at[cells.period]
+            .get(mode="promise_in_bounds")
+        )
     remaining = jnp.zeros_like(eta)
     if outcome:
         powers = jnp.exp(shape * block.log_times).astype(jnp.float32)

@@ -80,7 +80,8 @@ def match(
 ) -> Matching:
     """Match each person ever treated to the nearest never treated, on first rows, with replacement.
 
-    A fit to the result describes the matched sample: its intercepts are not the population's.
+    A fit to the result describes the matched sample: its intercepts are not the population's, and
+    choosing people by their treatment can bias its effects in the drug's favour.
 
     Args:
         followup: The data.

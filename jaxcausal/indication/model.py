@@ -18,6 +18,7 @@ from jaxcausal.sampling.priors import Uncertain
 from jaxcausal.survival import HazardPrior
 
 INTERCEPT = "Intercept"
+TREND = "first period", "log(1 + period)", "share of the periods"
 SLOPE_WIDTH, LEVEL_WIDTH, RATIO_WIDTH = 1.0, 1.5, 1.5
 _FLAT = dist.ImproperUniform(dist.constraints.real, (), ())
 
@@ -49,8 +50,8 @@ class LinearPrior(NamedTuple):
         """
         slopes = self.slopes._replace(matrix=unit * self.slopes.matrix).sample(name)
         at_means = slopes @ self.slopes.centre
-        if self.intercept is not None and not isinstance(self.intercept, dist.Distribution):
-            return Linear(self.intercept + at_means, slopes)
+        if self._bounded:
+            return Linear(sample_site(f"{name}.level", self.intercept) + at_means, slopes)
         away = numpyro.sample(f"{name}.level", _FLAT) + shift
         level = unit * (self.centre + away)
         if self.intercept is None:
@@ -62,14 +63,18 @@ class LinearPrior(NamedTuple):
         return Linear(level, slopes)
 
     def start(self, name: str) -> Start:
-        """The level at its centre, or at its prior's median if that is bounded."""
-        if self.intercept is not None and not isinstance(self.intercept, dist.Distribution):
-            return self.slopes.start(name)
-        away = 0.0
-        if self.intercept is not None and not self.intercept.support(self.centre):
-            free = site_start(name, self.intercept, self.centre, 1.0)[name][0]
-            away = dist.biject_to(self.intercept.support)(free) - self.centre
-        return self.slopes.start(name) | {f"{name}.level": (np.asarray(away), 0.5)}
+        """The level at its centre, or as near as its prior allows."""
+        if self._bounded:
+            return self.slopes.start(name) | site_start(
+                f"{name}.level", self.intercept, 1.5 * self.centre, 1
+            )
+        return self.slopes.start(name) | {f"{name}.level": (np.zeros(()), 0.5)}
+
+    @property
+    def _bounded(self) -> bool:
+        """Whether the intercept is fixed or has limits, so that the level cannot be the site."""
+        whole = type(getattr(self.intercept, "support", None)) is type(dist.constraints.real)
+        return self.intercept is not None and not whole
 
 
 class RhoPrior(NamedTuple):
@@ -86,7 +91,7 @@ class RhoPrior(NamedTuple):
         if isinstance(prior, dist.Distribution):
             low = max(float(getattr(prior.support, "lower_bound", -1)), -MAX_RHO)
             high = min(float(getattr(prior.support, "upper_bound", 1)), MAX_RHO)
-        if not -MAX_RHO <= low <= high <= MAX_RHO:
+        if not -MAX_RHO <= low <= high <= MAX_RHO or (low == high and low is not prior):
             raise ValueError(f"The prior of rho must lie between -{MAX_RHO} and {MAX_RHO}.")
         return cls(prior, 1.0 * low, 1.0 * high)
 
@@ -115,6 +120,7 @@ class Data(NamedTuple):
     assignment: LinearPrior
     hazard: HazardPrior | None
     ratios: dict[str, Any]
+    trend: dict[str, Any]
     blocks: Block
 
     def starts(self) -> list[Start]:
@@ -124,6 +130,8 @@ class Data(NamedTuple):
             start |= self.hazard.start()
             for name, prior in self.ratios.items():
                 start |= site_start(name, prior, 0.0, 1.0)
+        for name, prior in self.trend.items():
+            start |= site_start(name, prior, 0.0, 0.3)
         return [start | own for own in self.rho.starts()]
 
 
@@ -138,12 +146,15 @@ class Model:
         rho, assignment = data.rho.sample(), data.assignment.sample("assignment")
         shift = _level_shift(data.indication.centre, rho, assignment.level)
         indication = data.indication.sample("indication", jnp.sqrt(1 + 1 / (1 - rho**2)), shift)
+        trend = jnp.array(
+            [sample_site(name, data.trend[name]) for name in TREND if data.trend], float
+        )
         outcome = None
         if data.hazard is not None:
             ratios = (sample_site(name, data.ratios[name]) for name in ("kappa", "tau"))
             outcome = Outcome(data.hazard.sample(), *ratios)
         parameters = numpyro.deterministic(
-            "parameters", Parameters(indication, rho, assignment, outcome)
+            "parameters", Parameters(indication, trend, rho, assignment, outcome)
         )
         numpyro.factor("people", log_likelihood(self.method, parameters, data.blocks))
 

@@ -172,7 +172,7 @@ def _draw_times(
 
 def _expected(parameters: Parameters, block: Block, own: Passage) -> Float[Array, " period"]:
     """Those who are untreated and alive were either not yet indicated, or passed over and survived."""
-    weights, excess = untreated_weights(parameters, own), 0
+    weights, excess = untreated_weights(parameters, own), jnp.float32(0)
     if parameters.outcome:
         excess = jnp.expm1(parameters.outcome.kappa).astype(weights.dtype)
     before = jnp.where(block.cells.period == 0, 0, jnp.roll(_running(weights, block), 1, axis=0))

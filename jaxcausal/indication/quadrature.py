@@ -44,7 +44,12 @@ def normal(x: Array) -> tuple[Array, Array]:
 
 def _grid(size: int, rho: Array) -> Grid:
     points = SPACING * (np.arange(size) - BELOW / (BELOW + ABOVE) * (size - 1))
-    return jax.tree.map(lambda leaf: leaf.astype(jnp.float32), Grid.of(rho, points))
+    grid = jax.tree.map(lambda leaf: leaf.astype(jnp.float32), Grid.of(rho, points))
+    # Rounding leaks the same mass from everyone in every period. A small entry, finely spaced, takes it.
+    moves = jax.lax.stop_gradient(_kept(grid.transition)).astype(rho.dtype)
+    small = jnp.arange(size)[:, None] == jnp.argmin(jnp.abs(jnp.log(moves / 2e-3)), axis=0)
+    leak = (small * (1 - moves.sum(axis=0))).astype(jnp.float32)
+    return grid._replace(transition=grid.transition + leak)
 
 
 def _total(rows: Array) -> Array:

@@ -8,25 +8,23 @@ from types import MappingProxyType
 from typing import Literal
 
 import jax
-import numpy as np
-from numpyro.distributions import Distribution
 
+from jaxcausal.indication.checks import check_information
 from jaxcausal.indication.design import Design
 from jaxcausal.indication.filters import Method, require_method
 from jaxcausal.indication.fit import IndicationFit
-from jaxcausal.indication.model import LEVEL_WIDTH, Model
-from jaxcausal.indication.posterior import Posterior, sample_posterior
+from jaxcausal.indication.model import Model
+from jaxcausal.indication.posterior import sample_posterior
 from jaxcausal.indication.timeline import Timeline, periods_before
-from jaxcausal.results.summary import PriorWarning, check_convergence, check_divergences
+from jaxcausal.results.summary import check_convergence, check_divergences
 from jaxcausal.sampling.chains import Schedule
-from jaxcausal.sampling.priors import Uncertain, require_number, sample_uncertain
+from jaxcausal.sampling.priors import Uncertain, require_number
 from jaxcausal.sampling.runtime import Seed, as_key
 from jaxcausal.tables.errors import DataError
 from jaxcausal.tables.followup import FollowUp
 from jaxcausal.tables.formula import Formula
 
 MAX_PERIODS = 10_000
-_UNINFORMED = 0.5
 
 
 @dataclass(frozen=True)
@@ -37,9 +35,10 @@ class Indication:
         formula: The terms of the probit of a signal.
         window: The longest time from a person's first start in which an indication is studied.
         horizon: How long after indication survival is compared.
-        assignment: The terms of the logit of treatment once indicated.
+        assignment: The terms of the logit of treatment once indicated. Confounders belong here.
         hazard: The terms of the hazard of death; by default, those of `formula`.
         step: The length of a period.
+        trend: Whether the rate of indication may change with the time since the first start.
         outcome: "joint" lets survival inform the times of indication. "separate" does not, and is
             biased whenever being indicated says anything about the risk of death.
         method: "exact", or "kalman" for the approximate filter.
@@ -53,6 +52,7 @@ class Indication:
     assignment: str = "1"
     hazard: str | None = None
     step: float = 1
+    trend: bool = False
     outcome: Literal["joint", "separate"] = "joint"
     method: Method = "exact"
     priors: Mapping[str, Uncertain] = field(default_factory=dict)
@@ -108,7 +108,7 @@ class Indication:
                 design, self.method, key, schedule, target_accept, progress
             )
         fit = IndicationFit(self, posterior)
-        _check_information(posterior)
+        check_information(posterior)
         check_convergence(summary := fit.summary(), list(summary.index))
         check_divergences(posterior.stats["diverging"])
         return fit
@@ -128,26 +128,19 @@ class Indication:
             who = "everyone is treated" if within.any() else "nobody is treated within the window"
             raise DataError(f"Column {treated!r}: {who}, so there are no two arms to compare.")
         timeline.check_step(self.step)
+        if followup.thinned:
+            warnings.warn(
+                "Matching kept these people by whether they were ever treated, which favours time "
+                "lived before treatment. That can flatter the drug: prefer a fit to everyone.",
+                stacklevel=3,
+            )
         hazard = (self.hazard or self.formula) if self.outcome == "joint" else None
         return Design.of(
-            timeline, treated, (self.formula, self.assignment, hazard), self.step, end, self.priors
-        )
-
-
-def _check_information(posterior: Posterior) -> None:
-    """Warn if the chance of treatment once indicated is nearly as uncertain as before the data."""
-    prior, draws = posterior.design.data.assignment, posterior.parameters.assignment
-    before, level = LEVEL_WIDTH, draws.level
-    if isinstance(prior.intercept, Distribution):
-        before = sample_uncertain(prior.intercept, posterior.key, 1000).std()
-        level = draws.level - draws.slopes @ prior.slopes.centre
-    elif prior.intercept is not None:
-        return
-    if (share := np.std(level) / before) > _UNINFORMED:
-        warnings.warn(
-            "These data barely tell those never indicated from those indicated and not treated: the "
-            f"posterior of the assignment's intercept is {share:.0%} as wide as its prior. So the prior "
-            'decides who the controls are. Try others, with priors={"assignment[Intercept]": ...}.',
-            PriorWarning,
-            stacklevel=3,
+            timeline,
+            treated,
+            (self.formula, self.assignment, hazard),
+            self.step,
+            end,
+            self.priors,
+            bool(self.trend),
         )

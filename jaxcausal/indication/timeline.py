@@ -59,7 +59,11 @@ class Timeline:
             ),
         )
         origin = followup.start[followup.first][followup.person]
-        start, stop, cut = followup.start - origin, followup.stop - origin, end * (1 - 1e-10)
+        start, stop, cut = (
+            (followup.start - origin).round(9),
+            (followup.stop - origin).round(9),
+            end * (1 - 1e-10),
+        )
         when = np.minimum.reduceat(
             np.where(on & (start < cut), start, np.inf), np.flatnonzero(~later)
         )
@@ -103,7 +107,12 @@ class Timeline:
         """Refuse periods so long that dating treatment from their beginning gives immortal time."""
         treated = self.treated
         early = self.treated_at[treated] - (self.periods(step)[treated] - 1) * step
-        rate = self.died[treated].sum() / np.sum(self.exit[treated] - self.treated_at[treated])
+        after, died = self.exit[treated] - self.treated_at[treated], self.died[treated]
+        # Deaths may crowd into the first period, where a lower bound keeps chance from refusing a step.
+        soon = (
+            max(np.sqrt(np.sum(died & (after <= step))) - 1, 0) ** 2 / np.minimum(after, step).sum()
+        )
+        rate = max(died.sum() / after.sum(), soon)
         if 2 * rate * early.mean() > MAX_IMMORTAL:
             raise DataError(
                 f"step={show(step)} is too long: {-np.expm1(-rate * step):.1%} of the treated die in a "

@@ -154,7 +154,9 @@ class Covariates:
             probe = self.carried[:, [0, own.argmin()]]
             probe[k, 0] = floor + 1e-9
             with jax.enable_x64(True):
-                finite = np.isfinite(self.hazard(probe)).all(axis=1) & (own.min() > floor)
+                finite = np.isfinite(np.asarray(self.hazard(probe))).all(axis=1) & (
+                    own.min() > floor
+                )
             bounded = formula.using(variable.name, _bounded)
             found += [
                 t

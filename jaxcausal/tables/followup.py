@@ -30,6 +30,7 @@ class FollowUp:
         person: Each row's person, as a position in `ids`.
         start, stop, event: Each row's values.
         lost: Whether each person is lost to follow-up.
+        thinned: Whether these are only some of the table's people, as after matching.
         set_aside: Every row that is not used, under its own index label, with the `reason`.
 
     Raises:
@@ -40,6 +41,7 @@ class FollowUp:
     start: Float[np.ndarray, " row"]
     stop: Float[np.ndarray, " row"]
     event: Bool[np.ndarray, " row"]
+    thinned: bool = False
 
     def __init__(
         self,
@@ -130,6 +132,7 @@ class FollowUp:
         other, rows = copy.copy(self), people[self.person]
         other.ids, other.lost, other.table = self.ids[people], self.lost[people], self.table[rows]
         other.start, other.stop, other.event = self.start[rows], self.stop[rows], self.event[rows]
+        other.thinned = not people.all()
         other.person = np.cumsum(self.first[rows]) - 1
         return other
 

@@ -35,9 +35,8 @@ def main(arguments: list[str] | None = None) -> None:
     print(f"{study}\n\n{fit}")
     for name, effects in analyses.items():
         table = effects.summary().merge(truth).query("estimand == 'effect'")
-        print(
-            f"\n{name}\n{table[['window', 'mean', 'lower', 'upper', 'truth']].round(3).to_string(index=False)}"
-        )
+        table = table[["window", "mean", "lower", "upper", "truth"]].round(3)
+        print(f"\n{name}\n{table.to_string(index=False)}")
     figures = {
         "effects": analyses["The joint model"],
         "assignment": fit.treatment_probability(),

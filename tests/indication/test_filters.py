@@ -74,7 +74,7 @@ def test_the_written_out_adjoint_is_the_gradient():
         for f in (in_lanes, first_passage)
     )
     np.testing.assert_allclose(ours[0], expected[0], atol=2e-6)
-    assert ours[1] == pytest.approx(expected[1], abs=1e-4)
+    np.testing.assert_allclose(ours[1], expected[1], atol=1e-4)
 
 
 @pytest.mark.parametrize("method", ["exact", "kalman"])

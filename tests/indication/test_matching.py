@@ -25,6 +25,8 @@ def test_each_treated_person_gets_the_nearest_untreated_one():
         == set(matching.followup.ids)
         == {*matching.pairs["treated"], *matching.pairs["control"]}
     )
+    with pytest.warns(UserWarning, match="Matching kept these people"):
+        jc.Indication("x1", window=5, horizon=5).numpyro_model(matching.followup, treated="on_drug")
     balance = matching.balance.loc["x1"]
     assert balance["treated"] == pytest.approx(x.loc[ever, "x1"].mean())
     assert balance["before"] > 0.4 > 0.2 > abs(balance["after"])

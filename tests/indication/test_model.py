@@ -93,6 +93,7 @@ def test_the_likelihood_is_the_exact_one_where_rho_is_high(fit):
     assert rest.std() < 0.4 * fit.idata.sample_stats["lp"].std()
 
 
+@pytest.mark.filterwarnings("ignore:Estimated shape parameter")  # ArviZ wants more than 150 draws
 def test_the_parameters_are_recovered(fit):
     spread, summary = np.sqrt(1 + 1 / (1 - 0.9**2)), fit.summary()
     truth = {
@@ -138,7 +139,12 @@ def test_the_default_finds_no_effect_where_leaving_out_the_outcome_shows_harm(fi
         effects.draws["interval_effect"][..., 0], effects.draws["effect"][..., 0]
     )
     assert len(effects.plot().axes) == 2
-    separate = run(replace(MODEL, outcome="separate", priors={"rho": 0.9}), STUDY.followup())
+    separate = run(
+        replace(
+            MODEL, outcome="separate", priors={"rho": 0.9, "Intercept": dist.Uniform(-4.0, -1.0)}
+        ),
+        STUDY.followup(),
+    )
     assert separate.effects(seed=1).summary().loc[0, "upper"] < 0
 
 
@@ -149,6 +155,27 @@ def test_the_plots_follow_the_data(fit):
     assert (
         np.abs(curve["mean"] - special.expit(0.8 - 0.15 * (curve.index - 2009))) < 3.7 * curve["sd"]
     ).all()
+
+
+def test_a_rush_of_early_treatment_is_noticed_and_a_trend_follows_it():
+    rng, n = np.random.default_rng(0), 2000
+    day = np.where(rng.random(n) < 0.25, 0, rng.geometric(0.03, n))
+    start = np.where((rng.random(n) < 0.7) & (day < 12), day, 12)
+    rows = pd.DataFrame(
+        {"id": [*range(n)] * 2, "start": [*[0] * n, *start], "stop": [*start, *[12] * n], "died": 0}
+    )
+    followup = jc.FollowUp(rows.assign(on_drug=np.repeat([0, 1], n)), **ROLES)
+    model = jc.Indication(
+        "1",
+        **SIZES,
+        outcome="separate",
+        method="kalman",
+        priors={"rho": 0, "assignment[Intercept]": special.logit(0.7)},
+    )
+    with pytest.warns(UserWarning, match="misses when people are treated: from time 0"):
+        run(model, followup).effects(seed=0)
+    controls = run(replace(model, trend=True), followup).effects(seed=0).summary().iloc[-1]
+    assert abs(controls["mean"] - np.sum((day < 6) & (start == 12))) < 3.5 * controls["sd"]
 
 
 def test_the_fit_says_how_little_the_heart_data_can_tell():

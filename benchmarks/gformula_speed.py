@@ -2,7 +2,8 @@
 
     uv run python -m benchmarks.gformula_speed
 
-The two regimes are the paper's: the natural course, and a shift from the second wave on.
+The two regimes are the paper's: the natural course, and a shift from the second wave on. So is
+the truncation of histories at dropout.
 """
 
 import argparse
@@ -45,7 +46,7 @@ def gate_seconds(fit: GFormulaFit) -> float:
 
 
 def paper_size(draws: int) -> None:
-    cohort = jc.datasets.ageing_cohort(seed=0).cohort()
+    cohort = jc.datasets.ageing_cohort(seed=0).cohort(missing="truncate")
     fit, seconds = timed(
         lambda: jc.GFormula().fit(cohort, seed=0, draws=draws // 4, progress=False)
     )
@@ -71,7 +72,7 @@ def paper_size(draws: int) -> None:
 
 def growth() -> None:
     for people in (800, 8000):
-        cohort = jc.datasets.ageing_cohort(seed=0, people=people).cohort()
+        cohort = jc.datasets.ageing_cohort(seed=0, people=people).cohort(missing="truncate")
 
         def analyse(draws: int, cohort: jc.Cohort = cohort) -> int:
             fit = jc.GFormula().fit(

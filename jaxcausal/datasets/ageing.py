@@ -6,6 +6,7 @@ Table A3). Everything else is invented.
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import Literal
 
 import jax.numpy as jnp
 import numpy as np
@@ -156,7 +157,7 @@ class AgeingCohort:
 
     table: pd.DataFrame
 
-    def cohort(self) -> Cohort:
+    def cohort(self, missing: Literal["impute", "truncate"] = "impute") -> Cohort:
         """The table as a `Cohort`, with `sbp` as the treatment and `memory` as the outcome."""
         return Cohort(
             self.table,
@@ -168,6 +169,7 @@ class AgeingCohort:
             outcome="memory",
             death_time="died_at",
             kinds={"diabetes": "absorbing"},
+            missing=missing,
         )
 
     def truth(

@@ -24,6 +24,7 @@ ROLES = {
     "treatment": "dose",
     "outcome": "score",
     "death_time": "died_at",
+    "missing": "truncate",
 }
 
 

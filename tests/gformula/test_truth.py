@@ -14,7 +14,7 @@ WORLD = WORLDS["curved"]
 
 @pytest.fixture(scope="module")
 def fit():
-    cohort = WORLD.cohort(seed=1, people=3000)
+    cohort = WORLD.cohort(seed=1, people=3000, missing="truncate")
     return jc.GFormula().fit(
         cohort, seed=0, chains=2, warmup=200, draws=500, thin=6, progress=False
     )
@@ -73,6 +73,7 @@ def test_trees_and_glms_mix_and_work_with_double_precision_switched_on():
         "risk": jc.GLM("lag(risk) + lag(dose) + age"),
         "dose": jc.GLM(),
         "attendance": jc.GLM(),
+        "survival": jc.GLM(),
     }
     with jax.enable_x64(True):
         fit = jc.GFormula(learners).fit(

@@ -151,10 +151,9 @@ def test_the_default_finds_no_effect_where_leaving_out_the_outcome_shows_harm(fi
 def test_the_plots_follow_the_data(fit):
     fitted, observed = fit.plot().axes[0].lines
     np.testing.assert_allclose(fitted.get_ydata(), observed.get_ydata(), atol=0.012)
-    curve = fit.treatment_probability().summary()
-    assert (
-        np.abs(curve["mean"] - special.expit(0.8 - 0.15 * (curve.index - 2009))) < 3.7 * curve["sd"]
-    ).all()
+    curve, delta = fit.treatment_probability(), fit.idata.posterior["assignment"].to_numpy()
+    assert curve.labels.name == "calendar_year"
+    np.testing.assert_allclose(curve.draws, special.expit(delta @ [np.ones(25), curve.labels]))
 
 
 def test_a_rush_of_early_treatment_is_noticed_and_a_trend_follows_it():

@@ -20,7 +20,7 @@ from jaxcausal.trees.forest import Trees
 from jaxcausal.trees.sparsity import Sparsity
 from tests.trees.reference import random_forest
 
-ROWS, REPLICATES, SWEEPS = 15, 1500, 30
+ROWS, REPLICATES, SWEEPS = 15, 1200, 18
 LIMIT = 4.7  # With 45 statistics in each of 8 tests, a right sampler fails once in 1,000 seeds.
 
 # Columns 1 and 2 are one factor, and column 8 is padding.

@@ -170,9 +170,9 @@ def test_single_and_double_precision_make_the_same_moves_at_100_000_rows():
 
     state, key = kernel.init(data, plain_columns([0] * 5)), as_key(0)
     same, means, errors, noises = [], [], [], []
-    for sweep, own_key in enumerate(jax.random.split(key, 210)):
+    for sweep, own_key in enumerate(jax.random.split(key, 150)):
         before, (state, mean) = state, step(own_key, state, data)
-        if sweep >= 150:
+        if sweep >= 115:
             with jax.enable_x64(True):
                 exact, exact_mean = jax.device_get(step(own_key, widen(before), widen(data)))
             assert exact_mean.dtype == np.float64

@@ -129,11 +129,11 @@ def test_a_rare_binary_response_mixes():
     truth = stats.norm.cdf(-2.75 + 0.5 * x[:, 0] + 0.6 * np.abs(x[:, 1]))
     y = np.where(rng.random(1500) < truth, "yes", "no")
     assert truth.mean() == pytest.approx(0.025, abs=0.007)
-    fit = jc.SoftBART(family="probit").fit(x, y, seed=0, draws=1000, warmup=300, progress=False)
+    fit = jc.SoftBART(family="probit").fit(x, y, seed=0, draws=1500, warmup=300, progress=False)
     draws = fit.predict(x)
     rate = summarise(draws.mean(axis=2, keepdims=True)).iloc[0]
     assert abs(rate["mean"] - np.mean(y == "yes")) < rate["sd"] / 2
-    assert rate["ess"] > 800
+    assert rate["ess"] > 1200
     rows = summarise(draws[..., :200])
     assert rows["ess"].median() > 200
     assert rows["r_hat"].median() < 1.02

@@ -6,6 +6,7 @@ uv run python -m benchmarks.indication_speed [--parts jags paper growth large]
 import argparse
 import resource
 import time
+import warnings
 from functools import partial
 
 import jax
@@ -48,7 +49,8 @@ def jags() -> None:
         study.formula, assignment="calendar_year", window=20, horizon=10, outcome="separate"
     )
     fit = partial(model.fit, study.followup(), treated="on_drug", seed=0, progress=False)
-    fit(draws=10, warmup=10, chains=1)
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        fit(draws=10, warmup=10, chains=1)
     result, seconds = timed(fit)
     timeline, first = result.posterior.design.timeline, study.table.groupby("id").first()
     z = (

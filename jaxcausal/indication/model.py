@@ -13,7 +13,7 @@ from numpyro import distributions as dist
 
 from jaxcausal.indication.filters import MAX_RHO, Method
 from jaxcausal.indication.likelihood import Block, Linear, Outcome, Parameters, log_likelihood
-from jaxcausal.sampling.coefficients import Coefficients, Start, log_prior, sample_site, site_start
+from jaxcausal.sampling.coefficients import Coefficients, Start, sample_site, site_start
 from jaxcausal.sampling.priors import Uncertain
 from jaxcausal.survival import HazardPrior
 
@@ -58,7 +58,7 @@ class LinearPrior(NamedTuple):
             numpyro.factor(f"{name}.prior", dist.Normal(0, LEVEL_WIDTH).log_prob(away))
         else:
             numpyro.factor(
-                f"{name}.prior", log_prior(self.intercept, level - at_means) + jnp.log(unit)
+                f"{name}.prior", self.intercept.log_prob(level - at_means) + jnp.log(unit)
             )
         return Linear(level, slopes)
 

@@ -28,7 +28,7 @@ def plot_effects(summary: pd.DataFrame, horizon: float, prob: float) -> Figure:
         panel.axhline(0, color="0.7", linewidth=0.8, zorder=0)
         panel.set(
             xlabel="Window",
-            ylabel=f"Effect on survival to {horizon:g}, with {100 * prob:g}% interval",
+            ylabel=f"Effect on survival to {horizon:g}\nwith {100 * prob:g}% interval",
         )
         panel.set_title(title, size=10)
     return figure

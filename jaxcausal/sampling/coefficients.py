@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
@@ -48,13 +47,6 @@ def site_start(name: str, prior: Uncertain, near: float, unit: float) -> Start:
     free = np.asarray(biject_to(prior.support).inv(options))
     allowed = np.asarray(prior.support(options)) & np.isfinite(free)
     return {name: (free[np.argmin(np.where(allowed, np.abs(options - near), np.inf))], 1.0)}
-
-
-def log_prior(prior: Distribution, value: Array) -> Array:
-    """The log-density of a parameter that is not itself a site; -inf outside the support."""
-    inside = prior.support(value)
-    safe = jnp.where(inside, value, jax.lax.stop_gradient(prior.support.feasible_like(value)))
-    return jnp.where(inside, prior.log_prob(safe), -jnp.inf)
 
 
 def orthogonalise(

@@ -5,7 +5,7 @@ the fourth root of the draws' variance over the gradients', which is exact for a
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -165,9 +165,6 @@ def run_from(
     progress: bool,
 ) -> PyTree:
     """Run one chain from each state. The result is NumPy arrays led by (chain, draw)."""
-    jobs, one = (
-        [Job(kernel, state, data) for state in states],
-        Schedule(schedule.draws, schedule.warmup, 1, schedule.thin),
-    )
-    chains = run_chains(jobs, key, one, progress=progress)
+    jobs = [Job(kernel, state, data) for state in states]
+    chains = run_chains(jobs, key, replace(schedule, chains=1), progress=progress)
     return jax.tree.map(lambda *leaves: np.concatenate(leaves), *chains)

@@ -57,9 +57,11 @@ class Columns(NamedTuple):
         require_identified(matrix[:, used], terms.labels)
         return cls(terms, values, matrix, used)
 
-    def centred(self) -> Float[np.ndarray, "term row"]:
-        """The terms less their means over the rows that are used."""
-        return self.used * (self.matrix - self.matrix[:, self.used].mean(axis=1, keepdims=True))
+    def packed(self, packing: Packing) -> Float[np.ndarray, "block term row"]:
+        """The terms in blocks, less their means over the rows that are used."""
+        blocks, centre = packing.by_row(self.matrix), self.matrix.sum(axis=1) / self.used.sum()
+        used = packing.by_row(self.used)[:, None] > 0
+        return np.subtract(blocks, centre[:, None], out=blocks, where=used)
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,10 +96,12 @@ class Design:
             timeline.spans(step) > 0,
             timeline.stop > timeline.start,
         )
-        indication, assignment = (
-            Columns.of(followup, text, treated, before) for text in formulas[:2]
+        assignment = Columns.of(followup, formulas[1], treated, before)
+        # Only the assignment's variables are needed again, and a long table's are large.
+        indication, hazard = (
+            Columns.of(followup, text, treated, used)._replace(values=np.zeros((0, 0)))
+            for text, used in ((formulas[0], before), (formulas[2] or "1", alive))
         )
-        hazard = Columns.of(followup, formulas[2] or "1", treated, alive)
         labels = (
             [INTERCEPT, *indication.terms.labels, *TREND * trend],
             [f"assignment[{label}]" for label in (INTERCEPT, *assignment.terms.labels)],
@@ -120,25 +124,26 @@ class Design:
         rows = Intervals.of(
             timeline.start / baseline.time, timeline.stop / baseline.time, timeline.event, np
         )
+        # With half of the indicated treated, this is the crude rate of indication.
+        rate = min(2 * timeline.treated.sum() / timeline.periods(step).sum(), 0.5)
+        indication_prior = LinearPrior.of(
+            indication.matrix[:, before],
+            labels[0][: 1 + len(indication.matrix)],
+            ndtri(rate),
+            priors,
+        )
         packing = pack(timeline, step)
         begins = np.maximum(np.arange(periods_before(end, step) + 1) * step / baseline.time, 1e-300)
         blocks = Block(
             packing.cells,
-            packing.by_row(indication.centred()),
-            packing.by_row(assignment.centred()),
-            packing.by_row(hazard.centred()),
+            indication.packed(packing),
+            assignment.packed(packing),
+            hazard.packed(packing),
             Intervals(*(packing.by_row(own * alive) for own in rows)),
             np.tile(np.log(begins), (len(packing.cells.row), 1)),
         )
-        # With half of the indicated treated, this is the crude rate of indication.
-        rate = min(2 * timeline.treated.sum() / timeline.periods(step).sum(), 0.5)
         data = Data(
-            LinearPrior.of(
-                indication.matrix[:, before],
-                labels[0][: 1 + len(indication.matrix)],
-                ndtri(rate),
-                priors,
-            ),
+            indication_prior,
             RhoPrior.of(priors.get("rho", dist.Uniform(0.0, MAX_RHO))),
             LinearPrior.of(assignment.matrix[:, before], labels[1], 0.0, priors),
             baseline if formulas[2] else None,

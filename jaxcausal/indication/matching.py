@@ -59,7 +59,7 @@ def _whitened(
     columns = Columns.of(followup, text, treated, used)
     if not columns.terms.labels:
         raise ValueError("on must name at least one column to match on.")
-    return columns, (orthogonalise(columns.matrix[:, used]) @ columns.centred()).T
+    return columns, (orthogonalise(columns.matrix[:, used]) @ columns.matrix).T
 
 
 def _nearest(

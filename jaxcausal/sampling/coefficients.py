@@ -64,7 +64,8 @@ def orthogonalise(
             mix[k] = 0
             continue
         slopes = left[k + 1 :] @ left[k] / (left[k] @ left[k])
-        left[k + 1 :] -= np.outer(slopes, left[k])
+        for later, slope in zip(left[k + 1 :], slopes, strict=True):
+            later -= slope * left[k]
         mix[k + 1 :] -= np.outer(slopes, mix[k])
         mix[k] /= spread
     return mix
@@ -98,7 +99,7 @@ class Coefficients(NamedTuple):
         chosen = {k: priors[label] for k, label in enumerate(labels) if label in priors}
         free = [k for k in range(len(terms)) if k not in chosen]
         matrix = np.zeros((len(terms), len(free)))
-        matrix[free] = width * orthogonalise(terms[free]).T
+        matrix[free] = width * orthogonalise(terms[free] if chosen else terms).T
         return cls(terms.mean(axis=1), terms.std(axis=1), matrix, chosen)
 
     def sample(self, name: str) -> Float[Array, " term"]:

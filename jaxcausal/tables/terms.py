@@ -16,6 +16,7 @@ from jaxcausal.tables.formula import Formula, Reference
 from jaxcausal.tables.variables import Variable, read_variable
 
 _COLLINEAR = 1e-11
+_CHUNK = 2**17
 
 
 def read_covariates(
@@ -89,8 +90,10 @@ class Terms:
         used: Bool[np.ndarray, " row"] | bool = True,
     ) -> Float[np.ndarray, "term row"]:
         """The terms of consecutive rows in double precision, which must be finite where `used`."""
+        terms = np.empty((len(self.labels), values.shape[1]))
         with jax.enable_x64(True):
-            terms = np.asarray(self(values, np.roll(values, 1, axis=1)))
+            for rows in _chunks(values.shape[1]):
+                terms[:, rows] = self(values[:, rows], values[:, rows - 1])
         for label, term in zip(self.labels, terms, strict=True):
             refuse(
                 used & ~np.isfinite(term),
@@ -98,14 +101,21 @@ class Terms:
                 locate,
                 lambda _: "this term of the formula is not a finite number.",
             )
-        return np.where(used, terms, 0)
+        np.copyto(terms, 0, where=np.logical_not(used))
+        return terms
+
+
+def _chunks(rows: int) -> list[np.ndarray]:
+    """Rows in parts, so that a long table's temporary arrays stay small."""
+    return np.split(np.arange(rows), range(_CHUNK, rows, _CHUNK))
 
 
 def require_identified(terms: Float[np.ndarray, "term row"], labels: list[str]) -> None:
     """Refuse a term that is constant, or a linear function of those before it."""
-    size = np.sqrt(np.sum(terms**2, axis=1))
-    padded = np.pad(np.vstack([np.ones(terms.shape[1]), terms]), ((0, 0), (0, len(terms))))
-    upper = np.linalg.qr(padded.T, mode="r")
+    upper = np.zeros((len(terms) + 1,) * 2)
+    for rows in _chunks(terms.shape[1]):
+        upper = np.linalg.qr(np.vstack([upper, np.c_[np.ones(len(rows)), terms[:, rows].T]]), "r")
+    size = np.linalg.norm(upper[:, 1:], axis=0)
     for k, label in enumerate(labels, start=1):
         spread = np.linalg.norm(upper[1:, k])
         if spread <= _COLLINEAR * size[k - 1]:

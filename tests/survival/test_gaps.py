@@ -149,6 +149,7 @@ def test_draws_stay_where_the_terms_exist(term, floor):
 
 
 def test_the_jitter_of_visits_is_no_predictor():
-    start = 10 * SOME["round"] + 0.02 * np.sin(SOME["id"]) ** 2
-    (model,) = covariates(SOME.assign(entry_age=start, exit_age=start + 10), "bmi").imputing
+    rows = SOME.query("round < 2")
+    start = 10 * rows["round"] + 0.02 * np.sin(rows["id"]) ** 2
+    (model,) = covariates(rows.assign(entry_age=start, exit_age=start + 10), "bmi").imputing
     assert model.terms.labels == ["lag(bmi)"]

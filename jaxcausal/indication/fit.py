@@ -136,7 +136,7 @@ class IndicationFit:
                 centred = design.data.assignment.slopes.centred(np.asarray(terms(values)))
             means.append(expit(draws(centred)).mean(axis=-1))
         labels = pd.Index(variable.levels or grid, name=variable.name)
-        title = "Probability of treatment once indicated"
+        title = "Probability of treatment"
         return Profile(
             "treatment_probability", title, labels, np.dstack(means), not variable.levels
         )

@@ -11,6 +11,8 @@ from models.mortal_cohort import study
 
 WORLD = WORLDS["curved"]
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def fit():

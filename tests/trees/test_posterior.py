@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import jax
 import numpy as np
+import pytest
 from scipy.special import expit
 
 from jaxcausal.learners import Columns, Encoding, Predictors, Regression
@@ -34,6 +35,7 @@ def assert_means(draws, expected):
     return summary.set_axis(list(expected))
 
 
+@pytest.mark.slow
 def test_with_no_likelihood_the_sampler_returns_its_prior():
     rng = np.random.default_rng(0)
     x = rng.random((6, 16), np.float32)
@@ -147,6 +149,7 @@ def test_the_posterior_over_small_trees_matches_enumeration():
     assert assert_means(draws, dict.fromkeys(mass, 0))["mcse"].max() < 0.005
 
 
+@pytest.mark.slow
 def test_single_and_double_precision_make_the_same_moves_at_100_000_rows():
     rng = np.random.default_rng(0)
     x = rng.random((5, 100_000))

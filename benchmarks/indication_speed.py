@@ -3,7 +3,6 @@
 uv run python -m benchmarks.indication_speed [--parts jags paper growth large]
 """
 
-import argparse
 import resource
 import time
 import warnings
@@ -15,7 +14,7 @@ import pandas as pd
 
 import jaxcausal as jc
 from benchmarks.jags import run_jags
-from benchmarks.timing import best_seconds, timed
+from benchmarks.timing import best_seconds, run_parts, timed
 from jaxcausal.indication.model import Model
 from jaxcausal.sampling.target import Target
 
@@ -127,10 +126,7 @@ def main() -> None:
         "growth": growth,
         "large": partial(gradient, 170_000, 365),
     }
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
-    for name in parser.parse_args().parts:
-        parts[name]()
+    run_parts(__doc__, parts)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,8 @@
 """What the speed benchmarks share."""
 
+import argparse
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +10,14 @@ import numpy as np
 
 from jaxcausal.sampling.runtime import at, compiled
 from jaxcausal.trees import Splits
+
+
+def run_parts(description: str | None, parts: Mapping[str, Callable[[], None]]) -> None:
+    """Run the parts of a benchmark that --parts names; by default, all."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
+    for name in parser.parse_args().parts:
+        parts[name]()
 
 
 def timed[T](work: Callable[..., T], *arguments: object) -> tuple[T, float]:

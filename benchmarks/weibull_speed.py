@@ -6,7 +6,6 @@ Speed is the least effective size among the slopes and the shape, per CPU second
 JAGS gets centred and scaled terms and times, and the paper's priors on those.
 """
 
-import argparse
 import resource
 from functools import partial
 
@@ -17,7 +16,7 @@ import pandas as pd
 import jaxcausal as jc
 from benchmarks.jags import run_jags
 from benchmarks.survival_data import REFERENCES, followup, table
-from benchmarks.timing import timed
+from benchmarks.timing import run_parts, timed
 
 # A row is a Poisson count of mean ΔH, times a factor that the zeros trick supplies for each event.
 _HAZARD = """
@@ -120,10 +119,7 @@ def main() -> None:
         "selection": partial(selection, 1670, 500),
         "large": partial(selection, 134_000, 5000, chains=4),
     }
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
-    for name in parser.parse_args().parts:
-        parts[name]()
+    run_parts(__doc__, parts)
 
 
 if __name__ == "__main__":

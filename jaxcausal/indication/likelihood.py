@@ -48,6 +48,11 @@ class Parameters(NamedTuple):
     assignment: Linear
     outcome: Outcome | None
 
+    @property
+    def excess(self) -> Array:
+        """e^κ - 1, the share that indication adds to the hazard; 0 without the outcome."""
+        return jnp.expm1(self.outcome.kappa if self.outcome else 0.0).astype(jnp.float32)
+
 
 class Block(NamedTuple):
     """The cells, and each row's centred terms and interval. Times are in the hazard's own unit.
@@ -133,8 +138,7 @@ def passage(run_filter: Any, parameters: Parameters, block: Block) -> Passage:
 def untreated_weights(parameters: Parameters, own: Passage) -> Float[Array, "step lane"]:
     """The chance of indication in each cell with no treatment, and of the survival that follows,
     relative to that of someone never indicated. A death multiplies it by e^κ as well."""
-    excess = jnp.expm1(parameters.outcome.kappa).astype(jnp.float32) if parameters.outcome else 0
-    return own.first * own.withheld * jnp.exp(-excess * own.remaining)
+    return own.first * own.withheld * jnp.exp(-parameters.excess * own.remaining)
 
 
 def log_likelihoods(parameters: Parameters, block: Block, own: Passage) -> Float[Array, " person"]:

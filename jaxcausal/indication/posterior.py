@@ -172,11 +172,9 @@ def _draw_times(
 
 def _expected(parameters: Parameters, block: Block, own: Passage) -> Float[Array, " period"]:
     """Those who are untreated and alive were either not yet indicated, or passed over and survived."""
-    weights, excess = untreated_weights(parameters, own), jnp.float32(0)
-    if parameters.outcome:
-        excess = jnp.expm1(parameters.outcome.kappa).astype(weights.dtype)
+    weights = untreated_weights(parameters, own)
     before = jnp.where(block.cells.period == 0, 0, jnp.roll(_running(weights, block), 1, axis=0))
-    passed_over = before * jnp.exp(excess * own.remaining)
+    passed_over = before * jnp.exp(parameters.excess * own.remaining)
     chance = jnp.nan_to_num(own.first * own.given / (own.first + own.later + passed_over))
     real = block.cells.row < len(block.cells.person) - 1
     return jnp.zeros(len(block.log_times), chance.dtype).at[block.cells.period].add(chance * real)

@@ -89,11 +89,16 @@ class RiskSets(NamedTuple):
         enter, leave = (np.bincount(k, values, len(self.times)) for k in (self.enters, self.leaves))
         return np.cumsum(enter - leave)[:-1]
 
+    @property
+    def sizes(self) -> Float[np.ndarray, " stretch"]:
+        """How many are at risk between each time and the next."""
+        return np.round(self.total(np.ones(len(self.enters))))
+
 
 def kaplan_meier(followup: FollowUp) -> pd.Series:
     """Survival with delayed entry, from when ten are first at risk: one early death would end it."""
     sets = RiskSets.of(followup)
-    at_risk = np.round(sets.total(np.ones(len(followup.person))))
+    at_risk = sets.sizes
     first = np.argmax(at_risk >= min(FEWEST_AT_RISK, at_risk.max()))
     deaths = np.bincount(sets.leaves, followup.event, len(sets.times))[1:]
     survival = np.cumprod(1 - (deaths / np.maximum(at_risk, 1))[first:])
@@ -110,10 +115,7 @@ def of_cohort(
     """Survival under the mean hazard of those at risk at each time, which Kaplan-Meier estimates."""
     followup = posterior.covariates.followup
     sets, times = RiskSets.of(followup), np.linspace(since, followup.stop.max(), _POINTS)
-    at_risk, scaled = (
-        np.round(sets.total(np.ones(len(followup.person)))),
-        sets.times / posterior.data.prior.time,
-    )
+    at_risk, scaled = sets.sizes, sets.times / posterior.data.prior.time
 
     def curve(eta: np.ndarray, shape: float) -> np.ndarray:
         mean = np.maximum(sets.total(np.exp(eta)), 0) * (at_risk > 0) / np.maximum(at_risk, 1)

@@ -25,7 +25,7 @@ class Posterior:
     """Arrays led by (chain, draw), and the data that they are of.
 
     Attributes:
-        standard: The sites with default priors, each of which is standard normal before the data.
+        standard: The slopes with default priors, each of which is standard normal before the data.
         imputed: The covariates' unknowns, less the last value observed, which keeps their precision.
         stats: What the sampler did, under ArviZ's names.
     """
@@ -34,7 +34,7 @@ class Posterior:
     data: Data
     hazard: Hazard
     process: tuple[Transition, ...]
-    standard: dict[str, np.ndarray]
+    standard: Float[np.ndarray, "chain draw free"]
     imputed: Float[np.ndarray, "chain draw gap"]
     stats: dict[str, np.ndarray]
 

@@ -147,7 +147,7 @@ def sample_hazard(
             NUTSKernel(target), states, data, key, schedule, progress=progress
         )
     sites = target.all_values(positions, data)
-    standard = {name: sites[name] for name in ("slopes", "level") if name in sites}
+    standard = sites.get("slopes", positions[..., :0])
     return Posterior(
         covariates,
         data,

@@ -7,7 +7,6 @@ from types import MappingProxyType
 from typing import Literal
 
 import jax
-import numpy as np
 from numpyro import distributions as dist
 
 from jaxcausal.results.summary import PriorWarning, check_convergence, check_divergences
@@ -115,7 +114,7 @@ def _check_information(posterior: Posterior, chosen: list[str]) -> None:
     """Warn if there are fewer events than parameters, or a slope is nearly as wide as its prior."""
     events, labels = posterior.covariates.followup.event.sum(), posterior.covariates.hazard.labels
     free = [label for label in labels if label not in chosen]
-    spread = posterior.standard["slopes"].std(axis=(0, 1)) if free else np.zeros(0)
+    spread = posterior.standard.std(axis=(0, 1))
     weak = [label for label, own in zip(free, spread, strict=True) if own > _UNINFORMED]
     what = "the posterior" if events < len(labels) + 2 else f"the effect of {weak}"
     if weak or events < len(labels) + 2:

@@ -103,7 +103,7 @@ def gradient(people: int, days: int) -> None:
     followup = jc.FollowUp(table, id="id", start="start", stop="stop", event="died")
     del table
     with jax.enable_x64(True):
-        data = model._design(followup, "on_drug").data
+        data = model._design(model._timeline(followup, "on_drug"), "on_drug").data
         target, frame = Target.of(Model("exact"), data.starts()[0])
         (seconds,) = best_seconds((target.energy(data), frame.origin), repeats=2)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20

@@ -1,6 +1,6 @@
 """Bayesian models for longitudinal health data, on JAX."""
 
-from jaxcausal import datasets, indication, survival
+from jaxcausal import datasets, gformula, indication, learners, survival, trees
 from jaxcausal.gformula import (
     Custom,
     GFormula,
@@ -14,8 +14,11 @@ from jaxcausal.gformula import (
     side_by_side,
 )
 from jaxcausal.indication import Indication
-from jaxcausal.learners import GLM
+from jaxcausal.learners import GLM, NumPyroLearner
+from jaxcausal.loading import load
+from jaxcausal.results.archive import FileError
 from jaxcausal.results.summary import ConvergenceWarning, PriorWarning
+from jaxcausal.sampling.hardware import TooLargeError
 from jaxcausal.sampling.priors import Triangular
 from jaxcausal.survival import WeibullPH
 from jaxcausal.tables.cohort import Cohort
@@ -29,9 +32,11 @@ __all__ = [
     "ConvergenceWarning",
     "Custom",
     "DataError",
+    "FileError",
     "FollowUp",
     "GFormula",
     "Indication",
+    "NumPyroLearner",
     "OddsShift",
     "PriorWarning",
     "Scale",
@@ -41,10 +46,15 @@ __all__ = [
     "Strata",
     "SupportWarning",
     "Threshold",
+    "TooLargeError",
     "Triangular",
     "WeibullPH",
     "datasets",
+    "gformula",
     "indication",
+    "learners",
+    "load",
     "side_by_side",
     "survival",
+    "trees",
 ]

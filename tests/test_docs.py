@@ -14,6 +14,7 @@ PAGES = {
 
 
 @pytest.mark.parametrize("page", [page for page, examples in PAGES.items() if examples])
-def test_the_examples_run_without_a_warning_and_print(page, capsys):
+def test_the_examples_run_without_a_warning_and_print(page, capsys, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
     exec("\n".join(PAGES[page]), {"__name__": "__main__"})
     assert capsys.readouterr().out

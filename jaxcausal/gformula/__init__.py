@@ -8,6 +8,7 @@ from jaxcausal.gformula.history import Bespoke, History
 from jaxcausal.gformula.imputed import Imputed
 from jaxcausal.gformula.regimes import Custom, OddsShift, Regime, Scale, Set, Shift, Threshold
 from jaxcausal.gformula.specification import GFormula
+from jaxcausal.gformula.tidy import Tidy
 
 __all__ = [
     "Bespoke",
@@ -26,6 +27,7 @@ __all__ = [
     "Strata",
     "SupportWarning",
     "Threshold",
+    "Tidy",
     "saie",
     "side_by_side",
 ]

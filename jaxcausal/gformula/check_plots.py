@@ -7,11 +7,10 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from jaxcausal.gformula.plots import by_regime, plot_against_observed, time_axis
+from jaxcausal.gformula.plots import by_regime, plot_against_observed, plot_effects, time_axis
 from jaxcausal.gformula.posterior import Posterior
 from jaxcausal.results.figures import COLOURS, add_legend, intervals, panels, plain, plot_profile
-from jaxcausal.tables.cohort import Cohort
-from jaxcausal.tables.variables import Variable
+from jaxcausal.tables.variables import Outline
 
 _BOX = (0.025, 0.25, 0.5, 0.75, 0.975)
 _MEASURES = {
@@ -22,7 +21,9 @@ _MEASURES = {
 }
 
 
-def plot_natural_course(cohort: Cohort, summary: pd.DataFrame, prob: float) -> Figure:
+def plot_natural_course(
+    outline: Outline, regimes: Sequence[str], summary: pd.DataFrame, prob: float
+) -> Figure:
     """Simulated means and survival, and the observed ones."""
     labels: dict[Hashable, str] = {
         "survival": "Probability of being alive",
@@ -30,10 +31,10 @@ def plot_natural_course(cohort: Cohort, summary: pd.DataFrame, prob: float) -> F
     }
     named = {
         v.name: f"Mean {'level of ' * (len(v.levels) > 2 or not v.numeric)}{v.name}"
-        for v in cohort.variables
+        for v in outline.variables
     }
     table = summary.assign(label=summary["variable"].map(labels | named))
-    return plot_against_observed(table, cohort.waves, "Simulated", prob)
+    return plot_against_observed(table, outline.waves, "Simulated", prob)
 
 
 def plot_imputed(posterior: Posterior) -> Figure:
@@ -83,21 +84,23 @@ def plot_imputed(posterior: Posterior) -> Figure:
 
 
 def plot_positivity(
-    cohort: Cohort, regimes: Sequence[str], summary: pd.DataFrame, prob: float
+    outline: Outline, regimes: Sequence[str], summary: pd.DataFrame, prob: float
 ) -> Figure:
     """A panel for each treatment and measure."""
     cells = summary.groupby(["treatment", "measure"], sort=False)
     figure, axes = panels(len(cells), 2)
     for panel, ((treatment, measure), rows) in zip(axes, cells, strict=True):
-        by_regime(panel, rows, regimes, cohort.waves)
-        time_axis(panel, cohort.waves, _MEASURES[measure])
+        by_regime(panel, rows, regimes, outline.waves)
+        time_axis(panel, outline.waves, _MEASURES[measure])
         panel.set_title(plain(treatment), size=10)
         panel.set_ylim(bottom=0)
     add_legend(figure, regimes, "Regime", prob, first=1)
     return figure
 
 
-def plot_saie_grid(outcome: Variable, summary: pd.DataFrame, prob: float) -> Figure:
+def plot_saie_grid(
+    outline: Outline, regimes: Sequence[str], summary: pd.DataFrame, prob: float
+) -> Figure:
     """The SAIE against the gap, with a series for each monotonicity."""
     cells, values = (
         summary.groupby(["regime", "group"], sort=False),
@@ -111,12 +114,16 @@ def plot_saie_grid(outcome: Variable, summary: pd.DataFrame, prob: float) -> Fig
             intervals(panel, own["gap"] + dodge * (series - (len(values) - 1) / 2), own, series)
         panel.axhline(0, color="0.7", linewidth=0.8, zorder=0)
         panel.set_title(plain(f"{regime}, {group}"), size=10)
-        panel.set(xlabel=plain(f"Gap in {outcome.name} between the strata"), ylabel="SAIE")
+        panel.set(
+            xlabel=plain(f"Gap in {outline.variables[-1].name} between the strata"), ylabel="SAIE"
+        )
     add_legend(figure, [f"{value:g}" for value in values], "Monotonicity", prob)
     return figure
 
 
-def plot_side_by_side(summary: pd.DataFrame, prob: float) -> Figure:
+def plot_side_by_side(
+    outline: Outline, regimes: Sequence[str], summary: pd.DataFrame, prob: float
+) -> Figure:
     """A forest plot, with the analyses of each regime and group together."""
     rows = pd.concat(rows for _, rows in summary.groupby(["regime", "group"], sort=False))
     names = [f"{r}, {g}: {a}" for r, g, a in rows[["regime", "group", "analysis"]].to_numpy()]
@@ -124,3 +131,13 @@ def plot_side_by_side(summary: pd.DataFrame, prob: float) -> Figure:
     figure = plot_profile(rows.set_axis(pd.Index(names, name="")), title, curve=False)
     figure.set_figwidth(7.5)
     return figure
+
+
+PAINTERS = {
+    "natural_course": plot_natural_course,
+    "between_groups": plot_effects,
+    "positivity": plot_positivity,
+    "saie": plot_saie_grid,
+    "analyses": plot_side_by_side,
+}
+"""The figure of each `Tidy` result, by its name."""

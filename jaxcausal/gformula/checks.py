@@ -1,7 +1,5 @@
 """The simulated natural course against the data."""
 
-from functools import partial
-
 import numpy as np
 import pandas as pd
 from jaxtyping import Float, PRNGKeyArray
@@ -12,7 +10,7 @@ from jaxcausal.gformula.population import Start
 from jaxcausal.gformula.posterior import Posterior
 from jaxcausal.gformula.program import make_plan
 from jaxcausal.gformula.steps import Totals
-from jaxcausal.results.tidy import Tidy
+from jaxcausal.gformula.tidy import Tidy
 
 
 def life_table(layout: Layout) -> Float[np.ndarray, " wave"]:
@@ -37,8 +35,6 @@ def check_natural_course(
     posterior: Posterior, key: PRNGKeyArray, people: int, progress: bool
 ) -> Tidy:
     """See `GFormulaFit.check`."""
-    from jaxcausal.gformula.check_plots import plot_natural_course
-
     layout, schedule = posterior.layout, posterior.schedule
     roles = "survival", "attendance", "covariate", "treatment", "outcome"
     plan = make_plan(posterior, {}, key, roles=roles)
@@ -46,7 +42,7 @@ def check_natural_course(
     nodes = [plan.reported[place] for place in kept]
     ends = np.array([node.ends for node in nodes])
 
-    def estimate(totals: Totals, numbers: np.ndarray) -> Estimands:
+    def estimate(totals: Totals) -> Estimands:
         role = np.array([node.role for node in plan.reported])[:, None]
         means = totals.attending_mean / np.maximum(totals.attending, 1e-300) + plan.origins[:, None]
         returning = totals.attending / np.maximum(np.roll(totals.attending, 1, axis=2), 1e-300)
@@ -70,4 +66,4 @@ def check_natural_course(
         }
     )
     draws = means.reshape(schedule.chains, schedule.draws, -1)
-    return Tidy("natural_course", labels, draws, partial(plot_natural_course, layout.cohort))
+    return Tidy("natural_course", labels, draws, layout.cohort.outline)

@@ -1,16 +1,20 @@
 """Writing a node's values into the history, in compiled code."""
 
+from __future__ import annotations
+
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from jaxcausal.gformula.nodes import Node
 from jaxcausal.learners.encoding import Encoding
 from jaxcausal.learners.protocol import Predictors
 from jaxcausal.sampling.runtime import at, put
+
+if TYPE_CHECKING:
+    from jaxcausal.gformula.nodes import Node
 
 
 class Place(NamedTuple):

@@ -1,6 +1,5 @@
 """From a posterior and some regimes to their effects."""
 
-import warnings
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
@@ -18,6 +17,7 @@ from jaxcausal.gformula.posterior import Posterior
 from jaxcausal.gformula.program import NATURAL, Plan, Regimes, make_plan
 from jaxcausal.gformula.steps import Totals
 from jaxcausal.results.summary import ConvergenceWarning
+from jaxcausal.sampling.notices import warn
 from jaxcausal.sampling.priors import Uncertain, require_uncertain, sample_uncertain
 from jaxcausal.tables.cohort import Cohort
 
@@ -38,7 +38,7 @@ class _Estimator:
     reference: int
     strata: tuple[np.ndarray, np.ndarray] | None
 
-    def __call__(self, totals: Totals, numbers: np.ndarray) -> Estimands:
+    def __call__(self, totals: Totals) -> Estimands:
         alive = np.maximum(totals.alive, 1e-300)
         passed = alive / alive[:, :, :1]
         survival = self._by_wave(passed, "survival", 1.0)
@@ -49,7 +49,7 @@ class _Estimator:
             mean = self._by_wave(means, "outcome", np.nan)
             estimands = {"mean": mean, "pcie": self._contrast(mean)} | estimands
         if self.strata is not None:
-            gap, monotonicity = (values[numbers, None, None, None] for values in self.strata)
+            gap, monotonicity = (values[:, None, None, None] for values in self.strata)
             reference = survival[:, [self.reference]]
             estimands["saie"] = saie(estimands["pcie"], survival, reference, gap, monotonicity)
         if outcome is None or self.cohort.competing is not None:
@@ -129,11 +129,10 @@ def compare(
     if cohort.outcome:
         montecarlo.require_finite(estimands["mean"][:, :, list(cohort.outcome.waves)])
     if (worst := montecarlo.worst_added_variance(added)) >= montecarlo.ADDED_VARIANCE:
-        warnings.warn(
+        warn(
             f"With {people:,} pseudo-persons, simulation adds up to {worst:.0%} to the variance of a "
             "contrast, so its interval is too wide: see simulation_error(). Raise people=.",
             ConvergenceWarning,
-            stacklevel=3,
         )
 
     for place, treatment in enumerate(cohort.treatments):
@@ -144,7 +143,9 @@ def compare(
         for name, values in estimands.items()
     }
     support = {name: draws.pop(name)[..., 0] for name in _SUPPORT}
-    return Effects(draws, names, reference, (EVERYONE, *levels), cohort, people, added, support)
+    return Effects(
+        draws, names, reference, (EVERYONE, *levels), cohort.outline, people, added, support
+    )
 
 
 def _sample_strata(
@@ -180,12 +181,11 @@ def _check_support(estimands: Estimands, cohort: Cohort, names: Sequence[str]) -
             share = estimands[measure][:, :, regime, :, 0].mean(axis=0)
             if share.max() > limit:
                 treatment, wave = np.unravel_index(share.argmax(), share.shape)
-                warnings.warn(
+                warn(
                     f"Regime {name!r} leaves the data's support: at {cohort.waves.name} "
                     f"{cohort.waves[wave]} it gives {share.max():.0%} of people a value of "
                     f"{cohort.treatments[treatment].name!r} {what[measure]}. Its effects are "
                     "extrapolation, which their intervals do not show. See positivity().",
                     SupportWarning,
-                    stacklevel=4,
                 )
                 break

@@ -32,6 +32,7 @@ class Design(NamedTuple):
         centre, mix: What standardises the terms, and takes from each what the earlier ones explain.
         extra: Constant terms that follow: the waves' indicators, and padding.
         shift, stretch: From the model's standardised response to the equation's.
+        interval: For a timed model, the times of the wave before and of this one, from the first.
     """
 
     select: Float[Array | np.ndarray, "input column"]
@@ -42,6 +43,7 @@ class Design(NamedTuple):
     extra: Float[Array | np.ndarray, " extra"]
     shift: Any = np.float32(0)
     stretch: Any = np.float32(1)
+    interval: Float[Array | np.ndarray, "2 1"] | None = None
 
 
 @dataclass(frozen=True)
@@ -59,26 +61,29 @@ class OnFormula:
         stacked = jnp.array([jnp.broadcast_to(term, rows) for term in terms], inputs.dtype)
         return jnp.where(design.available[:, None], stacked.reshape(-1, rows), 0)
 
-    def terms(self, design: Design, x: Predictors) -> Float[Array, "term row"]:
+    def terms(self, design: Design, x: Predictors) -> Predictors:
         """The standardised terms, then the constant ones."""
         terms = product(design.mix, self.raw_terms(design, x) - design.centre[:, None])
         extra = jnp.broadcast_to(design.extra[:, None], (len(design.extra), terms.shape[1]))
-        return jnp.concatenate([terms, extra])
+        terms = jnp.concatenate([terms, extra])
+        interval = jax.tree.map(lambda ends: jnp.tile(ends, terms.shape[1]), design.interval)
+        return Predictors(terms, terms, None, interval)
 
     def regression(self, designs: Sequence[Design], parts: Sequence[Regression]) -> Regression:
         """Some equations' rows, end to end. A row whose terms are not finite does not count."""
-        pairs = list(zip(designs, parts, strict=True))
-        x = jnp.hstack([self.terms(design, part.x) for design, part in pairs])
-        y = jnp.concatenate([(part.y - design.shift) / design.stretch for design, part in pairs])
-        weight = jnp.concatenate([part.weight for part in parts]) * jnp.isfinite(x).all(axis=0)
-        x = jnp.where(weight > 0, x, 0)
-        return Regression(Predictors(x, x), y, weight)
+        each = [
+            part._replace(x=self.terms(design, part.x), y=(part.y - design.shift) / design.stretch)
+            for design, part in zip(designs, parts, strict=True)
+        ]
+        x, y, weight, lived = jax.tree.map(lambda *leaves: jnp.concatenate(leaves, -1), *each)
+        weight *= jnp.isfinite(x.values).all(axis=0)
+        terms = jnp.where(weight > 0, x.values, 0)
+        return Regression(x._replace(values=terms, ranks=terms), y, weight, lived)
 
     def conditional(self, draw: tuple[Any, Design], x: Predictors) -> Conditional:
         """The response's distribution given the history."""
         inner, design = draw
-        terms = self.terms(design, x)
-        result = self.inner.conditional(inner, Predictors(terms, terms))
+        result = self.inner.conditional(inner, self.terms(design, x))
         if isinstance(result, Gaussian):
             return Gaussian(
                 design.shift + design.stretch * result.mean, design.stretch * result.scale
@@ -179,7 +184,7 @@ def _checked_terms(
 
 
 def pool(
-    layout: Layout, model: OnFormula, equations: Sequence[Equation]
+    layout: Layout, model: OnFormula, equations: Sequence[Equation], *, timed: bool
 ) -> tuple[Regression, Columns, list[Design]]:
     """One regression for one or more equations' rows, end to end, and each equation's design."""
     designs = [_plain_design(layout, model.formula, equation) for equation in equations]
@@ -196,10 +201,17 @@ def pool(
     for k, design in enumerate(designs):
         parts = centre, mix, extra[k], shift[k], stretch[k]
         designs[k] = Design(*design[:3], *(np.asarray(part, np.float32) for part in parts))
+        if timed:
+            # The hazard's own shape takes the place of an intercept for each wave.
+            times, wave = layout.cohort.waves.to_numpy(), layout.nodes[equations[k].node].wave
+            interval = np.float32(times[wave - 1 : wave + 1, None] - times[0])
+            designs[k] = designs[k]._replace(extra=0 * designs[k].extra, interval=interval)
 
     data = jax.device_get(model.regression(designs, [equation.data for equation in equations]))
     x = data.x.values[:, data.weight > 0]
     present = (x != x[:, :1]).any(axis=1)
     none = np.zeros(len(x), int)
-    columns = Columns(present, np.arange(len(x)), none, none > 0, 1)
+    columns = Columns(
+        present, np.arange(len(x)), none, none > 0, 1, response=equations[0].columns.response
+    )
     return data, columns, designs

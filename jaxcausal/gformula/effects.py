@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,10 +13,12 @@ from jaxtyping import Float
 
 from jaxcausal.gformula.estimands import CONTRASTS, saie
 from jaxcausal.gformula.montecarlo import worst_added_variance
+from jaxcausal.gformula.tidy import Tidy
 from jaxcausal.results.idata import data_tree
+from jaxcausal.results.origin import recorded
+from jaxcausal.results.result import Result
 from jaxcausal.results.summary import summarise
-from jaxcausal.results.tidy import Tidy
-from jaxcausal.tables.cohort import Cohort
+from jaxcausal.tables.variables import Outline
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -27,7 +28,7 @@ KEYS = ["estimand", "regime", "time", "group"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Effects:
+class Effects(Result):
     """What `GFormulaFit.compare` returns.
 
     The estimands are `mean` (of the outcome, among survivors), `survival`, `pcie`,
@@ -48,7 +49,7 @@ class Effects:
     regimes: tuple[str, ...]
     reference: str
     groups: tuple[Any, ...]
-    cohort: Cohort
+    outline: Outline
     people: int
     added_variance: dict[str, Float[np.ndarray, "regime wave group"]]
     support: dict[str, Float[np.ndarray, "chain draw treatment regime wave"]]
@@ -63,12 +64,10 @@ class Effects:
         shares = [self.added_variance[name][self._reported(name)] for name in self.draws]
         return self._rows()[0].assign(added_variance=np.concatenate(shares))
 
-    @cached_property
-    def idata(self) -> xr.DataTree:
-        """The draws for ArviZ, with the dimensions `regime`, `time` and `group`."""
+    def _tree(self, *, pointwise: bool) -> xr.DataTree:
         coords = {
             "regime": list(self.regimes),
-            "time": self.cohort.waves.to_numpy(),
+            "time": self.outline.waves.to_numpy(),
             "group": [str(group) for group in self.groups],
         }
         return data_tree({"posterior": self.draws}, dict.fromkeys(self.draws, KEYS[1:]), coords)
@@ -77,7 +76,7 @@ class Effects:
         """Each estimand over time, for each group."""
         from jaxcausal.gformula.plots import plot_effects
 
-        return plot_effects(self.cohort, self.regimes, self.summary(prob=prob), prob)
+        return plot_effects(self.outline, self.regimes, self.summary(prob=prob), prob)
 
     def plot_by_age(self, *, prob: float = 0.95) -> Figure:
         """Trajectories, effects and survival over the lifespan, if the groups are ages at entry."""
@@ -85,12 +84,11 @@ class Effects:
 
         if len(self.groups) < 2 or not all(isinstance(g, int | float) for g in self.groups[1:]):
             raise ValueError("plot_by_age needs compare(by=...) with the age at entry, as numbers.")
-        return plot_by_age(self.cohort, self.regimes, self.summary(prob=prob), prob)
+        return plot_by_age(self.outline, self.regimes, self.summary(prob=prob), prob)
 
+    @recorded
     def between_groups(self, reference: Any = None) -> Tidy:
         """Each group's estimands less those of a reference group: by default, the first."""
-        from jaxcausal.gformula.plots import plot_effects
-
         levels = self.groups[1:]
         if len(levels) < 2 or reference not in (None, *levels):
             raise ValueError(
@@ -103,16 +101,14 @@ class Effects:
             draws={name: v[..., others] - v[..., [base]] for name, v in self.draws.items()},
             groups=tuple(f"{self.groups[k]} - {self.groups[base]}" for k in others),
         )
-        painter = partial(plot_effects, self.cohort, self.regimes)
-        return Tidy("between_groups", *differences._rows(), painter)
+        return Tidy("between_groups", *differences._rows(), self.outline, self.regimes)
 
+    @recorded
     def saie_grid(
         self, *, gap: Sequence[float], monotonicity: Sequence[float] = (0, 0.5, 1)
     ) -> Tidy:
         """The SAIE at the outcome's last wave, for every pair of the two parameters of `Strata`."""
-        from jaxcausal.gformula.check_plots import plot_saie_grid
-
-        outcome, base = self.cohort.outcome, self.regimes.index(self.reference)
+        outcome, base = self.outline.outcome, self.regimes.index(self.reference)
         if outcome is None or len(self.regimes) < 2:
             raise ValueError("The SAIE needs an outcome among survivors, and a regime.")
         if not (np.isfinite(gap).all() and all(0 <= value <= 1 for value in monotonicity)):
@@ -130,8 +126,9 @@ class Effects:
                     saie(pcie[..., r, g], survival[..., r, g], survival[..., base, g], delta, lam)
                 )
         table = pd.DataFrame(labels, columns=["regime", "group", "gap", "monotonicity"])
-        return Tidy("saie", table, np.stack(draws, axis=-1), partial(plot_saie_grid, outcome))
+        return Tidy("saie", table, np.stack(draws, axis=-1), self.outline)
 
+    @recorded
     def positivity(self) -> Tidy:
         """How far each regime strays from the data, among survivors at each wave.
 
@@ -140,8 +137,6 @@ class Effects:
         continuous treatment, the mean `distance` of changed values from what the history predicts,
         in standard deviations.
         """
-        from jaxcausal.gformula.check_plots import plot_positivity
-
         support, changed = self.support, self.support["changed"]
         measures = {
             "intervened": changed,
@@ -151,17 +146,16 @@ class Effects:
         measures["distance"] = support["distance"] / np.maximum(changed, 1e-30)
         labels, draws = [], []
         for (measure, values), (k, treatment), r in itertools.product(
-            measures.items(), enumerate(self.cohort.treatments), range(1, len(self.regimes))
+            measures.items(), enumerate(self.outline.treatments), range(1, len(self.regimes))
         ):
             known = len(treatment.levels) <= {"unusual": 2, "distance": 0}.get(measure, np.inf)
             for wave in treatment.waves if known else ():
-                labels.append((measure, treatment.name, self.regimes[r], self.cohort.waves[wave]))
+                labels.append((measure, treatment.name, self.regimes[r], self.outline.waves[wave]))
                 draws.append(values[:, :, k, r, wave])
         if not labels:
             raise ValueError("Positivity is a property of a regime, and there is none.")
         table = pd.DataFrame(labels, columns=["measure", "treatment", "regime", "time"])
-        painter = partial(plot_positivity, self.cohort, self.regimes)
-        return Tidy("positivity", table, np.stack(draws, axis=-1), painter)
+        return Tidy("positivity", table, np.stack(draws, axis=-1), self.outline, self.regimes)
 
     def __repr__(self) -> str:
         table = self.summary()
@@ -183,7 +177,7 @@ class Effects:
 
     def _rows(self) -> tuple[pd.DataFrame, Float[np.ndarray, "chain draw row"]]:
         labels = [
-            (name, self.regimes[regime], self.cohort.waves[wave], self.groups[group])
+            (name, self.regimes[regime], self.outline.waves[wave], self.groups[group])
             for name in self.draws
             for regime, wave, group in np.argwhere(self._reported(name))
         ]
@@ -191,10 +185,9 @@ class Effects:
         return pd.DataFrame(labels, columns=KEYS), np.concatenate(draws, axis=2)
 
 
+@recorded
 def side_by_side(analyses: Mapping[str, Effects], *, estimand: str = "pcie") -> Tidy:
     """One estimand at its last wave under several analyses, for each regime and group."""
-    from jaxcausal.gformula.check_plots import plot_side_by_side
-
     tables, draws = [], []
     for name, effects in analyses.items():
         labels, values = effects._rows()
@@ -214,4 +207,4 @@ def side_by_side(analyses: Mapping[str, Effects], *, estimand: str = "pcie") -> 
         values[np.linspace(0, len(values) - 1, chains * length).astype(int)] for values in flat
     ]
     stacked = np.hstack(thinned).reshape(chains, length, -1)
-    return Tidy("analyses", pd.concat(tables, ignore_index=True), stacked, plot_side_by_side)
+    return Tidy("analyses", pd.concat(tables, ignore_index=True), stacked, effects.outline)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 import pandas as pd
-from jaxtyping import Float, PRNGKeyArray
+from jaxtyping import Float
 
 from jaxcausal.gformula import checks, lives, sensitivity
 from jaxcausal.gformula.compare import compare
@@ -18,13 +18,20 @@ from jaxcausal.gformula.effects import KEYS, Effects
 from jaxcausal.gformula.estimands import Strata
 from jaxcausal.gformula.imputed import Imputed, check_acceptance
 from jaxcausal.gformula.layout import Layout
+from jaxcausal.gformula.pointwise import observations, pointwise
 from jaxcausal.gformula.posterior import Posterior, sample_posterior
 from jaxcausal.gformula.program import NATURAL, Regimes
+from jaxcausal.gformula.tidy import Tidy
 from jaxcausal.learners.protocol import Learner
+from jaxcausal.learners.sampled import SiteDraw
 from jaxcausal.results.idata import data_tree
-from jaxcausal.results.summary import check_convergence, summarise
-from jaxcausal.results.tidy import Tidy
+from jaxcausal.results.origin import recorded
+from jaxcausal.results.request import start_run
+from jaxcausal.results.result import Result
+from jaxcausal.results.summary import ConvergenceWarning, check_convergence, summarise
 from jaxcausal.sampling.chains import Schedule
+from jaxcausal.sampling.files import PathLike
+from jaxcausal.sampling.notices import warn
 from jaxcausal.sampling.priors import Uncertain, require_number
 from jaxcausal.sampling.runtime import Seed, as_key, require_count
 from jaxcausal.tables.cohort import Cohort
@@ -35,21 +42,34 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-def fit_cohort(
+def sample_cohort(
     cohort: Cohort,
     learners: Mapping[Hashable, Learner],
-    key: PRNGKeyArray,
+    seed: Seed,
     schedule: Schedule,
     progress: bool,
+    checkpoint: PathLike | None,
 ) -> GFormulaFit:
-    """Sample every model of a cohort, and warn if the chains are too short for its summary."""
-    fit = GFormulaFit(
-        learners, sample_posterior(Layout(cohort), learners, key, schedule, progress=progress)
-    )
+    """Sample every model of a cohort."""
+    schedule.require_room(4 * cohort.gaps.sum())
+    run = start_run((learners, cohort.content), seed, schedule, progress, checkpoint)
+    posterior = sample_posterior(Layout(cohort), learners, run)
+    for draw in jax.tree.leaves(posterior.draws, lambda node: isinstance(node, SiteDraw)):
+        if isinstance(draw, SiteDraw) and draw.diverging.any():
+            warn(
+                f"In a model that NUTS samples, {draw.diverging.sum()} of {draw.diverging.size} "
+                "trajectories diverged, so part of its posterior may be missed. Fit again with a "
+                "longer warmup=, or give it narrower or non-centred priors.",
+                ConvergenceWarning,
+            )
+            break
+    return GFormulaFit(learners, posterior)
+
+
+def checked(fit: GFormulaFit) -> GFormulaFit:
+    """The fit, after any warning that the chains are too short for its summary."""
     summary = fit.summary()
-    check_convergence(
-        summary, [f"the fitted mean of {name}" for name in summary.index], stacklevel=4
-    )
+    check_convergence(summary, [f"the fitted mean of {name}" for name in summary.index])
     check_acceptance(fit.imputed())
     return fit
 
@@ -57,17 +77,20 @@ def fit_cohort(
 def _check_effects(effects: Effects) -> Effects:
     summary = effects.summary()
     names = ["{} of {!r} at {} in group {}".format(*row) for row in summary[KEYS].to_numpy()]
-    check_convergence(summary, names, stacklevel=4)
+    check_convergence(summary, names)
     return effects
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class GFormulaFit:
+class GFormulaFit(Result):
     """The posterior of every conditional model.
 
     Its summary has a row per model, such as `memory[5]`: the mean of its fitted values over the
     people it was fitted to. That is a probability for a discrete variable, survival or attendance,
     and on the log scale for a positive variable.
+
+    Its `idata` has those as `fitted_mean` by `model`, and any gaps' acceptance rates. The likelihood
+    and the replicates, `y`, are of each `observation` of the outcome, given the person's history.
     """
 
     learners: Mapping[Hashable, Learner]
@@ -78,6 +101,7 @@ class GFormulaFit:
         """The data."""
         return self.posterior.layout.cohort
 
+    @recorded
     def compare(
         self,
         regimes: Regimes,
@@ -121,6 +145,7 @@ class GFormulaFit:
         )
         return _check_effects(effects)
 
+    @recorded
     def check(self, *, seed: Seed, people: int = 4096, progress: bool = True) -> Tidy:
         """The simulated natural course beside the data, wave by wave.
 
@@ -130,6 +155,7 @@ class GFormulaFit:
         """
         return checks.check_natural_course(self.posterior, as_key(seed), people, progress)
 
+    @recorded
     def imputed(self) -> Imputed:
         """The values imputed for the cohort's gaps, and their acceptance rates."""
         return Imputed(self.posterior)
@@ -144,6 +170,7 @@ class GFormulaFit:
         """
         return lives.simulate_histories(self.posterior, regimes or {}, as_key(seed), people, draw)
 
+    @recorded
     def trim(
         self,
         *,
@@ -151,6 +178,7 @@ class GFormulaFit:
         seed: Seed,
         start: float | None = None,
         treatment: Hashable | None = None,
+        checkpoint: PathLike | None = None,
         progress: bool = True,
     ) -> GFormulaFit:
         """Refit without the people whose treatment is `above` a threshold, at a wave from `start`
@@ -167,33 +195,73 @@ class GFormulaFit:
         if first not in self.cohort.waves:
             raise ValueError(f"start={start} is not one of the waves {self.cohort.waves.tolist()}.")
         cohort = sensitivity.trimmed_cohort(self.posterior, names[0], above, first)
-        return fit_cohort(cohort, self.learners, as_key(seed), self.posterior.schedule, progress)
+        schedule = self.posterior.schedule
+        return checked(sample_cohort(cohort, self.learners, seed, schedule, progress, checkpoint))
 
+    @recorded
     def impute_forward(
-        self, covariate: Hashable, *, seed: Seed, imputations: int = 5, progress: bool = True
+        self,
+        covariate: Hashable,
+        *,
+        seed: Seed,
+        imputations: int = 5,
+        checkpoint: PathLike | None = None,
+        progress: bool = True,
     ) -> PooledFit:
         """Refit, with one chain each, on several imputations of a covariate no longer measured.
 
-        It is drawn at each later wave from its last model, with the history moved forward.
+        It is drawn at each later wave from its last model, with the history moved forward. Each
+        imputation has a `checkpoint` of its own, named after the one given.
         """
         require_count("imputations", imputations)
         schedule, fits = replace(self.posterior.schedule, chains=1), []
-        for imputation_key, key in jax.random.split(as_key(seed), (imputations, 2)):
+        keys = jax.random.split(as_key(seed), (imputations, 2))
+        for number, (imputation_key, key) in enumerate(keys):
             cohort = sensitivity.imputed_cohort(self.posterior, covariate, imputation_key)
+            path = None if checkpoint is None else f"{checkpoint}.imputation{number}"
             # One chain cannot be judged alone: convergence is checked on the pooled effects.
-            posterior = sample_posterior(
-                Layout(cohort), self.learners, key, schedule, progress=progress
-            )
-            fits.append(GFormulaFit(self.learners, posterior))
+            fits.append(sample_cohort(cohort, self.learners, key, schedule, progress, path))
         return PooledFit(tuple(fits))
 
     def summary(self, *, prob: float = 0.95) -> pd.DataFrame:
         """Each model's mean fitted value, with equal-tailed intervals."""
         return summarise(self._means, prob).set_axis(pd.Index(self._labels, name="parameter"))
 
-    @cached_property
-    def idata(self) -> xr.DataTree:
-        """The mean fitted values for ArviZ, by `model`, and any gaps' acceptance rates, by `imputed`."""
+    def pointwise(self, variable: Hashable) -> xr.DataTree:
+        """`idata`, with the likelihood and the replicates of another variable, or of "survival"."""
+        return self._with_observations(self._tree(pointwise=False), variable)
+
+    def sites(self, model: str) -> dict[str, np.ndarray]:
+        """The draws of each site of a model that NUTS samples, such as "visits[5]"."""
+        found = {
+            label: draw.sites
+            for label, draws in zip(self._labels, self.posterior.draws, strict=True)
+            for draw in jax.tree.leaves(draws, lambda node: isinstance(node, SiteDraw))
+            if isinstance(draw, SiteDraw)
+        }
+        if model not in found:
+            raise ValueError(f"The models that NUTS samples are {list(found)}, and not {model!r}.")
+        return {
+            name: own.copy() for name, own in found[model].items() if isinstance(own, np.ndarray)
+        }
+
+    @property
+    def _response(self) -> Hashable:
+        return self.cohort.outcome.name if self.cohort.outcome else "survival"
+
+    @property
+    def _pointwise_size(self) -> int:
+        found = observations(self.posterior.layout, self._response)
+        return self.posterior.fitted[..., 0].size * sum(int(rows.sum()) for rows in found.values())
+
+    def _with_observations(self, tree: xr.DataTree, variable: Hashable) -> xr.DataTree:
+        labels, *values = pointwise(self.posterior, variable)
+        names = "observed_data", "log_likelihood", "posterior_predictive"
+        groups = {name: {"y": own} for name, own in zip(names, values, strict=True)}
+        tree.update(data_tree(groups, {"y": ["observation"]}, {"observation": labels}))
+        return tree
+
+    def _tree(self, *, pointwise: bool) -> xr.DataTree:
         groups = {"posterior": {"fitted_mean": self._means}}
         dims, coords = {"fitted_mean": ["model"]}, {"model": self._labels}
         if len(table := self.imputed().acceptance()):
@@ -204,7 +272,12 @@ class GFormulaFit:
             coords["imputed"] = [
                 f"{n}[{show(t)}]" for n, t in table[["variable", "time"]].to_numpy()
             ]
-        return data_tree(groups, dims, coords)
+        tree = data_tree(groups, dims, coords)
+        return (
+            self._with_observations(tree, self._response)
+            if pointwise and self._pointwise_size
+            else tree
+        )
 
     def plot(self, *, prob: float = 0.95) -> Figure:
         """Each model's mean fitted value beside the mean that was observed."""
@@ -237,12 +310,35 @@ class GFormulaFit:
         )
 
 
-@dataclass(frozen=True, eq=False)
-class PooledFit:
-    """Fits to several imputations of one cohort."""
+@dataclass(frozen=True, eq=False, repr=False)
+class PooledFit(Result):
+    """Fits to several imputations of one cohort, each of which counts as a chain."""
 
     fits: tuple[GFormulaFit, ...]
 
+    def summary(self, *, prob: float = 0.95) -> pd.DataFrame:
+        """Each model's mean fitted value, with equal-tailed intervals."""
+        labels = pd.Index(self.fits[0]._labels, name="parameter")
+        return summarise(self._means, prob).set_axis(labels)
+
+    def plot(self, *, prob: float = 0.95) -> Figure:
+        """Each model's mean fitted value, beside the mean of the first imputation."""
+        from jaxcausal.gformula.plots import plot_fit
+
+        return plot_fit(self.fits[0].posterior, self.summary(prob=prob), prob)
+
+    @property
+    def _means(self) -> Float[np.ndarray, "chain draw equation"]:
+        return np.concatenate([fit._means for fit in self.fits])
+
+    def _tree(self, *, pointwise: bool) -> xr.DataTree:
+        groups = {"posterior": {"fitted_mean": self._means}}
+        return data_tree(groups, {"fitted_mean": ["model"]}, {"model": self.fits[0]._labels})
+
+    def __repr__(self) -> str:
+        return f"PooledFit of {len(self.fits)} imputations, each a {self.fits[0]}"
+
+    @recorded
     def compare(self, regimes: Regimes, *, seed: Seed, **options: Any) -> Effects:
         """As `GFormulaFit.compare`, with each imputation as a chain.
 

@@ -19,22 +19,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
-from jaxcausal.gformula.columns import Place
+from jaxcausal.gformula.completed import Completed, Sheet
 from jaxcausal.gformula.layout import Layout
-from jaxcausal.learners.encoding import Encoding
-from jaxcausal.learners.protocol import AnyArray, Family, Predictors
+from jaxcausal.learners.protocol import Family, response_density
 from jaxcausal.sampling.runtime import at, put, single_precision, stack
 from jaxcausal.sampling.variates import open_uniform
 
 _ALONE, _STEP = 0.7, 0.15
 _FEWEST_PASSES, _MOST_PASSES = 2, 24
-
-
-class Completed(NamedTuple):
-    """Everyone's history with the gaps filled: each node's value, and the predictors they make."""
-
-    value: Float[AnyArray, "node person"]
-    x: Predictors
 
 
 class Visit(NamedTuple):
@@ -64,8 +56,7 @@ class Gaps(NamedTuple):
         passes: How many blocks each person is offered in a sweep.
     """
 
-    encoding: Encoding
-    places: Place
+    sheet: Sheet
     unknown: Bool[Array, "node person"]
     power: Float[Array, "node person"]
     inner: Int[Array, "node person"]
@@ -99,8 +90,7 @@ def find_gaps(layout: Layout, located: Sequence[tuple[int, int]]) -> Gaps:
     # Nine in ten of the people with inner gaps get an offer for each one, and half of them two.
     passes = np.max(np.quantile(counts[counts > 0], [0.5, 0.9]) * [2, 1]) if inner.any() else 0
     gaps = (
-        layout.encoding,
-        stack([Place.of(node, nodes) for node in nodes]),
+        Sheet.of(layout),
         unknown,
         power,
         np.argsort(~inner, axis=0, kind="stable"),
@@ -128,34 +118,35 @@ def _offer_continuous(
 ) -> tuple[Array, Array, Array]:
     """The new value, its log-density, and who drew it from that density."""
     place, conditional = (
-        at(gaps.places, visit.node),
+        at(gaps.sheet.places, visit.node),
         model.conditional(at(draws, visit.equation[0]), now.x),
     )
     old, drawn = at(now.x.values, place.column), conditional.sample(offer.uniform)
     stepped = old + offer.step * (drawn - conditional.sample(1 - offer.uniform))
     new = jnp.where(offer.step > 0, stepped, jnp.where(offer.redraw, drawn, old))
-    centre, scale = at(gaps.encoding[:2], place.column)
+    centre, scale = at(gaps.sheet.encoding[:2], place.column)
     value = jnp.where(place.logged, jnp.exp(centre + scale * new), centre + scale * new)
+    value = jnp.round(value) if getattr(conditional, "whole", False) else value
     return value, conditional.log_density(new), offer.redraw & (offer.step == 0)
 
 
 def _offer_discrete(
     model: Any, draws: PyTree, gaps: Gaps, visit: Visit, now: Completed, offer: _Offer
 ) -> tuple[Array, Array, Array]:
-    old = at(now.value, visit.node)
+    old, lived = at((now.value, gaps.sheet.lived), visit.node)
 
     def pass_level(k: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         beyond, level, log_density = carry
         conditional = model.conditional(at(draws, at(visit.equation, k)), now.x)
         beyond *= conditional.mean
         passes = jnp.where(offer.redraw, offer.uniform > 1 - beyond, old > k).astype(old.dtype)
-        log_density += jnp.where(level == k, conditional.log_density(passes), 0)
+        log_density += jnp.where(level == k, response_density(conditional, passes, lived), 0)
         return beyond, level + passes, log_density
 
     zero = jnp.zeros_like(old)
     start = zero + 1, zero, zero
     _, level, log_density = jax.lax.fori_loop(jnp.int32(0), visit.equations, pass_level, start)
-    absorbed = at(gaps.places, visit.node).absorbed(gaps.encoding, now.x)
+    absorbed = at(gaps.sheet.places, visit.node).absorbed(gaps.sheet.encoding, now.x)
     level = jnp.where(absorbed & offer.redraw, 1, level)
     return level, jnp.where(absorbed, jnp.log(level), log_density), offer.redraw
 
@@ -213,7 +204,7 @@ def update_gaps(
             gain += jnp.where(drawn, 0, density - at(log_density, visit.node))
             changes = offer.redraw & jnp.isfinite(value)
             value = jnp.where(changes, value, at(new.value, visit.node))
-            x = at(gaps.places, visit.node).write(gaps.encoding, new.x, value, changes)
+            x = at(gaps.sheet.places, visit.node).write(gaps.sheet.encoding, new.x, value, changes)
             gain = jnp.where(offer.redraw & ~changes & (power > 0), -jnp.inf, gain)
             return (
                 Completed(put(new.value, value, visit.node), x),

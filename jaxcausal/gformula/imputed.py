@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -13,7 +12,9 @@ from jaxtyping import Float
 
 from jaxcausal.gformula.posterior import Posterior
 from jaxcausal.results.idata import data_tree
+from jaxcausal.results.result import Result
 from jaxcausal.results.summary import ConvergenceWarning, summarise
+from jaxcausal.sampling.notices import warn
 from jaxcausal.tables.errors import show
 
 if TYPE_CHECKING:
@@ -24,7 +25,7 @@ MIN_ACCEPTANCE = 0.05
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Imputed:
+class Imputed(Result):
     """The posterior of every gap. Text and categories count as their levels' positions."""
 
     posterior: Posterior
@@ -62,9 +63,7 @@ class Imputed:
         ]
         return pd.DataFrame(rows, columns=["variable", "time", "gaps", "accepted"])
 
-    @cached_property
-    def idata(self) -> xr.DataTree:
-        """The draws for ArviZ, with the dimension `gap`."""
+    def _tree(self, *, pointwise: bool) -> xr.DataTree:
         gaps = [", ".join(map(str, row)) for row in self._labels.itertuples(index=False)]
         return data_tree(
             {"posterior": {"imputed": self._draws}}, {"imputed": ["gap"]}, {"gap": gaps}
@@ -108,10 +107,9 @@ def check_acceptance(imputed: Imputed) -> None:
     table = imputed.acceptance()
     if len(table) and table["accepted"].min() < MIN_ACCEPTANCE:
         worst = table.loc[table["accepted"].idxmin()]
-        warnings.warn(
+        warn(
             f"Only {worst['accepted']:.1%} of the values proposed for the gaps in "
             f"{worst['variable']!r} at {show(worst['time'])} were accepted. Fit again with a larger "
             "thin= and warmup=, or leave out a column that other columns determine.",
             ConvergenceWarning,
-            stacklevel=4,
         )

@@ -10,30 +10,33 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
+from jaxcausal.gformula.completed import Completed, Sheet
 from jaxcausal.gformula.design import Design
-from jaxcausal.gformula.gaps import Completed, Gaps, find_gaps, update_gaps
+from jaxcausal.gformula.gaps import Gaps, find_gaps, update_gaps
 from jaxcausal.gformula.layout import Layout
 from jaxcausal.gformula.tasks import Task
 from jaxcausal.learners.evaluate import fitted_mean
-from jaxcausal.learners.protocol import AnyArray, Family, Regression
-from jaxcausal.sampling.chains import Job
-from jaxcausal.sampling.runtime import at, padded_size, single_precision, stack
+from jaxcausal.learners.protocol import AnyArray, Family
+from jaxcausal.sampling.blocks import each
+from jaxcausal.sampling.chains import Job, Schedule
+from jaxcausal.sampling.runtime import at, padded_size, stack
 
 
 class Members(NamedTuple):
-    """The equations of some tasks that compile as one."""
+    """The equations of some tasks that compile as one. No gap depends on a task that is `aside`."""
 
     node: Int[AnyArray, "task equation"]
     level: Int[AnyArray, "task equation"]
     design: Design | None
+    aside: Bool[AnyArray, " task"]
 
 
 class JointData(NamedTuple):
-    """Each group's equations, each node's `weight`, and the gaps."""
+    """Each group's equations, the gaps, and the number of sweeps from one kept draw to the next."""
 
     groups: tuple[Members, ...]
-    weight: Float[AnyArray, "node person"]
     gaps: Gaps
+    thin: Int[AnyArray, ""]
 
 
 class JointDraw(NamedTuple):
@@ -52,12 +55,14 @@ class JointDraw(NamedTuple):
 
 
 class JointState(NamedTuple):
-    """Each group's tasks' states, the completed histories, and the gaps' positions in them."""
+    """Each group's tasks' states, the completed histories, the gaps' positions in them, and the
+    number of sweeps until one is kept."""
 
     states: tuple[PyTree, ...]
     completed: Completed
     cells: Int[AnyArray, " gap"]
     draw: JointDraw
+    wait: Int[AnyArray, ""]
 
 
 @dataclass(frozen=True)
@@ -69,54 +74,65 @@ class JointKernel:
     def step(
         self, key: PRNGKeyArray, state: JointState, data: JointData, settled: Bool[Array, ""]
     ) -> JointState:
-        """One sweep."""
+        """One sweep. What only the draws need is left to the sweeps that are kept."""
         keys = jax.random.split(key, (len(data.groups) + 1, max(len(m.node) for m in data.groups)))
-        updated = [
-            jax.lax.map(
-                partial(_update_task, *model, state.completed, data, settled),
-                (keys[k, : len(members.node)], own, members),
-            )
-            for k, (model, own, members) in enumerate(
-                zip(self.models, state.states, data.groups, strict=True)
-            )
-        ]
-        states, draws, fitted = zip(*updated, strict=True)
+        sheet, kept, updated = data.gaps.sheet, state.wait == 0, []
+        for k, (model, members) in enumerate(zip(self.models, data.groups, strict=True)):
+            update = partial(_update_task, *model, sheet, state.completed, settled, kept)
+            own = state.states[k], state.draw.models[k]
+            updated.append(each(update, (keys[k, : len(members.node)], own, members)))
+        states, draws = zip(*updated, strict=True)
         by_equation = list(map(_by_equation, draws, data.groups))
         completed, counts = update_gaps(
             keys[-1, 0], self.models, by_equation, data.gaps, state.completed
         )
-        draw = JointDraw(draws, fitted, completed.value.ravel()[state.cells], counts)
-        return JointState(states, completed, state.cells, draw)
+
+        def fitted() -> tuple[Array, ...]:
+            groups = zip(self.models, by_equation, data.groups, strict=True)
+            return tuple(_fitted(*model, sheet, completed, *rest) for model, *rest in groups)
+
+        means = jax.lax.cond(kept, fitted, lambda: state.draw.fitted)
+        draw = JointDraw(draws, means, completed.value.ravel()[state.cells], counts)
+        return JointState(states, completed, state.cells, draw, (state.wait - 1) % data.thin)
 
     def draw(self, state: JointState) -> JointDraw:
         """What the last sweep left."""
         return state.draw
 
 
-def _regression(
-    family: Family, completed: Completed, data: JointData, node: Array, level: Array
-) -> Regression:
-    place, weight, value = at((data.gaps.places, data.weight, completed.value), node)
-    if family == "gaussian":
-        return Regression(completed.x, at(completed.x.values, place.column), weight)
-    at_risk = (value >= level) & ~place.absorbed(data.gaps.encoding, completed.x)
-    return Regression(completed.x, (value > level).astype(value.dtype), weight * at_risk)
-
-
 def _update_task(
-    model: Any, family: Family, completed: Completed, data: JointData, settled: Array, task: tuple
-) -> tuple[PyTree, PyTree, Float[Array, " equation"]]:
-    key, state, members = task
-    parts = [_regression(family, completed, data, *pair) for pair in zip(*members[:2], strict=True)]
-    if members.design is None:
-        state = model.step(key, state, parts[0], settled)
-        draw = model.draw(state)
-        return state, draw, fitted_mean(model, draw, parts[0])[None]
-    designs = [at(members.design, k) for k in range(len(parts))]
-    state = model.inner.step(key, state, model.regression(designs, parts), settled)
-    draw = model.inner.draw(state)
-    means = [fitted_mean(model, (draw, d), part) for d, part in zip(designs, parts, strict=True)]
-    return state, draw, jnp.stack(means)
+    model: Any,
+    family: Family,
+    sheet: Sheet,
+    now: Completed,
+    settled: Array,
+    kept: Array,
+    task: tuple,
+) -> tuple[PyTree, PyTree]:
+    """A task's next state, and its draw."""
+    key, (state, draw), members = task
+
+    def update() -> tuple[PyTree, PyTree]:
+        parts = [sheet.regression(family, now, *pair) for pair in zip(*members[:2], strict=True)]
+        kernel, data = model, parts[0]
+        if members.design is not None:
+            designs = [at(members.design, k) for k in range(len(parts))]
+            kernel, data = model.inner, model.regression(designs, parts)
+        new = kernel.step(key, state, data, settled)
+        return new, kernel.draw(new)
+
+    return jax.lax.cond(kept | ~members.aside, update, lambda: (state, draw))
+
+
+def _fitted(
+    model: Any, family: Family, sheet: Sheet, now: Completed, draws: PyTree, members: Members
+) -> Float[Array, "task equation"]:
+    def mean(equation: tuple) -> Array:
+        draw, node, level = equation
+        return fitted_mean(model, draw, sheet.regression(family, now, node, level))
+
+    means = each(mean, (draws, members.node.ravel(), members.level.ravel()))
+    return means.reshape(members.node.shape).astype(jnp.float32)
 
 
 def _by_equation(draws: PyTree, members: Members) -> PyTree:
@@ -128,7 +144,7 @@ def _by_equation(draws: PyTree, members: Members) -> PyTree:
     )
 
 
-def joint_job(layout: Layout, groups: Sequence[Sequence[Task]]) -> Job:
+def joint_job(layout: Layout, groups: Sequence[Sequence[Task]], schedule: Schedule) -> Job:
     """The chain for these tasks. Those in a group share a model and a number of equations."""
     located = {
         layout.position(equation): (source, place)
@@ -140,11 +156,11 @@ def joint_job(layout: Layout, groups: Sequence[Sequence[Task]]) -> Job:
             np.array([[e.node for e in task.equations] for task in tasks], np.int32),
             np.array([[e.level for e in task.equations] for task in tasks], np.int32),
             stack([stack(task.designs) for task in tasks]),
+            np.array([layout.nodes[t.equations[0].node].role == "attendance" for t in tasks]),
         )
         for tasks in groups
     )
     gaps = find_gaps(layout, [located[position] for position in sorted(located)])
-    weight = np.array([node.weight for node in layout.nodes], np.float32)
 
     cells = np.flatnonzero(layout.gaps).astype(np.int32)
     cells = np.resize(cells, padded_size(len(cells)))
@@ -156,12 +172,13 @@ def joint_job(layout: Layout, groups: Sequence[Sequence[Task]]) -> Job:
     )
     state = JointState(
         tuple(stack([task.job.state for task in tasks]) for tasks in groups),
-        single_precision(Completed(np.nan_to_num(layout.guess), layout.predictors)),
+        Completed.of(layout),
         cells,
         draw,
+        np.int32((schedule.warmup - 1) % schedule.thin),
     )
     kernel = JointKernel(tuple((t[0].model, t[0].equations[0].family) for t in groups))
-    return Job(kernel, state, JointData(members, weight, gaps))
+    return Job(kernel, state, JointData(members, gaps, np.int32(schedule.thin)))
 
 
 def _blank_draw(job: Job) -> PyTree:

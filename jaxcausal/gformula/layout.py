@@ -134,8 +134,12 @@ class Layout:
 
     def _equations_of(self, index: int, node: Node) -> Iterator[Equation]:
         def equation(level: int, family: Family, y: np.ndarray, weight: np.ndarray) -> Equation:
-            data = Regression(self.predictors, y.astype(np.float32), weight.astype(np.float32))
-            return Equation(index, level, family, data, self._columns(node, weight > 0))
+            rows = (np.broadcast_to(a, y.shape).astype(np.float32) for a in (y, weight, node.lived))
+            columns = self._columns(node, weight > 0)
+            if family == "gaussian":
+                centre, scale = (a[node.columns.start] for a in self.encoding[:2])
+                columns = columns._replace(response=(centre, scale))
+            return Equation(index, level, family, Regression(self.predictors, *rows), columns)
 
         if not node.levels:
             yield equation(0, "gaussian", self.predictors.values[node.columns.start], node.weight)

@@ -13,6 +13,7 @@ from jaxcausal.gformula.posterior import Posterior
 from jaxcausal.gformula.program import NATURAL, Regimes, by_treatment, make_plan
 from jaxcausal.gformula.simulate import Lives, simulate_block
 from jaxcausal.gformula.steps import Code, Population, Program
+from jaxcausal.sampling.hardware import require_memory
 from jaxcausal.sampling.runtime import as_generator, compiled, require_count
 
 
@@ -31,6 +32,8 @@ def simulate_histories(
     layout = posterior.layout
     require_count("people", people)
     posterior.locate(draw)
+    size = 32 * people * (len(layout.owner) + len(layout.nodes)) * (1 + len(regimes))
+    require_memory(size, f"The histories of {people:,} people", "Lower people=.")
     start = Start.of(layout)
     population = start.population(start.groups(), people)
     fate, waves, frames = as_generator(key).random(people), layout.cohort.waves, []

@@ -1,25 +1,28 @@
 """Simulating every posterior draw, with as many pseudo-persons as the contrasts need."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxcausal.gformula.estimands import CONTRASTS
 from jaxcausal.gformula.program import Plan
 from jaxcausal.gformula.simulate import simulate_block
-from jaxcausal.gformula.steps import Code, Draws, Population, Program, Totals
-from jaxcausal.sampling.runtime import compiled, require_count, run_tasks
+from jaxcausal.gformula.steps import Code, Draws, Population, Totals
+from jaxcausal.sampling.blocks import Routine, map_items
+from jaxcausal.sampling.hardware import require_memory
+from jaxcausal.sampling.runtime import put, require_count
+from jaxcausal.sampling.tasks import Report, progress_bar
 
 BLOCK = 512
 LARGEST_BLOCK = 2048
 MAX_PEOPLE = 32_768
 ADDED_VARIANCE = 0.05
-_BATCH = 20
+_BATCH, _AT_ONCE = 20, 4
 
 type Estimands = dict[str, Float[np.ndarray, "draw ..."]]
 
@@ -32,24 +35,17 @@ class Simulated(NamedTuple):
     people: int
 
 
-@partial(compiled, static_argnums=0)
-def simulate_batch(
-    code: Code,
-    program: Program,
-    population: Population,
-    draws: Draws,
-    key: PRNGKeyArray,
-    numbers: Int[Array, " draw"],
-    block: Int[Array, ""],
-) -> Totals:
-    """One block of pseudo-persons for each of a batch of numbered posterior draws."""
+def _simulate(code: Code, shared: tuple, item: tuple[Draws, Array]) -> Float[Array, "block ..."]:
+    """One draw's totals of the reported nodes, for `count` blocks of pseudo-persons from `first` on."""
+    (program, population, found, key, (first, count)), (draws, number) = shared, item
+    key = jax.random.fold_in(key, number)
 
-    def one(item: tuple[Draws, Array]) -> Totals:
-        draw, number = item
-        own_key = jax.random.fold_in(key, number)
-        return simulate_block(code, program, population, draw, own_key, block)[0]
+    def add(k: Array, sums: Array) -> Array:
+        totals = simulate_block(code, program, population, draws, key, first + k)[0]
+        return put(sums, jnp.stack(totals)[:, found], k)
 
-    return jax.lax.map(one, (draws, numbers))
+    shape = _AT_ONCE, len(Totals._fields), *found.shape, len(population.bounds) - 1
+    return jax.lax.fori_loop(jnp.int32(0), count, add, jnp.zeros(shape, jnp.float32))
 
 
 @dataclass(frozen=True)
@@ -57,84 +53,81 @@ class Simulation:
     """A plan to run for every posterior draw.
 
     Attributes:
-        estimate: Turns the totals of the plan's reported nodes, led by (draw, regime, node), and the
-            draws' numbers, into estimands. With several groups, everyone is put before them.
+        estimate: Turns the totals of the plan's reported nodes, led by (draw, regime, node), into
+            estimands. With several groups, everyone is put before them.
     """
 
     plan: Plan
     population: Population
     key: PRNGKeyArray
-    estimate: Callable[[Totals, np.ndarray], Estimands]
+    estimate: Callable[[Totals], Estimands]
     grouped: bool = False
 
     def run(self, blocks: int | None, *, progress: bool) -> Simulated:
         """Simulate `blocks` blocks, or add blocks until each contrast is precise or the cap is met."""
-        count = len(self.plan.imputed)
-        batches = [_Batch(np.arange(i, min(i + _BATCH, count))) for i in range(0, count, _BATCH)]
-        size = len(self.population.group)
-        shared = jax.device_put((self.plan.program, self.population))
-        done, wanted = 0, blocks or 2
-        while done < wanted:
-            run_tasks(
-                [self._extend(batch, range(done, wanted), *shared) for batch in batches],
-                total=count * (wanted - done) * size,
-                label=f"Simulating {wanted * size:,} people per draw",
-                progress=progress,
-            )
-            done = wanted
-            result = Simulated(*self._combine(batches, done), done * size)
+        tally, size, wanted = _Tally(), len(self.population.group), blocks or 2
+        count, groups = len(self.plan.imputed), len(self.population.bounds)
+        require_memory(
+            12 * _AT_ONCE * count * len(Totals._fields) * self.plan.found.size * groups,
+            f"The totals of {count:,} draws",
+            "Compare fewer regimes at a time, or use fewer groups in by=.",
+        )
+        while tally.blocks < wanted:
+            label = f"Simulating {wanted * size:,} people per draw"
+            with progress_bar(label, count * (wanted - tally.blocks), progress) as bar:
+                while tally.blocks < wanted:
+                    self._extend(tally, min(wanted - tally.blocks, _AT_ONCE), bar.update)
+            estimands = self.estimate(Totals(*(tally.totals / wanted)))
+            result = Simulated(estimands, tally.added_variance(estimands), wanted * size)
             worst = worst_added_variance(result.added_variance)
             if blocks is None and worst >= ADDED_VARIANCE:
-                needed = np.ceil(1.1 * done * worst / ADDED_VARIANCE)
+                needed = np.ceil(1.1 * wanted * worst / ADDED_VARIANCE)
                 wanted = int(min(needed, MAX_PEOPLE // size))
         return result
 
-    def _extend(
-        self, batch: "_Batch", blocks: range, program: Program, population: Population
-    ) -> Iterator[int]:
-        numbers = np.resize(batch.numbers, _BATCH).astype(np.int32)
-        draws = jax.device_put(self.plan.draws(numbers))
-        for block in blocks:
-            arguments = program, population, draws, self.key, numbers, np.int32(block)
-            sums = np.array(jax.device_get(simulate_batch(self.plan.code, *arguments)), float)
-            sums = sums[:, : len(batch.numbers), self.plan.found]
+    def _extend(self, tally: "_Tally", blocks: int, report: Report) -> None:
+        plan, span = self.plan, np.array([tally.blocks, blocks], np.int32)
+        each = map_items(
+            Routine(_simulate, (plan.code,)),
+            (plan.program, self.population, plan.found.astype(np.int32), self.key, span),
+            lambda numbers: (plan.draws(numbers), numbers),
+            len(plan.imputed),
+            most=_BATCH,
+            report=lambda draws: report(draws * blocks),
+        )
+        for block in range(blocks):
+            sums = np.moveaxis(each[:, block], 1, 0).astype(float)
             if self.grouped:
                 sums = np.concatenate([sums.sum(axis=-1, keepdims=True), sums], axis=-1)
-            totals = Totals(*sums)
-            batch.add(totals, self.estimate(totals, batch.numbers))
-            yield len(batch.numbers) * len(population.group)
-
-    def _combine(self, batches: list["_Batch"], blocks: int) -> tuple[Estimands, dict]:
-        estimates = [self.estimate(Totals(*(b.totals / blocks)), b.numbers) for b in batches]
-        estimands = {name: np.concatenate([e[name] for e in estimates]) for name in estimates[0]}
-        added = {}
-        for name, values in estimands.items():
-            squares = sum(batch.squares[name] for batch in batches)
-            noise = squares / (len(values) * (blocks - 1) * blocks)
-            variance = values.var(axis=0)
-            # The posterior's own variance is what remains, but noise may seem to be all there is.
-            own = np.maximum(variance - noise, 0.01 * variance)
-            added[name] = np.divide(noise, own, out=np.zeros_like(noise), where=own > 0)
-        return estimands, added
+            tally.add(sums, self.estimate(Totals(*sums)))
 
 
-class _Batch:
-    """Some draws' totals over the blocks so far, and the spread of their estimands between blocks."""
+class _Tally:
+    """The totals over the blocks so far, and the spread of their estimands between blocks."""
 
-    def __init__(self, numbers: np.ndarray) -> None:
-        self.numbers, self.blocks = numbers, 0
-        self.totals = np.zeros(())
+    def __init__(self) -> None:
+        self.blocks, self.totals = 0, np.zeros(())
         self.means: Estimands = {}
         self.squares: dict[str, np.ndarray] = {}
 
-    def add(self, totals: Totals, estimands: Estimands) -> None:
+    def add(self, totals: np.ndarray, estimands: Estimands) -> None:
         self.blocks += 1
-        self.totals = self.totals + np.stack(totals)
+        self.totals = self.totals + totals
         for name, values in estimands.items():
             step = values - self.means.get(name, 0)
             self.means[name] = self.means.get(name, 0) + step / self.blocks
             squares = np.sum(step**2, axis=0) * (1 - 1 / self.blocks)
             self.squares[name] = self.squares.get(name, 0) + squares
+
+    def added_variance(self, estimands: Estimands) -> dict[str, np.ndarray]:
+        added = {}
+        for name, values in estimands.items():
+            noise = self.squares[name] / (len(values) * (self.blocks - 1) * self.blocks)
+            variance = values.var(axis=0)
+            # The posterior's own variance is what remains, but noise may seem to be all there is.
+            own = np.maximum(variance - noise, 0.01 * variance)
+            added[name] = np.divide(noise, own, out=np.zeros_like(noise), where=own > 0)
+        return added
 
 
 def worst_added_variance(added: dict[str, np.ndarray]) -> float:

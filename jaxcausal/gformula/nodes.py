@@ -29,6 +29,7 @@ class Node(NamedTuple):
         absorbed_by: For an absorbing variable, the node of its previous value.
         gaps: Whose value is imputed.
         returning: Whether it is attendance among those who missed the wave before.
+        lived: For survival, the share of the interval that passed before death or censoring.
     """
 
     role: Role | Literal["competing", "survival", "attendance"]
@@ -42,6 +43,7 @@ class Node(NamedTuple):
     absorbed_by: int | None = None
     gaps: Bool[np.ndarray, " person"] | np.bool_ = np.False_
     returning: bool = False
+    lived: Float[np.ndarray, " person"] | float = 1.0
 
     @property
     def levels(self) -> int:
@@ -137,7 +139,8 @@ def _arrival(cohort: Cohort, people: np.ndarray, wave: int, none: range) -> Iter
         yield Node("competing", None, wave, spared * 1.0, share * watched, share, none)
         share = share * spared
     if cohort.mortal:
-        yield Node("survival", None, wave, alive * 1.0, share * watched, share, none)
+        lived = 1.0 if cohort.lived is None else cohort.lived[wave, people]
+        yield Node("survival", None, wave, alive * 1.0, share * watched, share, none, lived=lived)
     started, came, comes = cohort.measured[[0, wave - 1, wave]][:, people]
     could = 1.0 * (share == 1) * alive * started
     # Gaps are at random, so who attends says nothing about them.

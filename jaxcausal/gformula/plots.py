@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from jaxcausal.gformula.layout import Equation
 from jaxcausal.gformula.posterior import Posterior
 from jaxcausal.results.figures import add_legend, intervals, panels, plain
-from jaxcausal.tables.cohort import Cohort
+from jaxcausal.tables.variables import Outline
 
 
 def time_axis(panel: Axes, waves: pd.Index, label: object) -> None:
@@ -26,15 +26,15 @@ def by_regime(panel: Axes, rows: pd.DataFrame, regimes: Sequence[str], waves: pd
         intervals(panel, own["time"] + dodge * (series - (len(regimes) - 1) / 2), own, series)
 
 
-def _titles(cohort: Cohort) -> dict[str, tuple[str, str, float | None]]:
+def _titles(outline: Outline) -> dict[str, tuple[str, str, float | None]]:
     """Each estimand's title, axis label and value of no effect."""
-    outcome = cohort.outcome
+    outcome = outline.outcome
     name = "" if outcome is None else str(outcome.name)
     if outcome and outcome.scores == (0, 1):
         name = f"P({name} = {outcome.levels[1]})"
     several = {
         f"intervened_{t.name}": (f"Intervened on {t.name}", "Share of survivors", 0.0)
-        for t in cohort.treatments
+        for t in outline.treatments
     }
     return {
         "mean": ("Mean among survivors", name, None),
@@ -46,7 +46,7 @@ def _titles(cohort: Cohort) -> dict[str, tuple[str, str, float | None]]:
         "survival": ("Survival", "Probability of being alive", None),
         "survival_difference": ("Effect on survival", "Difference in probability", 0),
         "competing_risk": ("Competing risk", "Probability of the other cause", None),
-        "intervened": (f"Intervened on {cohort.treatments[0].name}", "Share of survivors", 0),
+        "intervened": (f"Intervened on {outline.treatments[0].name}", "Share of survivors", 0),
         **several,
     }
 
@@ -58,29 +58,29 @@ def _dress(panel: Axes, title: str, neutral: float | None) -> None:
 
 
 def plot_effects(
-    cohort: Cohort, regimes: Sequence[str], summary: pd.DataFrame, prob: float
+    outline: Outline, regimes: Sequence[str], summary: pd.DataFrame, prob: float
 ) -> Figure:
     """A panel for each estimand and group, with a series for each regime."""
-    titles, groups = _titles(cohort), summary["group"].unique()
+    titles, groups = _titles(outline), summary["group"].unique()
     shown = [estimand for estimand in titles if estimand in set(summary["estimand"])]
     figure, axes = panels(len(shown) * len(groups), 3 if len(groups) == 1 else len(shown))
     for place, panel in enumerate(axes):
         group, estimand = groups[place // len(shown)], shown[place % len(shown)]
         rows = summary[(summary["estimand"] == estimand) & (summary["group"] == group)]
         title, label, neutral = titles[estimand]
-        by_regime(panel, rows, regimes, cohort.waves)
+        by_regime(panel, rows, regimes, outline.waves)
         _dress(panel, title if list(groups) == ["all"] else f"{title}\n{group}", neutral)
-        time_axis(panel, cohort.waves, label)
+        time_axis(panel, outline.waves, label)
     add_legend(figure, regimes, "Regime", prob)
     return figure
 
 
 def plot_by_age(
-    cohort: Cohort, regimes: Sequence[str], summary: pd.DataFrame, prob: float
+    outline: Outline, regimes: Sequence[str], summary: pd.DataFrame, prob: float
 ) -> Figure:
     """Each age group's trajectories against its attained age, and its effects at the last wave."""
-    titles, rows = _titles(cohort), summary[summary["group"] != "all"]
-    rows = rows.assign(time=rows["group"].astype(float) + rows["time"] - cohort.waves[0])
+    titles, rows = _titles(outline), summary[summary["group"] != "all"]
+    rows = rows.assign(time=rows["group"].astype(float) + rows["time"] - outline.waves[0])
     shown = [e for e in ("mean", "pcie", "saie", "survival") if e in set(rows["estimand"])]
     figure, axes = panels(len(shown), 2, size=(4.8, 3.4))
     ages = pd.Index(np.unique(rows["time"]))

@@ -13,7 +13,7 @@ from jaxcausal.gformula.layout import Layout
 from jaxcausal.gformula.tasks import Task, list_tasks
 from jaxcausal.learners.evaluate import fitted_mean, over_draws
 from jaxcausal.learners.protocol import Learner
-from jaxcausal.sampling.chains import Schedule, run_chains
+from jaxcausal.sampling.chains import Run, Schedule, run_chains
 from jaxcausal.sampling.runtime import require_count
 
 
@@ -25,6 +25,7 @@ class Posterior:
         fitted: Each equation's mean fitted value, standardised.
         imputed: The values in the layout's gaps.
         counts: How many values of each node were offered in the draw's last sweep, and accepted.
+        key: What predictive draws come from.
     """
 
     layout: Layout
@@ -34,6 +35,7 @@ class Posterior:
     fitted: Float[np.ndarray, "chain draw equation"]
     imputed: Float[np.ndarray, "chain draw gap"]
     counts: Float[np.ndarray, "chain draw 2 node"]
+    key: PRNGKeyArray
 
     def completions(self, node: int, most: int = 100) -> Float[np.ndarray, "draw person"]:
         """A node's values, with its gaps filled by each of some evenly spaced draws."""
@@ -52,23 +54,15 @@ class Posterior:
         return divmod(draw, self.schedule.draws)
 
 
-def sample_posterior(
-    layout: Layout,
-    learners: Mapping[Hashable, Learner],
-    key: PRNGKeyArray,
-    schedule: Schedule,
-    *,
-    progress: bool,
-) -> Posterior:
+def sample_posterior(layout: Layout, learners: Mapping[Hashable, Learner], run: Run) -> Posterior:
     """Run every model's chains: each on its own, unless gaps tie them together."""
     sample = _sample_jointly if layout.gaps.any() else _sample_apart
-    return sample(layout, list_tasks(layout, learners), key, schedule, progress)
+    return sample(layout, list_tasks(layout, learners), run)
 
 
-def _sample_apart(
-    layout: Layout, tasks: list[Task], key: PRNGKeyArray, schedule: Schedule, progress: bool
-) -> Posterior:
-    sampled = run_chains([task.job for task in tasks], key, schedule, progress=progress)
+def _sample_apart(layout: Layout, tasks: list[Task], run: Run) -> Posterior:
+    schedule = run.schedule
+    sampled = run_chains([task.job for task in tasks], run)
     models, draws = _by_equation(layout, tasks, sampled, schedule)
     fitted = [
         over_draws(fitted_mean, model, own, equation.data)
@@ -76,7 +70,9 @@ def _sample_apart(
     ]
     shape = schedule.chains, schedule.draws
     imputed, counts = np.zeros((*shape, 0), np.float32), np.zeros((*shape, 2, len(layout.nodes)))
-    return Posterior(layout, schedule, models, draws, np.stack(fitted, axis=-1), imputed, counts)
+    return Posterior(
+        layout, schedule, models, draws, np.stack(fitted, axis=-1), imputed, counts, run.spare_key
+    )
 
 
 def group_tasks(tasks: Sequence[Task]) -> list[list[Task]]:
@@ -88,14 +84,13 @@ def group_tasks(tasks: Sequence[Task]) -> list[list[Task]]:
     return list(groups.values())
 
 
-def _sample_jointly(
-    layout: Layout, tasks: list[Task], key: PRNGKeyArray, schedule: Schedule, progress: bool
-) -> Posterior:
+def _sample_jointly(layout: Layout, tasks: list[Task], run: Run) -> Posterior:
+    schedule = run.schedule
     groups = group_tasks(tasks)
-    (joint,) = run_chains([joint_job(layout, groups)], key, schedule, progress=progress)
+    (joint,) = run_chains([joint_job(layout, groups, schedule)], run)
     tasks = [task for group in groups for task in group]
     sampled = [
-        jax.tree.map(lambda leaf, k=k: np.ascontiguousarray(leaf[:, :, k]), own)
+        jax.tree.map(lambda leaf, k=k: leaf[:, :, k], own)
         for group, own in zip(groups, joint.models, strict=True)
         for k in range(len(group))
     ]
@@ -103,7 +98,9 @@ def _sample_jointly(
     fitted = np.concatenate([own.reshape(*own.shape[:2], -1) for own in joint.fitted], axis=-1)
     models, draws = _by_equation(layout, tasks, sampled, schedule)
     imputed = joint.imputed[..., : layout.gaps.sum()]
-    return Posterior(layout, schedule, models, draws, fitted[..., order], imputed, joint.counts)
+    return Posterior(
+        layout, schedule, models, draws, fitted[..., order], imputed, joint.counts, run.spare_key
+    )
 
 
 def _by_equation(

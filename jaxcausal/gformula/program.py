@@ -12,8 +12,10 @@ from jaxcausal.gformula.history import Bespoke
 from jaxcausal.gformula.layout import Layout
 from jaxcausal.gformula.nodes import Node
 from jaxcausal.gformula.posterior import Posterior
-from jaxcausal.gformula.regimes import Custom, Regime, natural_course, quantiles
+from jaxcausal.gformula.regimes import Custom, Regime
+from jaxcausal.gformula.rules import natural_course, quantiles
 from jaxcausal.gformula.steps import NO_MODEL, Code, Draws, Program, Step
+from jaxcausal.sampling.blocks import take_draws
 from jaxcausal.sampling.priors import Uncertain
 from jaxcausal.sampling.runtime import pad_to, padded_size, single_precision, stack
 
@@ -27,8 +29,8 @@ class Plan:
     """A program, and what it needs.
 
     Attributes:
-        stacks: For each distinct model, its equations' draws with the chains end to end.
-        imputed: Likewise, the values imputed among those that are given.
+        stacks: For each distinct model, its equations' draws.
+        imputed: The values imputed among those that are given, with the chains end to end.
         reported: The nodes whose totals are wanted.
         found: The step at which each of them is, under the natural course and then each regime.
     """
@@ -43,8 +45,8 @@ class Plan:
     def draws(self, numbers: Int[np.ndarray, " draw"]) -> Draws:
         """Some posterior draws. The models' are led by (draw, equation)."""
         models = tuple(
-            jax.tree.map(lambda *leaves: np.stack([a[numbers] for a in leaves], axis=1), *own)
-            for own in self.stacks
+            jax.tree.map(lambda *leaves: np.stack(leaves, axis=1), *own)
+            for own in take_draws(self.stacks, numbers)
         )
         return Draws(models, pad_to(self.imputed[numbers], padded_size(self.imputed.shape[1])))
 
@@ -187,8 +189,9 @@ def make_plan(
         Program(stack(padded), len(steps), stack(rules), shift, layout.encoding)
     )
     count = posterior.schedule.chains * posterior.schedule.draws
-    draws = jax.tree.map(lambda leaf: leaf.reshape(count, *leaf.shape[2:]), posterior.draws)
-    stacks = [[d for d, pair in zip(draws, pairs, strict=True) if pair == m] for m in models]
+    stacks = [
+        [d for d, pair in zip(posterior.draws, pairs, strict=True) if pair == m] for m in models
+    ]
     code = Code(models, tuple(functions))
     # Given nodes with gaps are all at the first wave, so theirs are the first gaps.
     imputed = posterior.imputed.reshape(count, -1)[:, : sum(n.gaps.sum() for n in nodes if n.given)]

@@ -7,14 +7,15 @@ shared. A node's noise is the same under every regime.
 """
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
-from jaxcausal.gformula.regimes import pick_quantile
+from jaxcausal.gformula.rules import pick_quantile
 from jaxcausal.gformula.steps import NO_MODEL, Code, Draws, Population, Program, Step, Totals
+from jaxcausal.learners.families import Gaussian
 from jaxcausal.learners.protocol import Model, Predictors
 from jaxcausal.sampling.runtime import at, product, put
 from jaxcausal.sampling.variates import open_uniform, to_unit_interval
@@ -72,21 +73,24 @@ def _draw_nothing(step: Step, x: Predictors, uniform: Array) -> Drawn:
 
 
 def _draw_continuous(
-    model: Model, draws: PyTree, program: Program, step: Step, x: Predictors, uniform: Array
+    model: Any, draws: PyTree, program: Program, step: Step, x: Predictors, uniform: Array
 ) -> Drawn:
     conditional = model.conditional(at(draws, step.first), x)
     centre, scale = at(program.encoding[:2], step.place.column)
     value = centre + scale * conditional.sample(uniform)
+    value = jnp.round(value) if getattr(conditional, "whole", False) else value
 
     def logged() -> tuple[Array, Array]:
-        mean = conditional.expect(lambda y: jnp.exp(centre + scale * y))
-        return jnp.exp(value), mean - step.origin
+        # Only a normal's exponential has a known mean. For others, the draw stands in for it.
+        log_mean = value
+        if isinstance(conditional, Gaussian):
+            log_mean = centre + scale * conditional.mean + (scale * conditional.scale) ** 2 / 2
+        return jnp.exp(value), jnp.exp(log_mean) - step.origin
 
     value, mean = jax.lax.cond(
         step.place.logged, logged, lambda: (value, centre - step.origin + scale * conditional.mean)
     )
-    low, high = (conditional.sample(jnp.full_like(uniform, q)) for q in (0.1587, 0.8413))
-    return Drawn(value, mean, (low + high) / 2, (high - low) / 2)
+    return Drawn(value, mean, conditional.mean, jnp.broadcast_to(conditional.scale, value.shape))
 
 
 def _draw_discrete(

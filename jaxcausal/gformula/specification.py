@@ -4,10 +4,12 @@ from collections.abc import Hashable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from types import MappingProxyType
 
-from jaxcausal.gformula.fit import GFormulaFit, fit_cohort
+from jaxcausal.gformula.fit import GFormulaFit, checked, sample_cohort
 from jaxcausal.learners.protocol import Learner
+from jaxcausal.results.origin import recorded
 from jaxcausal.sampling.chains import Schedule
-from jaxcausal.sampling.runtime import Seed, as_key
+from jaxcausal.sampling.files import PathLike
+from jaxcausal.sampling.runtime import Seed
 from jaxcausal.tables.cohort import Cohort
 from jaxcausal.tables.errors import DataError
 from jaxcausal.trees import SoftBART
@@ -36,6 +38,7 @@ class GFormula:
             if isinstance(learner, type) or not isinstance(learner, Learner):
                 raise TypeError(f"A learner is such as jc.SoftBART() or jc.GLM(), not {learner!r}.")
 
+    @recorded
     def fit(
         self,
         cohort: Cohort,
@@ -45,9 +48,10 @@ class GFormula:
         warmup: int = 300,
         chains: int = 4,
         thin: int = 2,
+        checkpoint: PathLike | None = None,
         progress: bool = True,
     ) -> GFormulaFit:
-        """Sample every conditional model, on all cores.
+        """Sample every conditional model, and any gaps.
 
         Args:
             cohort: The data.
@@ -56,11 +60,12 @@ class GFormula:
             warmup: Sweeps discarded at the start of each chain.
             chains: The number of chains.
             thin: Sweeps per draw kept.
+            checkpoint: A file that keeps the chains as they run. The same call goes on from it.
             progress: Whether to show a progress bar.
         """
         if not isinstance(cohort, Cohort):
             raise TypeError(f"fit needs a jc.Cohort, not a {type(cohort).__name__}.")
-        schedule, key = Schedule(draws, warmup, chains, thin), as_key(seed)
+        schedule = Schedule(draws, warmup, chains, thin)
         names = [variable.name for variable in cohort.variables]
         names += ["attendance", *["survival"] * cohort.mortal]
         names += ["competing"] * (cohort.competing is not None)
@@ -72,4 +77,4 @@ class GFormula:
             raise ValueError(f"There is a learner for {unknown}, but the models are of {names}.")
         else:
             learners = dict.fromkeys(names, self.default) | dict(self.learner)
-        return fit_cohort(cohort, learners, key, schedule, progress)
+        return checked(sample_cohort(cohort, learners, seed, schedule, progress, checkpoint))

@@ -6,7 +6,7 @@ from jaxtyping import Array, Float, Int, UInt
 
 from jaxcausal.gformula.columns import Place
 from jaxcausal.gformula.history import Bespoke
-from jaxcausal.gformula.regimes import Rule
+from jaxcausal.gformula.rules import Rule
 from jaxcausal.learners.encoding import Encoding
 from jaxcausal.learners.protocol import AnyArray, Family
 

@@ -1,5 +1,6 @@
 """Survival of two arms from their own starting times, by weighted Kaplan-Meier and a Bayesian bootstrap."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -7,8 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from jaxcausal.sampling.runtime import compiled
+from jaxcausal.sampling.blocks import Routine, map_items
 from jaxcausal.sampling.variates import open_uniform
+
+_BATCH = 50
 
 
 class Entries(NamedTuple):
@@ -35,36 +38,37 @@ def survival_at(
     return jnp.where(known, jnp.maximum(survival, 0), jnp.nan)
 
 
-@compiled
-def _survivals(
-    key: PRNGKeyArray, entries: Entries, draws: tuple, edges: Array, horizon: Array
-) -> Array:
-    def one(draw: tuple) -> Array:
-        number, begins, weight = draw
-        uniform = open_uniform(jax.random.fold_in(key, number), entries.person.shape)
-        weight *= -jnp.log(uniform)[entries.person] * (begins >= 0)
-        before = begins < edges[:, None]
-        sets = jnp.stack([before, before & ~jnp.pad(before, ((1, 0), (0, 0)))[:-1]])
-        arms = jnp.stack([entries.treated, ~entries.treated])[:, None, None]
-        # Rounding must not move a death or a censoring across the horizon.
-        time = jnp.round((entries.exit - begins) / horizon, 9)
-        return survival_at(jnp.ones(()), time, entries.died, weight * arms * sets)
-
-    return jax.lax.map(one, draws)
+def _survivals(shared: tuple, draw: tuple) -> Float[Array, "arm 2 window"]:
+    (key, entries, edges, horizon), (number, begins, weight) = shared, draw
+    uniform = open_uniform(jax.random.fold_in(key, number), entries.person.shape)
+    weight *= -jnp.log(uniform)[entries.person] * (begins >= 0)
+    before = begins < edges[:, None]
+    sets = jnp.stack([before, before & ~jnp.pad(before, ((1, 0), (0, 0)))[:-1]])
+    arms = jnp.stack([entries.treated, ~entries.treated])[:, None, None]
+    # Rounding must not move a death or a censoring across the horizon.
+    time = jnp.round((entries.exit - begins) / horizon, 9)
+    return survival_at(jnp.ones(()), time, entries.died, weight * arms * sets)
 
 
 def bootstrap_arms(
     key: PRNGKeyArray,
     entries: Entries,
-    begins: Float[np.ndarray, "draw entry"],
-    weight: Float[np.ndarray, "draw entry"],
+    take: Callable[[Int[np.ndarray, " draw"]], tuple[np.ndarray, np.ndarray]],
+    draws: int,
     windows: Float[np.ndarray, " window"],
     horizon: float,
 ) -> Float[np.ndarray, "draw arm 2 window"]:
-    """Survival a `horizon` after each entry `begins` (never, if that is negative): for the treated
-    and the controls who begin within each window, and between it and the one before."""
+    """Survival a `horizon` after each entry begins: for the treated and the controls who begin within
+    each window, and between it and the one before.
+
+    For some draws, `take` gives when each entry begins (never, if that is negative) and its weight.
+    """
     with jax.enable_x64(True):
-        draws = np.arange(len(begins)), begins, weight
-        return np.asarray(
-            _survivals(key, entries, draws, windows * (1 - 1e-9), np.float64(horizon))
+        return map_items(
+            Routine(_survivals),
+            (key, entries, windows * (1 - 1e-9), np.float64(horizon)),
+            lambda numbers: (numbers, *take(numbers)),
+            draws,
+            most=_BATCH,
+            cure="Lower draws=, or use fewer windows.",
         )

@@ -1,13 +1,12 @@
 """Warnings that the data do not support a fit."""
 
-import warnings
-
 import numpy as np
 from numpyro.distributions import Distribution
 
 from jaxcausal.indication.model import LEVEL_WIDTH
 from jaxcausal.indication.posterior import Posterior
 from jaxcausal.results.summary import PriorWarning
+from jaxcausal.sampling.notices import warn
 from jaxcausal.sampling.priors import sample_uncertain
 
 _UNINFORMED, _STRETCHES, _MISFIT = 0.5, 5, 4.0
@@ -23,21 +22,35 @@ def check_information(posterior: Posterior) -> None:
     elif prior.intercept is not None:
         return
     if (share := np.std(level) / before) > _UNINFORMED:
-        warnings.warn(
+        warn(
             "These data barely tell those never indicated from those indicated and not treated: the "
             f"posterior of the assignment's intercept is {share:.0%} as wide as its prior. So the prior "
             'decides who the controls are. Try others, with priors={"assignment[Intercept]": ...}.',
             PriorWarning,
-            stacklevel=3,
         )
+
+
+def _treatments(posterior: Posterior) -> np.ndarray:
+    """How many were treated in each period."""
+    design, periods = posterior.design, posterior.implied.expected.shape[2]
+    return np.bincount(design.timeline.periods(design.step) - 1, design.timeline.treated, periods)
+
+
+def treatments_by_time(posterior: Posterior) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The ends of up to ten stretches of time, the treatments in each, and those that each draw expects."""
+    design, expected = posterior.design, posterior.implied.expected
+    periods = design.timeline.periods(design.step).max()
+    edges = np.unique(np.linspace(0, periods, 2 * _STRETCHES + 1).round().astype(int))
+    seen, expected = (
+        np.add.reduceat(a, edges[:-1], -1) for a in (_treatments(posterior), expected)
+    )
+    return edges[1:] * design.step, seen.astype(int), expected
 
 
 def check_timing(posterior: Posterior) -> None:
     """Warn if the first period, or a fifth of the later treatments, has far too many or too few."""
     design, expected = posterior.design, posterior.implied.expected.mean(axis=(0, 1), dtype=float)
-    seen = np.bincount(
-        design.timeline.periods(design.step) - 1, design.timeline.treated, len(expected)
-    )
+    seen = _treatments(posterior)
     stretch = np.append(0, np.ceil(_STRETCHES * np.cumsum(expected[1:]) / expected.sum())).astype(
         int
     )
@@ -45,9 +58,8 @@ def check_timing(posterior: Posterior) -> None:
     misfit = 2 * np.abs(np.sqrt(seen + 3 / 8) - np.sqrt(expected + 3 / 8))
     if misfit[worst := misfit.argmax()] > _MISFIT:
         since = np.argmax(stretch == worst) * design.step
-        warnings.warn(
+        warn(
             f"The model misses when people are treated: from time {since:g} "
             f"it expects {expected[worst]:.0f} treatments, and there are {seen[worst]:.0f}. Its controls "
             "and effects cannot be trusted. See fit.plot(), and try trend=True.",
-            stacklevel=3,
         )

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -13,7 +11,9 @@ import pandas as pd
 from jaxtyping import Float
 
 from jaxcausal.results.idata import data_tree
+from jaxcausal.results.result import Result
 from jaxcausal.results.summary import PriorWarning, check_convergence, summarise
+from jaxcausal.sampling.notices import warn
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -40,7 +40,7 @@ def read_windows(windows: Iterable[float] | float | None, longest: float) -> np.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class WindowEffects:
+class WindowEffects(Result):
     """Each estimand's draws by window. A draw is NaN where an arm is empty."""
 
     draws: dict[str, Float[np.ndarray, "chain draw window"]]
@@ -68,17 +68,16 @@ class WindowEffects:
         names = [
             f"{name} for the window {window}" for name, window in summary.iloc[:, :2].to_numpy()
         ]
-        check_convergence(summary, names, stacklevel=4)
+        check_convergence(summary, names)
         empty = self.empty.stack()
         if empty.max() > MAX_EMPTY * len(survival) * survival.shape[1]:
-            warnings.warn(
+            warn(
                 f"In {empty.max()} of {survival[..., 0, 0, 0].size} draws an arm is empty, or censored "
                 "before the horizon, for {1} in the window {0}: the data hardly inform it, and its "
                 "summary is of the other draws. See the result's `empty`, and use wider windows.".format(
                     *empty.idxmax()
                 ),
                 PriorWarning,
-                stacklevel=3,
             )
         return self
 
@@ -101,9 +100,7 @@ class WindowEffects:
             pd.concat(rows, ignore_index=True)
         )
 
-    @cached_property
-    def idata(self) -> xr.DataTree:
-        """The draws for ArviZ, with the dimension `window`."""
+    def _tree(self, *, pointwise: bool) -> xr.DataTree:
         return data_tree(
             {"posterior": self.draws},
             dict.fromkeys(self.draws, ("window",)),

@@ -15,16 +15,19 @@ from numpyro.distributions import Distribution
 from scipy.special import expit
 
 from jaxcausal.indication.arms import Entries, bootstrap_arms
-from jaxcausal.indication.checks import check_timing
+from jaxcausal.indication.checks import check_timing, treatments_by_time
 from jaxcausal.indication.effects import WindowEffects, read_windows
 from jaxcausal.indication.likelihood import Linear
 from jaxcausal.indication.model import LinearPrior
 from jaxcausal.indication.posterior import NEVER, Posterior
 from jaxcausal.indication.timeline import periods_before
 from jaxcausal.results.idata import data_tree
+from jaxcausal.results.origin import recorded
 from jaxcausal.results.profile import Profile
+from jaxcausal.results.result import Result
 from jaxcausal.results.summary import summarise, summarise_exp
-from jaxcausal.sampling.runtime import Seed, as_key
+from jaxcausal.sampling.blocks import take_draws
+from jaxcausal.sampling.runtime import Seed, as_generator, as_key
 from jaxcausal.tables.followup import FollowUp
 
 if TYPE_CHECKING:
@@ -37,8 +40,12 @@ _POINTS, _PEOPLE = 25, 200
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class IndicationFit:
-    """The posterior of who is indicated and when, of who is then treated, and of the hazard of death."""
+class IndicationFit(Result):
+    """The posterior of who is indicated and when, of who is then treated, and of the hazard of death.
+
+    Its `idata` has the likelihood of each `person`'s `history`, and the observed and predicted
+    `treatments` in up to ten stretches of `time`.
+    """
 
     model: Indication
     posterior: Posterior
@@ -65,6 +72,7 @@ class IndicationFit:
             table = pd.concat([table, summarise_exp(draws["log_scale"][..., None], prob)])
         return table.set_axis(pd.Index(names, name="parameter"))
 
+    @recorded
     def effects(
         self, windows: Iterable[float] | float | None = None, *, seed: Seed
     ) -> WindowEffects:
@@ -81,16 +89,18 @@ class IndicationFit:
         timeline, (_, period, logit, _) = self.posterior.design.timeline, self.posterior.implied
         people = len(timeline.exit)
         entries = Entries(timeline.treated, timeline.exit, timeline.died, np.arange(people))
-        weight = 1 + np.exp(np.where(timeline.treated, -logit, logit).clip(max=80))
-        begins, weight = (a.reshape(-1, people) for a in (period * float(self.model.step), weight))
-        survival = bootstrap_arms(key, entries, begins, weight, windows, self.model.horizon)
+
+        def take(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            own, odds = take_draws((period, logit), numbers)
+            weight = 1 + np.exp(np.where(timeline.treated, -odds, odds).clip(max=80))
+            return own * float(self.model.step), weight
+
+        size, horizon = self.posterior.parameters.rho.size, self.model.horizon
+        survival = bootstrap_arms(key, entries, take, size, windows, horizon)
         check_timing(self.posterior)
-        controls = np.where(period == NEVER, np.iinfo(period.dtype).max, period)[
-            ..., ~timeline.treated
-        ]
-        counts = np.dstack(
-            [np.sum(controls < k, axis=2) for k in periods_before(windows, self.model.step)]
-        )
+        controls = (period != NEVER) & ~timeline.treated
+        limits = periods_before(windows, self.model.step).tolist()
+        counts = np.dstack([np.sum(controls & (period < k), axis=2) for k in limits])
         survival = survival.reshape(*period.shape[:2], *survival.shape[1:])
         return WindowEffects.of(survival, windows, self.model.horizon, true_controls=1.0 * counts)
 
@@ -113,6 +123,7 @@ class IndicationFit:
             }
         )
 
+    @recorded
     def treatment_probability(self, column: Hashable | None = None) -> Profile:
         """The chance that someone indicated is treated, along a column of the assignment's formula.
 
@@ -145,9 +156,11 @@ class IndicationFit:
         """That of each person's treatment and, if it is in the model, of their survival."""
         return self.posterior.implied.log_likelihood.copy()
 
-    @cached_property
-    def idata(self) -> xr.DataTree:
-        """The draws for ArviZ, with the likelihood by `person`."""
+    @property
+    def _pointwise_size(self) -> int:
+        return self.posterior.parameters.rho.size * len(self.followup.ids)
+
+    def _tree(self, *, pointwise: bool) -> xr.DataTree:
         draws, timeline = dict(self._draws), self.posterior.design.timeline
         if "log_scale" in draws:
             with np.errstate(over="ignore"):
@@ -155,18 +168,25 @@ class IndicationFit:
         groups = {
             "posterior": {name: own for name, own in draws.items() if own.size},
             "sample_stats": self.posterior.stats,
-            "log_likelihood": {"history": self.posterior.implied.log_likelihood},
             "observed_data": {"history": np.minimum(timeline.treated_at, timeline.exit)},
         }
+        ends = np.zeros(0)
+        if pointwise:
+            ends, seen, expected = treatments_by_time(self.posterior)
+            groups["observed_data"]["treatments"] = seen
+            groups["log_likelihood"] = {"history": self.posterior.implied.log_likelihood}
+            replicates = as_generator(self.posterior.key).poisson(expected)
+            groups["posterior_predictive"] = {"treatments": replicates}
         axes = {
             "indication": "term",
             "assignment": "assignment_term",
             "hazard": "hazard_term",
             "history": "person",
+            "treatments": "time",
         }
         indication, *others = self.posterior.design.labels
         labels = indication, *([label.partition("[")[2][:-1] for label in own] for own in others)
-        coords = dict(zip(axes.values(), [*labels, self.followup.ids.to_numpy()], strict=True))
+        coords = dict(zip(axes.values(), [*labels, self.followup.ids, ends], strict=True))
         return data_tree(groups, {name: [axis] for name, axis in axes.items()}, coords)
 
     def plot(self, *, prob: float = 0.95) -> Figure:

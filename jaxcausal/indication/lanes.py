@@ -3,13 +3,17 @@
 A block of lanes holds its own people and rows, and all blocks have one shape.
 """
 
-from typing import Any, NamedTuple
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from jaxcausal.indication.timeline import Timeline
 from jaxcausal.sampling.runtime import padded_size
+
+if TYPE_CHECKING:
+    from jaxcausal.indication.timeline import Timeline
 
 LANES = 128
 

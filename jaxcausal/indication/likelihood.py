@@ -14,6 +14,7 @@ from jaxtyping import Array, Float
 from jaxcausal.indication.filters import Kalman, Method
 from jaxcausal.indication.lanes import Cells
 from jaxcausal.indication.quadrature import ABOVE, BELOW, SPACING, exact_lanes
+from jaxcausal.sampling.blocks import each
 from jaxcausal.survival import Hazard, Intervals
 
 GRIDS = 16, 28, 56
@@ -173,12 +174,8 @@ def _value_and_gradient(
         def total(parameters: Parameters, block: Block) -> Array:
             return log_likelihoods(parameters, block, passage(run_filter, parameters, block)).sum()
 
-        def add(carry: Any, block: Block) -> tuple[Any, None]:
-            return jax.tree.map(jnp.add, carry, jax.value_and_grad(total)(parameters, block)), None
-
-        return jax.lax.scan(
-            add, jax.tree.map(jnp.zeros_like, (parameters.rho, parameters)), blocks
-        )[0]
+        by_block = each(partial(jax.value_and_grad(total), parameters), blocks)
+        return jax.tree.map(partial(jnp.sum, axis=0), by_block)
 
     return with_filter(method, parameters.rho, summed)
 

@@ -15,6 +15,9 @@ from jaxcausal.indication.arms import Entries, bootstrap_arms
 from jaxcausal.indication.design import Columns
 from jaxcausal.indication.effects import WindowEffects, read_windows
 from jaxcausal.indication.timeline import Timeline
+from jaxcausal.results.idata import data_tree
+from jaxcausal.results.origin import recorded
+from jaxcausal.results.result import Result
 from jaxcausal.sampling.coefficients import orthogonalise
 from jaxcausal.sampling.priors import require_number
 from jaxcausal.sampling.runtime import Seed, as_generator, as_key, require_count
@@ -22,11 +25,12 @@ from jaxcausal.tables.errors import DataError
 from jaxcausal.tables.followup import FollowUp
 
 if TYPE_CHECKING:
+    import xarray as xr
     from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Matching:
+class Matching(Result):
     """Each treated person's nearest untreated one.
 
     Attributes:
@@ -39,6 +43,15 @@ class Matching:
     pairs: pd.DataFrame
     followup: FollowUp
     balance: pd.DataFrame
+
+    def summary(self) -> pd.DataFrame:
+        """The table of balance. Nothing is sampled, so there are no intervals."""
+        return self.balance.copy()
+
+    def _tree(self, *, pointwise: bool) -> xr.DataTree:
+        columns = {name: own.to_numpy() for name, own in self.balance.items()}
+        dims, coords = dict.fromkeys(columns, ("term",)), {"term": self.balance.index}
+        return data_tree({"constant_data": columns}, dims, coords)
 
     def plot(self) -> Figure:
         """The standardised differences before and after matching."""
@@ -75,6 +88,7 @@ def _nearest(
     return distance, among[np.argsort(group, kind="stable")[place]]
 
 
+@recorded
 def match(
     followup: FollowUp, *, treated: Hashable, on: str | Sequence[str], seed: Seed = 0
 ) -> Matching:
@@ -112,6 +126,7 @@ def match(
     return Matching(pairs, followup.only(ever | np.isin(np.arange(len(ever)), controls)), table)
 
 
+@recorded
 def risk_set_match(
     followup: FollowUp,
     *,
@@ -165,6 +180,10 @@ def risk_set_match(
         timeline.died[people],
         np.unique(people, return_inverse=True)[1],
     )
-    begins = np.tile(when[cases], (draws, 2))
-    survival = bootstrap_arms(as_key(seed), entries, begins, np.ones_like(begins), windows, horizon)
+
+    def take(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        begins = np.tile(when[cases], (len(numbers), 2))
+        return begins, np.ones_like(begins)
+
+    survival = bootstrap_arms(as_key(seed), entries, take, draws, windows, horizon)
     return WindowEffects.of(survival[None], windows, horizon)

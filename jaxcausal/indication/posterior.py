@@ -1,8 +1,7 @@
 """The model's draws, and what each of them says about every person."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property, partial
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
@@ -22,13 +21,16 @@ from jaxcausal.indication.likelihood import (
     with_filter,
 )
 from jaxcausal.indication.model import Model
-from jaxcausal.sampling.chains import Schedule
+from jaxcausal.sampling.blocks import Routine, each, map_draws
+from jaxcausal.sampling.chains import Run
 from jaxcausal.sampling.nuts import NUTSKernel, first_states, run_from
-from jaxcausal.sampling.runtime import at, compiled_chain, run_tasks
+from jaxcausal.sampling.runtime import at
 from jaxcausal.sampling.target import Target, find_mode
+from jaxcausal.sampling.tasks import progress_bar
 from jaxcausal.sampling.variates import open_uniform
 
 NEVER = -1
+IMPLIED_BYTES = 10
 _BATCH = 10
 
 
@@ -61,48 +63,19 @@ class Posterior:
     @cached_property
     def implied(self) -> Implied:
         """For every draw, in the follow-up's order of people."""
-        shape, people = self.parameters.rho.shape, self.design.packing.people
-        count = int(np.prod(shape))
-        flat = jax.tree.map(lambda leaf: leaf.reshape(count, *leaf.shape[2:]), self.parameters)
-        sizes = [len(people[0])] * 3 + [self.design.data.blocks.log_times.shape[1]]
-        types = np.float64, np.int16, np.float32, np.float32
-        out = Implied(
-            *(np.empty((count, size), kind) for size, kind in zip(sizes, types, strict=True))
-        )
-
-        def fill(start: int, blocks: Block) -> Iterator[int]:
-            numbers = np.minimum(np.arange(start, start + _BATCH), count - 1)
-            draws = jax.tree.map(lambda leaf: leaf[numbers], flat)
-            *each, expected = jax.device_get(
-                _implied(self.method, draws, numbers, blocks, self.key)
-            )
-            for target, values in zip(
-                out, [*(a[:, *people] for a in each), expected.sum(axis=1)], strict=True
-            ):
-                target[numbers] = values
-            yield min(_BATCH, count - start)
-
-        with jax.enable_x64(True):
-            blocks = jax.device_put(self.design.data.blocks)
-            tasks = [fill(start, blocks) for start in range(0, count, _BATCH)]
-            run_tasks(
-                tasks, total=count, label="Drawing times of indication", progress=self.progress
-            )
-        if (hazard := self.design.data.hazard) is not None:
-            out.log_likelihood[:] -= self.design.timeline.died * np.log(hazard.time)
-        return Implied(*(values.reshape(*shape, -1) for values in out))
+        design, hazard = self.design, self.design.data.hazard
+        constant = design.timeline.died * (0 if hazard is None else -np.log(hazard.time))
+        shared = design.data.blocks, design.packing.people, constant, self.key
+        label, count = "Drawing times of indication", self.parameters.rho.size
+        with jax.enable_x64(True), progress_bar(label, count, self.progress) as bar:
+            routine = Routine(_implied, (self.method,), chain=True)
+            return map_draws(routine, shared, self.parameters, most=_BATCH, report=bar.update)
 
 
-def sample_posterior(
-    design: Design,
-    method: Method,
-    key: PRNGKeyArray,
-    schedule: Schedule,
-    target_accept: float,
-    progress: bool,
-) -> Posterior:
+def sample_posterior(design: Design, method: Method, run: Run, target_accept: float) -> Posterior:
     """NUTS from each mode in turn. Call it inside `jax.enable_x64`."""
-    (start_key, chain_key, later_key), data = jax.random.split(key, 3), design.data
+    start_key, chain_key, later_key = jax.random.split(run.key, 3)
+    data, schedule = design.data, run.schedule
     targets, frames = zip(
         *(Target.of(Model(method), start) for start in data.starts()), strict=True
     )
@@ -110,36 +83,30 @@ def sample_posterior(
     modes = [find_mode(energy, frame) for frame in frames[: schedule.chains]]
     frames = tuple(modes[chain % len(modes)] for chain in range(schedule.chains))
     states = first_states(energy, frames, start_key, schedule.warmup, target_accept)
-    positions, stats = run_from(
-        NUTSKernel(target), states, data, chain_key, schedule, progress=progress
-    )
+    positions, stats = run_from(NUTSKernel(target), states, data, replace(run, key=chain_key))
     parameters = target.all_values(positions, data)["parameters"]
-    return Posterior(design, method, parameters, stats._asdict(), later_key, progress)
+    return Posterior(design, method, parameters, stats._asdict(), later_key, run.progress)
 
 
-@partial(compiled_chain, static_argnums=0)
-def _implied(
-    method: Method, draws: Parameters, numbers: Array, blocks: Block, key: PRNGKeyArray
-) -> Implied:
-    def one(item: tuple[Parameters, Array]) -> Implied:
-        parameters, number = item
+def _implied(method: Method, shared: tuple, item: tuple[Parameters, Array]) -> Implied:
+    (blocks, people, constant, key), (parameters, number) = shared, item
+    count = len(blocks.log_times)
 
-        def of_block(k: Array) -> Implied:
-            block = at(blocks, k)
-            own = with_filter(method, parameters.rho, lambda run: passage(run, parameters, block))
-            period, logit = _draw_times(
-                jax.random.fold_in(key, number * len(blocks.log_times) + k), parameters, block, own
-            )
-            return Implied(
-                log_likelihoods(parameters, block, own),
-                period,
-                logit,
-                _expected(parameters, block, own),
-            )
+    def of_block(k: Array) -> Implied:
+        block = at(blocks, k)
+        own = with_filter(method, parameters.rho, lambda run: passage(run, parameters, block))
+        times = _draw_times(jax.random.fold_in(key, number * count + k), parameters, block, own)
+        return Implied(
+            log_likelihoods(parameters, block, own), *times, _expected(parameters, block, own)
+        )
 
-        return jax.lax.map(of_block, jnp.arange(len(blocks.log_times)))
-
-    return jax.lax.map(one, (draws, numbers))
+    log_likelihood, period, logit, expected = each(of_block, jnp.arange(count))
+    return Implied(
+        (log_likelihood[people] + constant).astype(jnp.float32),
+        period[people].astype(jnp.int16),
+        logit[people].astype(jnp.float32),
+        expected.sum(axis=0),
+    )
 
 
 def _running(values: Float[Array, "step lane"], block: Block) -> Float[Array, "step lane"]:

@@ -1,8 +1,7 @@
 """The specification of a model of treatment by indication."""
 
-import warnings
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
 from types import MappingProxyType
 from typing import Literal
@@ -14,12 +13,16 @@ from jaxcausal.indication.design import Design
 from jaxcausal.indication.filters import Method, require_method
 from jaxcausal.indication.fit import IndicationFit
 from jaxcausal.indication.model import Model
-from jaxcausal.indication.posterior import sample_posterior
+from jaxcausal.indication.posterior import IMPLIED_BYTES, sample_posterior
 from jaxcausal.indication.timeline import Timeline, periods_before
+from jaxcausal.results.origin import recorded
+from jaxcausal.results.request import start_run
 from jaxcausal.results.summary import check_convergence, check_divergences
 from jaxcausal.sampling.chains import Schedule
+from jaxcausal.sampling.files import PathLike
+from jaxcausal.sampling.notices import warn
 from jaxcausal.sampling.priors import Uncertain, require_number
-from jaxcausal.sampling.runtime import Seed, as_key
+from jaxcausal.sampling.runtime import Seed
 from jaxcausal.tables.errors import DataError
 from jaxcausal.tables.followup import FollowUp
 from jaxcausal.tables.formula import Formula
@@ -75,6 +78,7 @@ class Indication:
             Formula.parse(text)
         object.__setattr__(self, "priors", MappingProxyType(dict(self.priors)))
 
+    @recorded
     def fit(
         self,
         followup: FollowUp,
@@ -86,6 +90,7 @@ class Indication:
         chains: int = 4,
         thin: int = 1,
         target_accept: float = 0.8,
+        checkpoint: PathLike | None = None,
         progress: bool = True,
     ) -> IndicationFit:
         """Sample the posterior with NUTS.
@@ -99,14 +104,17 @@ class Indication:
             chains: The number of chains.
             thin: Transitions per draw kept.
             target_accept: The acceptance rate that sets NUTS's step size.
+            checkpoint: A file that keeps the chains as they run. The same call goes on from it.
             progress: Whether to show a progress bar.
         """
-        schedule, key = Schedule(draws, warmup, chains, thin), as_key(seed)
+        schedule = Schedule(draws, warmup, chains, thin)
+        timeline = self._timeline(followup, treated)
+        schedule.require_room(IMPLIED_BYTES * len(timeline.exit))
+        request = self, timeline.followup.content, treated, target_accept
+        run = start_run(request, seed, schedule, progress, checkpoint)
         with jax.enable_x64(True):
-            design = self._design(followup, treated)
-            posterior = sample_posterior(
-                design, self.method, key, schedule, target_accept, progress
-            )
+            design = self._design(timeline, treated)
+            posterior = sample_posterior(design, self.method, run, target_accept)
         fit = IndicationFit(self, posterior)
         check_information(posterior)
         check_convergence(summary := fit.summary(), list(summary.index))
@@ -116,11 +124,11 @@ class Indication:
     def numpyro_model(self, followup: FollowUp, *, treated: Hashable) -> Callable[[], None]:
         """The model for NumPyro's own inference, with no arguments. Run it under `jax.enable_x64`."""
         with jax.enable_x64(True):
-            return partial(Model(self.method), jax.device_put(self._design(followup, treated).data))
+            design = self._design(self._timeline(followup, treated), treated)
+            return partial(Model(self.method), jax.device_put(design.data))
 
-    def _design(self, followup: FollowUp, treated: Hashable) -> Design:
-        end = self.window + self.horizon
-        timeline = Timeline.of(followup, treated, end)
+    def _timeline(self, followup: FollowUp, treated: Hashable) -> Timeline:
+        timeline = Timeline.of(followup, treated, self.window + self.horizon)
         within = timeline.treated & (
             timeline.periods(self.step) <= periods_before(self.window, self.step)
         )
@@ -129,18 +137,22 @@ class Indication:
             raise DataError(f"Column {treated!r}: {who}, so there are no two arms to compare.")
         timeline.check_step(self.step)
         if followup.thinned:
-            warnings.warn(
+            warn(
                 "Matching kept these people by whether they were ever treated, which favours time "
                 "lived before treatment. That can flatter the drug: prefer a fit to everyone.",
-                stacklevel=3,
             )
+        formulas = map(Formula.parse, (self.formula, self.assignment, self.hazard or "1"))
+        names = [reference.name for formula in formulas for reference in formula.references()]
+        return replace(timeline, followup=followup.keeping([*names, treated]))
+
+    def _design(self, timeline: Timeline, treated: Hashable) -> Design:
         hazard = (self.hazard or self.formula) if self.outcome == "joint" else None
         return Design.of(
             timeline,
             treated,
             (self.formula, self.assignment, hazard),
             self.step,
-            end,
+            self.window + self.horizon,
             self.priors,
             bool(self.trend),
         )

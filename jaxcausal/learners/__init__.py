@@ -1,5 +1,6 @@
 """Conditional models: the protocol that they follow, and the parts that they share."""
 
+from jaxcausal.learners.bespoke import NumPyroLearner
 from jaxcausal.learners.encoding import Encoding
 from jaxcausal.learners.families import Gaussian, Logit, Probit
 from jaxcausal.learners.glm import GLM
@@ -14,6 +15,7 @@ __all__ = [
     "Learner",
     "Logit",
     "Model",
+    "NumPyroLearner",
     "Predictors",
     "Probit",
     "Regression",

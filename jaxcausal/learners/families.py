@@ -1,20 +1,15 @@
 """The conditional distributions of continuous and binary responses."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
-import numpy as np
 from jax.scipy.special import erfc, log_ndtr
 from jax.scipy.stats import norm
 from jaxtyping import Array, Float
 
 from jaxcausal.sampling.variates import normal_quantile
-
-_NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(12)
 
 
 class Gaussian(NamedTuple):
@@ -22,11 +17,6 @@ class Gaussian(NamedTuple):
 
     mean: Float[Array, " row"]
     scale: Float[Array, ""]
-
-    def expect(self, function: Callable[[Array], Array]) -> Float[Array, " row"]:
-        """E[function(y)], by Gauss-Hermite quadrature."""
-        nodes, weights = jnp.asarray([_NODES, _WEIGHTS / _WEIGHTS.sum()], self.mean.dtype)
-        return weights @ function(self.mean + self.scale * nodes[:, None])
 
     def log_density(self, y: Float[Array, " row"]) -> Float[Array, " row"]:
         """The normal log-density."""
@@ -47,11 +37,6 @@ class Binary(ABC):
     @abstractmethod
     def mean(self) -> Float[Array, " row"]:
         """P(y = 1)."""
-
-    def expect(self, function: Callable[[Array], Array]) -> Float[Array, " row"]:
-        """E[function(y)]."""
-        zero = jnp.zeros_like(self.score)
-        return self.mean * function(zero + 1) + (1 - self.mean) * function(zero)
 
     def sample(self, uniform: Float[Array, " row"]) -> Float[Array, " row"]:
         """The `uniform` quantile."""

@@ -1,6 +1,5 @@
 """What a conditional model must offer to take part in a g-computation."""
 
-from collections.abc import Callable
 from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
@@ -15,22 +14,28 @@ type Family = Literal["gaussian", "probit"]
 
 
 class Predictors(NamedTuple):
-    """Predictors standardised, as ranks in [0, 1], and, in a g-computation, in the user's units."""
+    """Predictors standardised, as ranks in [0, 1], and, in a g-computation, in the user's units.
+
+    A timed model also gets the `interval` of each row: the times of the wave before, and of this one.
+    """
 
     values: Float[AnyArray, "column row"]
     ranks: Float[AnyArray, "column row"]
     raw: Float[AnyArray, "column row"] | None = None
+    interval: Float[AnyArray, "2 row"] | None = None
 
 
 class Regression(NamedTuple):
     """One model's data. A Gaussian response is standardised; a probit response is 0 or 1.
 
-    A row's likelihood is raised to the power `weight`, so rows of weight 0 are padding.
+    A row's likelihood is raised to the power `weight`, so rows of weight 0 are padding. For survival,
+    `lived` is the share of the interval that passed before death or censoring.
     """
 
     x: Predictors
     y: Float[AnyArray, " row"]
     weight: Float[AnyArray, " row"]
+    lived: Float[AnyArray, " row"] | None = None
 
 
 class Columns(NamedTuple):
@@ -45,6 +50,7 @@ class Columns(NamedTuple):
         distant: For each variable that is measured repeatedly, its columns in the distant past: two
             or more waves before the response, and not its latest. They would overfit if each had a
             free slope, so a prior should shrink them towards a slope that they share.
+        response: The centre and scale that standardised the response.
     """
 
     present: Bool[np.ndarray, " column"]
@@ -53,6 +59,7 @@ class Columns(NamedTuple):
     treatment: Bool[np.ndarray, " column"]
     waves: int
     distant: Bool[np.ndarray, "series column"] | None = None
+    response: tuple[float, float] = 0.0, 1.0
 
     @property
     def distant_means(self) -> Float[np.ndarray, "series column"]:
@@ -63,20 +70,27 @@ class Columns(NamedTuple):
 
 
 class Conditional(Protocol):
-    """The distribution of the response in each row, given one posterior draw."""
+    """The distribution of the response in each row, given one posterior draw.
+
+    That of a continuous response also has a `scale`, its standard deviation, and may say that it is
+    `whole`: that its values are whole numbers in the user's units.
+    """
 
     @property
     def mean(self) -> Float[Array, " row"]:
         """The conditional mean."""
 
-    def expect(self, function: Callable[[Array], Array]) -> Float[Array, " row"]:
-        """The conditional mean of a function of the response."""
-
     def log_density(self, y: Float[Array, " row"]) -> Float[Array, " row"]:
         """The log-density, or log-probability, of `y`."""
 
     def sample(self, uniform: Float[Array, " row"]) -> Float[Array, " row"]:
-        """A draw from supplied noise, increasing in it."""
+        """A draw from supplied noise. The same noise gives the same draw."""
+
+
+def response_density(conditional: Conditional, y: Array, lived: Any) -> Float[Array, " row"]:
+    """The log-density of the response; for a model that uses it, with the exact time of death."""
+    timed = getattr(conditional, "timed_log_density", None)
+    return conditional.log_density(y) if timed is None else timed(y, lived)
 
 
 class Model(Kernel, Protocol):
@@ -95,7 +109,11 @@ class Model(Kernel, Protocol):
 
 @runtime_checkable
 class Learner(Protocol):
-    """A specification that can model any variable of a cohort."""
+    """A specification that can model any variable of a cohort.
+
+    It may have a `formula` for its predictors, be `pooled` over the waves, and be `timed`: a model of
+    survival that uses the times of death.
+    """
 
     def model(self, family: Family) -> Model:
         """The kernel for a continuous (`"gaussian"`) or binary (`"probit"`) response."""

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -25,6 +26,12 @@ def data_tree(
             for group, arrays in groups.items()
         },
         dims={name: list(axes) for name, axes in dims.items()},
-        coords=dict(coords),
+        coords={name: _labels(labels) for name, labels in coords.items()},
         attrs={group: {"inference_library": "jaxcausal"} for group in groups},
     )
+
+
+def _labels(labels: Any) -> np.ndarray:
+    """Numbers as they are, and anything else as text, which NetCDF can hold."""
+    numeric = pd.Index(labels, tupleize_cols=False).dtype.kind in "iuf"
+    return np.asarray(labels) if numeric else np.array([str(label) for label in labels], str)

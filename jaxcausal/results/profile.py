@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,6 +10,7 @@ import pandas as pd
 from jaxtyping import Float
 
 from jaxcausal.results.idata import data_tree
+from jaxcausal.results.result import Result
 from jaxcausal.results.summary import summarise
 
 if TYPE_CHECKING:
@@ -19,8 +19,10 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Profile:
+class Profile(Result):
     """Draws of a quantity at each of some labels, such as the importance of each column.
+
+    In `idata` the labels are those of the dimension `point`.
 
     Attributes:
         name, title: The quantity's name in `idata`, and on a plot's axis.
@@ -37,12 +39,9 @@ class Profile:
         """A row per label, with equal-tailed intervals."""
         return summarise(self.draws, prob).set_axis(self.labels)
 
-    @cached_property
-    def idata(self) -> xr.DataTree:
-        """The draws for ArviZ, with the dimension `label`."""
-        labels = self.labels.to_numpy() if self.curve else [str(label) for label in self.labels]
+    def _tree(self, *, pointwise: bool) -> xr.DataTree:
         groups = {"posterior": {self.name: self.draws}}
-        return data_tree(groups, {self.name: ["label"]}, {"label": labels})
+        return data_tree(groups, {self.name: ["point"]}, {"point": self.labels})
 
     def plot(self, *, prob: float = 0.95) -> Figure:
         """A curve with its band, or a point and an interval for each label."""

@@ -1,6 +1,5 @@
 """Posterior summaries, and the check that the chains can be trusted."""
 
-import warnings
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,6 +8,8 @@ from jaxtyping import Bool, Float
 from numpyro.diagnostics import effective_sample_size, gelman_rubin
 from scipy.special import ndtri
 from scipy.stats import rankdata
+
+from jaxcausal.sampling.notices import warn
 
 MAX_R_HAT = 1.05
 MIN_ESS = 100
@@ -81,29 +82,27 @@ def summarise_exp(logs: Draws, prob: float = 0.95) -> pd.DataFrame:
     return table
 
 
-def check_convergence(summary: pd.DataFrame, names: Sequence[str], stacklevel: int = 3) -> None:
+def check_convergence(summary: pd.DataFrame, names: Sequence[str]) -> None:
     """Warn, naming the worst, if any quantity that varies has a high R-hat or few effective draws."""
     sound = (summary["r_hat"] <= MAX_R_HAT) & (summary["ess"] >= MIN_ESS)
     bad = np.flatnonzero((summary["sd"] != 0) & ~sound)
     if not len(bad):
         return
     worst = int(bad[np.argmin(summary["ess"].to_numpy()[bad])])
-    warnings.warn(
+    warn(
         f"The chains are too short for {len(bad)} of {len(summary)} quantities (R-hat above "
         f"{MAX_R_HAT}, or under {MIN_ESS} effective draws). The worst is {names[worst]}: R-hat "
         f"{summary['r_hat'].iloc[worst]:.2f}, {summary['ess'].iloc[worst]:.0f} effective draws. "
         "Fit again with a larger thin= or draws=, and warmup=.",
         ConvergenceWarning,
-        stacklevel=stacklevel,
     )
 
 
-def check_divergences(diverging: Bool[np.ndarray, "chain draw"], stacklevel: int = 3) -> None:
+def check_divergences(diverging: Bool[np.ndarray, "chain draw"]) -> None:
     """Warn if any trajectory diverged, which can bias the posterior."""
     if diverging.any():
-        warnings.warn(
+        warn(
             f"{diverging.sum()} of {diverging.size} trajectories diverged, so part of the posterior "
             "may be missed. Fit again with target_accept=0.95 or above, or with narrower priors.",
             ConvergenceWarning,
-            stacklevel=stacklevel,
         )

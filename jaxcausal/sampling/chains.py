@@ -3,7 +3,6 @@
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -11,7 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int, PRNGKeyArray, PyTree
 
-from jaxcausal.sampling.runtime import compiled_chain, require_count, run_tasks
+from jaxcausal.sampling.blocks import Blocks, Routine
+from jaxcausal.sampling.checkpoint import Checkpoint, Reached
+from jaxcausal.sampling.hardware import require_memory, size_of
+from jaxcausal.sampling.processes import exchange, own_share
+from jaxcausal.sampling.runtime import require_count, stack
+from jaxcausal.sampling.tasks import progress_bar, run_tasks
 
 _BUFFER = 64
 _SECONDS_PER_CALL = 0.25
@@ -55,14 +59,41 @@ class Schedule:
         """The length of one chain."""
         return self.warmup + self.draws * self.thin
 
+    def kept(self, sweeps: int) -> int:
+        """The number of draws after so many sweeps."""
+        return max(sweeps - self.warmup, 0) // self.thin
 
-@partial(compiled_chain, static_argnums=0)
-def _advance(
-    kernel: Kernel, key: PRNGKeyArray, state: PyTree, data: PyTree, plan: Int[Array, "6"]
-) -> tuple[PyTree, PyTree]:
+    def require_room(self, size: float) -> None:
+        """Refuse draws of `size` bytes each, if they are too many for the memory."""
+        require_memory(
+            size * self.chains * self.draws,
+            f"{self.chains:,} chains of {self.draws:,} draws",
+            "Lower draws= or chains=. With a larger thin=, fewer draws say as much.",
+        )
+
+
+@dataclass(frozen=True)
+class Run:
+    """How a fit's chains are run."""
+
+    key: PRNGKeyArray
+    schedule: Schedule
+    progress: bool = False
+    checkpoint: Checkpoint | None = None
+
+    @property
+    def spare_key(self) -> PRNGKeyArray:
+        """A key that no chain uses."""
+        return jax.random.fold_in(self.key, 2**31 - 1)
+
+
+def _advance(kernel: Kernel, shared: tuple, chain: tuple) -> tuple[PyTree, PyTree]:
     """Keep `count` draws, `thin` sweeps apart. A sweep's key depends on its number alone."""
-    job, chain, first, count, thin, settle = plan
-    key = jax.random.fold_in(jax.random.fold_in(key, job), chain)
+    (key, (first, count, thin, settle), common), (place, state, own) = shared, chain
+    data = jax.tree.map(
+        lambda a, b: b if a is None else a, common, own, is_leaf=lambda a: a is None
+    )
+    key = jax.random.fold_in(jax.random.fold_in(key, place[0]), place[1])
 
     def sweep(number: Array, state: PyTree) -> PyTree:
         return kernel.step(jax.random.fold_in(key, number), state, data, number >= settle)
@@ -78,46 +109,133 @@ def _advance(
     return jax.lax.fori_loop(0, count, keep, (state, kept))
 
 
-def _chain(
-    job: Job, key: PRNGKeyArray, place: tuple[int, int], schedule: Schedule, out: PyTree
-) -> Iterator[int]:
-    """Run one chain in short calls, writing its draws into `out`."""
-    state, data = jax.device_put((job.state, job.data))
-    sweep, affordable = 0, 1
-    while sweep < schedule.sweeps:
-        warming = sweep < schedule.warmup
-        done = (sweep - schedule.warmup) // schedule.thin
-        if warming:
-            count, thin = 1, min(affordable, schedule.warmup - sweep)
-        else:
-            thin = schedule.thin
-            count = min(max(affordable // thin, 1), _BUFFER, schedule.draws - done)
-        plan = np.array([*place, sweep, count, thin, schedule.warmup // 2], np.int32)
-        started = time.perf_counter()
-        state, kept = jax.block_until_ready(_advance(job.kernel, key, state, data, plan))
-        affordable = int(count * thin * _SECONDS_PER_CALL / (time.perf_counter() - started)) + 1
-        if not warming:
-            for target, new in zip(jax.tree.leaves(out), jax.tree.leaves(kept), strict=True):
-                target[place[1], done : done + count] = np.asarray(new)[:count]
-        sweep += count * thin
-        yield count * thin
+def _divide(data: Sequence[PyTree]) -> tuple[PyTree, list[PyTree]]:
+    """The leaves that are one object in all, and each one's others. None stands for the rest."""
+    same = jax.tree.map(lambda *leaves: all(leaf is leaves[0] for leaf in leaves), *data)
+    common = jax.tree.map(lambda leaf, shared: leaf if shared else None, data[0], same)
+    own = [jax.tree.map(lambda leaf, shared: None if shared else leaf, one, same) for one in data]
+    return common, own
 
 
-def run_chains(
-    jobs: Sequence[Job], key: PRNGKeyArray, schedule: Schedule, *, progress: bool
-) -> list[PyTree]:
-    """Sample every job on all cores. Each result is NumPy arrays led by (chain, draw)."""
-    results = [
-        jax.tree.map(
-            lambda leaf: np.empty((schedule.chains, schedule.draws, *leaf.shape), leaf.dtype),
-            jax.eval_shape(job.kernel.draw, job.state),
+class _Family:
+    """The chains of jobs that share their compiled code, and their draws so far.
+
+    Chain c of the family's jth job is row j · chains + c here, and `first` more in a checkpoint.
+    """
+
+    def __init__(self, jobs: dict[int, Job], first: int, run: Run) -> None:
+        self.jobs, self.first, self.run = jobs, first, run
+        self.places = [(job, chain) for job in jobs for chain in range(run.schedule.chains)]
+        self.rows, job = own_share(len(self.places)), next(iter(jobs.values()))
+        plan, place = np.zeros(4, np.int32), np.zeros(2, np.int32)
+        common, (own,) = _divide([job.data])
+        routine = Routine(_advance, (job.kernel,), chain=True)
+        self.blocks = Blocks.plan(
+            routine, (run.key, plan, common), (place, job.state, own), len(self.rows), 1
         )
-        for job in jobs
-    ]
-    tasks = [
-        _chain(job, key, (number, chain), schedule, results[number])
-        for chain in range(schedule.chains)
-        for number, job in enumerate(jobs)
-    ]
-    run_tasks(tasks, total=len(tasks) * schedule.sweeps, label="Sampling", progress=progress)
-    return results
+        shape = len(self.places), run.schedule.draws
+        self.draws = jax.tree.map(
+            lambda leaf: np.empty(shape + leaf.shape[1:], leaf.dtype), self.blocks.shapes[1]
+        )
+
+    def tasks(self) -> list[Iterator[int]]:
+        """A task for each block. The chains of a block are equally far on."""
+        saved = self.run.checkpoint.chains if self.run.checkpoint else {}
+        reached = {row: saved[self.first + row] for row in self.rows if self.first + row in saved}
+        sweeps = np.array([reached[row].sweeps if row in reached else 0 for row in self.rows])
+        return [
+            self._run(rows, int(sweep), reached)
+            for sweep in np.unique(sweeps)
+            for rows in self.blocks.split(self.rows[sweeps == sweep])
+        ]
+
+    def _place(self, rows: Int[np.ndarray, " row"], reached: dict[int, Reached]) -> tuple:
+        """A full block on its devices: its common data, and its chains' places, states and data."""
+        rows = np.resize(rows, self.blocks.size)
+        places = np.array(self.places, np.int32)[rows]
+        states = [self.jobs[job].state for job in places[:, 0]]
+        if rows[0] in reached:
+            structure = jax.tree.structure(states[0])
+            states = [jax.tree.unflatten(structure, reached[row].state) for row in rows]
+        # Dividing all the jobs' data alike lets their blocks share their code.
+        among = list(self.jobs) if self.blocks.size > 1 else places[:, 0].tolist()
+        common, own = _divide([self.jobs[job].data for job in among])
+        items = places, stack(states), stack([own[among.index(job)] for job in places[:, 0]])
+        return self.blocks.share(common), *self.blocks.spread(items)
+
+    def _run(
+        self, rows: Int[np.ndarray, " row"], sweep: int, reached: dict[int, Reached]
+    ) -> Iterator[int]:
+        """Run one block in short calls, so that it can be stopped."""
+        schedule, out, affordable = self.run.schedule, jax.tree.leaves(self.draws), 1
+        for row in filter(reached.__contains__, rows):
+            for target, draws in zip(out, reached[row].draws, strict=True):
+                target[row, : len(draws)] = draws
+        yield sweep * len(rows)
+        key, (common, places, states, own) = (
+            self.blocks.share(self.run.key),
+            self._place(rows, reached),
+        )
+        while sweep < schedule.sweeps:
+            warming, done = sweep < schedule.warmup, schedule.kept(sweep)
+            if warming:
+                count, thin = 1, min(affordable, schedule.warmup - sweep)
+            else:
+                thin = schedule.thin
+                count = min(max(affordable // thin, 1), _BUFFER, schedule.draws - done)
+            plan = np.array([sweep, count, thin, schedule.warmup // 2], np.int32)
+            started = time.perf_counter()
+            states, kept = self.blocks((key, plan, common), (places, states, own))
+            jax.block_until_ready(states)
+            affordable = int(count * thin * _SECONDS_PER_CALL / (time.perf_counter() - started)) + 1
+            if not warming:
+                for target, new in zip(out, jax.tree.leaves(kept), strict=True):
+                    target[rows, done : done + count] = np.asarray(new)[: len(rows), :count]
+            sweep += count * thin
+            if self.run.checkpoint:
+                self.run.checkpoint.record(self._reached(rows, sweep, states))
+            yield count * thin * len(rows)
+
+    def _reached(self, rows: np.ndarray, sweep: int, states: PyTree) -> dict[int, Reached]:
+        leaves, done = jax.device_get(jax.tree.leaves(states)), self.run.schedule.kept(sweep)
+        return {
+            self.first + row: Reached(
+                sweep,
+                [leaf[k] for leaf in leaves],
+                [leaf[row, :done] for leaf in jax.tree.leaves(self.draws)],
+            )
+            for k, row in enumerate(rows)
+        }
+
+
+def run_chains(jobs: Sequence[Job], run: Run) -> list[PyTree]:
+    """Sample every job, on all cores, devices and processes. Each gives arrays led by (chain, draw)."""
+    alike: dict[tuple, dict[int, Job]] = {}
+    for number, job in enumerate(jobs):
+        leaves, structure = jax.tree.flatten((job.state, job.data))
+        alike.setdefault((job.kernel, structure, *map(np.shape, leaves)), {})[number] = job
+    chains = run.schedule.chains
+    families: list[_Family] = []
+    draws = (jax.eval_shape(job.kernel.draw, job.state) for job in jobs)
+    run.schedule.require_room(sum(map(size_of, draws)))
+    for members in alike.values():
+        families.append(_Family(members, sum(len(f.places) for f in families), run))
+
+    # Taking the families in turn compiles their code side by side.
+    tasks = sorted((k, j, task) for j, f in enumerate(families) for k, task in enumerate(f.tasks()))
+    total = sum(len(family.rows) for family in families) * run.schedule.sweeps
+    try:
+        with progress_bar("Sampling", total, run.progress) as bar:
+            run_tasks(
+                [task[2] for task in tasks], bar.update, min(f.blocks.threads for f in families)
+            )
+    finally:
+        if run.checkpoint:
+            run.checkpoint.flush()
+    exchange([family.draws for family in families])
+    results = {
+        number: jax.tree.map(lambda leaf, k=k: leaf[k * chains : (k + 1) * chains], family.draws)
+        for family in families
+        for k, number in enumerate(family.jobs)
+    }
+    return [results[number] for number in range(len(jobs))]

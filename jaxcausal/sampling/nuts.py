@@ -20,7 +20,7 @@ from numpyro.infer.hmc_util import (
     velocity_verlet,
 )
 
-from jaxcausal.sampling.chains import Job, Schedule, run_chains
+from jaxcausal.sampling.chains import Job, Run, run_chains
 from jaxcausal.sampling.runtime import as_generator
 from jaxcausal.sampling.target import Energy, Frame, Target
 
@@ -132,7 +132,7 @@ def _adapt(tuning: Tuning, point: IntegratorState, acceptance: Array) -> Tuning:
 
 
 def first_states(
-    energy: Energy, frames: Sequence[Frame], key: PRNGKeyArray, warmup: int, target_accept: float
+    energy: Energy, frames: Sequence[Frame], key: PRNGKeyArray, warmup: float, target_accept: float
 ) -> list[NUTSState]:
     """A state for each chain's frame, at a draw from its normal approximation."""
     if not 0 < target_accept < 1:
@@ -155,16 +155,8 @@ def first_states(
     return states
 
 
-def run_from(
-    kernel: Any,
-    states: Sequence[PyTree],
-    data: PyTree,
-    key: PRNGKeyArray,
-    schedule: Schedule,
-    *,
-    progress: bool,
-) -> PyTree:
+def run_from(kernel: Any, states: Sequence[PyTree], data: PyTree, run: Run) -> PyTree:
     """Run one chain from each state. The result is NumPy arrays led by (chain, draw)."""
     jobs = [Job(kernel, state, data) for state in states]
-    chains = run_chains(jobs, key, replace(schedule, chains=1), progress=progress)
+    chains = run_chains(jobs, replace(run, schedule=replace(run.schedule, chains=1)))
     return jax.tree.map(lambda *leaves: np.concatenate(leaves), *chains)

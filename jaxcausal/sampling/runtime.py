@@ -1,25 +1,32 @@
-"""Seeds, compilation and the threads that keep every core busy."""
+"""Seeds, compilation, and the small parts of inner loops."""
 
-import os
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import partial, wraps
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray, PyTree
-from tqdm.auto import tqdm
 
 type Seed = int | PRNGKeyArray
+
+
+def precise[**P, R](function: Callable[P, R]) -> Callable[P, R]:
+    """The function, with all its matrix products in full precision. GPUs otherwise round them."""
+
+    @wraps(function)
+    def traced(*arguments: P.args, **keywords: P.kwargs) -> R:
+        with jax.default_matmul_precision("highest"):
+            return function(*arguments, **keywords)
+
+    return traced
 
 
 def _entry_point(fusion: str) -> Callable[..., Any]:
     # XLA stops at 256-bit vectors unless asked; wider ones double the speed of the gates.
     options = {"xla_cpu_prefer_vector_width": 512, "xla_cpu_experimental_ynn_fusion_type": fusion}
-    return partial(jax.jit, compiler_options=options)
+    return lambda function, **more: jax.jit(precise(function), compiler_options=options, **more)
 
 
 compiled = _entry_point("")
@@ -30,7 +37,7 @@ compiled_chain = _entry_point("LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT")
 do not depend on the number of threads as Eigen's do."""
 
 product = partial(jnp.matmul, precision="highest")
-"""A matrix product in full precision, which accelerators otherwise round."""
+"""A matrix product in full precision, for functions that users may compile themselves."""
 
 
 def clamp(values: Array, low: Array | float, high: Array | float) -> Array:
@@ -101,32 +108,3 @@ def require_count(name: str, value: int, least: int = 1) -> None:
     """Refuse an argument that is not a whole number of at least `least`."""
     if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
         raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
-
-
-def run_tasks(tasks: Sequence[Iterator[int]], *, total: int, label: str, progress: bool) -> None:
-    """Exhaust generators on all cores. Each yields, every moment or so, how much work it did.
-
-    An error in one of them, or Ctrl-C, stops the others at their next yield.
-    """
-    stop, lock = threading.Event(), threading.Lock()
-    x64 = bool(jax.config.read("jax_enable_x64"))
-
-    def drain(task: Iterator[int], report: Callable[[int], object]) -> None:
-        try:
-            with jax.enable_x64(x64):
-                while not stop.is_set() and (done := next(task, None)) is not None:
-                    with lock:
-                        report(done)
-        except BaseException:
-            stop.set()
-            raise
-
-    with (
-        tqdm(total=total, desc=label, disable=not progress, unit_scale=True) as bar,
-        ThreadPoolExecutor(os.cpu_count()) as pool,
-    ):
-        try:
-            for future in [pool.submit(drain, task, bar.update) for task in tasks]:
-                future.result()
-        finally:
-            stop.set()

@@ -41,6 +41,7 @@ class Covariates:
         clock = [] if followup.start_name is None else [Reference(followup.start_name)]
         formulas = [formula, *process.values(), Formula((("", tuple(clock)),))]
         variables, values = read_covariates(followup, formulas)
+        followup = followup.keeping(variable.name for variable in variables)
         self = cls(followup, Terms.of(formula, variables), values, process)
         for name in set(process) - {v.name for v in variables}:
             raise ValueError(f"There is a process for {name!r}, which is in no formula.")

@@ -3,10 +3,12 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
+from jaxcausal.survival.hazard import Hazard
 from jaxcausal.survival.likelihood import Intervals
 from jaxcausal.survival.posterior import Posterior
 from jaxcausal.tables.columns import require_columns
@@ -84,15 +86,13 @@ class RiskSets(NamedTuple):
         times, place = np.unique([followup.start, followup.stop], return_inverse=True)
         return cls(times, *place.reshape(2, -1))
 
-    def total(self, values: Float[np.ndarray, " row"]) -> Float[np.ndarray, " stretch"]:
-        """The sum over those at risk between each time and the next."""
-        enter, leave = (np.bincount(k, values, len(self.times)) for k in (self.enters, self.leaves))
-        return np.cumsum(enter - leave)[:-1]
-
     @property
-    def sizes(self) -> Float[np.ndarray, " stretch"]:
+    def sizes(self) -> Int[np.ndarray, " stretch"]:
         """How many are at risk between each time and the next."""
-        return np.round(self.total(np.ones(len(self.enters))))
+        enter, leave = (
+            np.bincount(k, minlength=len(self.times)) for k in (self.enters, self.leaves)
+        )
+        return np.cumsum(enter - leave)[:-1]
 
 
 def kaplan_meier(followup: FollowUp) -> pd.Series:
@@ -105,24 +105,21 @@ def kaplan_meier(followup: FollowUp) -> pd.Series:
     return pd.Series([1, *survival], sets.times[first:])
 
 
-def _predictor(rows: Intervals, shape: Array, eta: Array) -> Array:
-    return eta
+def _mean_hazard(rows: Intervals, hazard: Hazard, centred: Array, argument: tuple) -> Array:
+    (enters, leaves, at_risk, scaled), times = argument
+    relative = jnp.exp(hazard.eta(centred))[: len(enters)]
+    change = jnp.zeros_like(scaled).at[enters].add(relative).at[leaves].add(-relative)
+    mean = jnp.maximum(jnp.cumsum(change)[:-1], 0) * (at_risk > 0) / jnp.maximum(at_risk, 1)
+    total = jnp.cumsum(jnp.pad(mean * jnp.diff(scaled**hazard.shape), (1, 0)))
+    return jnp.interp(times, scaled, total)
 
 
 def of_cohort(
     posterior: Posterior, since: float
 ) -> tuple[np.ndarray, Float[np.ndarray, "draw time"]]:
     """Survival under the mean hazard of those at risk at each time, which Kaplan-Meier estimates."""
-    followup = posterior.covariates.followup
+    followup, unit = posterior.covariates.followup, posterior.data.prior.time
     sets, times = RiskSets.of(followup), np.linspace(since, followup.stop.max(), _POINTS)
-    at_risk, scaled = sets.sizes, sets.times / posterior.data.prior.time
-
-    def curve(eta: np.ndarray, shape: float) -> np.ndarray:
-        mean = np.maximum(sets.total(np.exp(eta)), 0) * (at_risk > 0) / np.maximum(at_risk, 1)
-        total = np.interp(times, sets.times, np.cumsum([0, *(mean * np.diff(scaled**shape))]))
-        return np.exp(total[0] - total)
-
-    def curves(etas: np.ndarray, numbers: np.ndarray) -> np.ndarray:
-        return np.array(list(map(curve, etas, posterior.take(posterior.hazard.shape, numbers))))
-
-    return times, posterior.by_row(_predictor, posterior.spread(_DRAWS), curves)
+    argument = (sets.enters, sets.leaves, sets.sizes, sets.times / unit), times / unit
+    total = posterior.over_draws(_mean_hazard, posterior.spread(_DRAWS), argument)
+    return times, np.exp(total[:, :1] - total)

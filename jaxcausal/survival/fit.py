@@ -12,12 +12,14 @@ import pandas as pd
 from jaxtyping import Float
 
 from jaxcausal.results.idata import data_tree
+from jaxcausal.results.origin import recorded
 from jaxcausal.results.profile import Profile
+from jaxcausal.results.result import Result
 from jaxcausal.results.summary import summarise, summarise_exp
 from jaxcausal.sampling.runtime import Seed, as_key
 from jaxcausal.survival import curves
 from jaxcausal.survival.forecast import Process
-from jaxcausal.survival.likelihood import Intervals
+from jaxcausal.survival.pointwise import events_by_time, log_likelihood
 from jaxcausal.survival.posterior import Posterior
 from jaxcausal.survival.select import select
 from jaxcausal.survival.selection import Selection
@@ -31,8 +33,12 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class WeibullFit:
-    """The posterior of a Weibull hazard. The scale is that of someone whose terms are all 0."""
+class WeibullFit(Result):
+    """The posterior of a Weibull hazard. The scale is that of someone whose terms are all 0.
+
+    Its `idata` has `beta` by `term`, `shape` and `scale`; the likelihood of each `person`'s `exit`; and
+    the observed and predicted `events` in ten stretches of `time`.
+    """
 
     model: WeibullPH
     posterior: Posterior
@@ -49,11 +55,13 @@ class WeibullFit:
         table = pd.concat([plain, summarise_exp(self._log_scale[..., None], prob)])
         return table.set_axis(pd.Index([*self._labels, "shape", "scale"], name="parameter"))
 
+    @recorded
     def hazard_ratios(self) -> Profile:
         """The hazard ratio for one unit of each term."""
         labels, ratios = pd.Index(self._labels, name="term"), np.exp(self.posterior.hazard.slopes)
         return Profile("hazard_ratio", "Hazard ratio", labels, ratios, curve=False)
 
+    @recorded
     def survival(self, path: pd.DataFrame | pd.Series | Mapping, *, times: Any = None) -> Profile:
         """The probability of surviving to each time, for someone alive at the start of a path.
 
@@ -68,14 +76,7 @@ class WeibullFit:
 
     def log_likelihood(self) -> Float[np.ndarray, "chain draw person"]:
         """The log-likelihood of each person's survival, given their covariates or their imputations."""
-        followup, time = self.followup, self.posterior.data.prior.time
-        firsts = np.flatnonzero(followup.first)
-        values = self.posterior.by_row(
-            Intervals.log_likelihood,
-            np.arange(self.posterior.size),
-            lambda rows, _: np.add.reduceat(rows - followup.event * np.log(time), firsts, axis=1),
-        )
-        return values.reshape(*self.posterior.hazard.shape.shape, -1)
+        return log_likelihood(self.posterior)
 
     def process(self, *, prob: float = 0.95) -> pd.DataFrame:
         """The Markov model of each `covariate` with gaps, by `parameter`, in the user's units."""
@@ -99,6 +100,7 @@ class WeibullFit:
         }
         return pd.DataFrame(labels).join(table)
 
+    @recorded
     def select(
         self,
         n: int | None = None,
@@ -106,7 +108,7 @@ class WeibullFit:
         horizon: float,
         seed: Seed,
         candidates: Iterable[Hashable] | None = None,
-        cost: Hashable | pd.Series | None = None,
+        cost: pd.Series | None = None,
         budget: float | None = None,
         target: str | Sequence[str] | None = None,
         also: Sequence[WeibullFit] = (),
@@ -120,8 +122,8 @@ class WeibullFit:
             horizon: How much longer they will be followed.
             seed: An integer or a JAX key.
             candidates: The ids to choose from. By default, all who have no event and are not lost.
-            cost: What measuring each person costs: a column, of which their last value counts, or a
-                Series indexed by id. People are then chosen by their gain per cost.
+            cost: What measuring each person costs, indexed by id. People are then chosen by their
+                gain per cost.
             budget: The most to spend. Without `cost`, each person costs 1.
             target: The terms that matter; by default, all. The others are nuisances.
             also: Other fits to the same people, whose terms matter as much.
@@ -157,9 +159,11 @@ class WeibullFit:
             ]
         )
 
-    @cached_property
-    def idata(self) -> xr.DataTree:
-        """The draws for ArviZ: `beta` by `term`, `shape`, `scale`, and the likelihood by `person`."""
+    @property
+    def _pointwise_size(self) -> int:
+        return self.posterior.size * len(self.followup.ids)
+
+    def _tree(self, *, pointwise: bool) -> xr.DataTree:
         hazard, followup, (labels, process) = self.posterior.hazard, self.followup, self._process
         with np.errstate(over="ignore"):
             posterior = {
@@ -168,20 +172,21 @@ class WeibullFit:
                 "scale": np.exp(self._log_scale),
                 "process": process,
             }
+        ends, events, replicates = events_by_time(self.posterior)
         groups = {
             "posterior": {name: draws for name, draws in posterior.items() if draws.size},
             "sample_stats": self.posterior.stats,
-            "log_likelihood": {"exit": self.log_likelihood()},
-            "observed_data": {
-                "exit": followup.stop[followup.last],
-                "event": followup.event[followup.last],
-            },
+            "observed_data": {"exit": followup.stop[followup.last], "events": events},
+            "posterior_predictive": {"events": replicates},
         }
-        dims = {"beta": ["term"], "process": ["parameter"], "exit": ["person"], "event": ["person"]}
+        if pointwise:
+            groups["log_likelihood"] = {"exit": self.log_likelihood()}
+        dims = {"beta": ["term"], "process": ["parameter"], "exit": ["person"], "events": ["time"]}
         coords = {
             "term": self._labels,
             "parameter": [f"{c}: {p}" for c, p in labels],
-            "person": followup.ids.to_numpy(),
+            "person": followup.ids,
+            "time": ends,
         }
         return data_tree(groups, dims, coords)
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -12,7 +11,8 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from numpyro.distributions import Distribution
 from scipy.stats import qmc
 
-from jaxcausal.sampling.runtime import as_generator, compiled, pad_to, plain_key
+from jaxcausal.sampling.blocks import Routine, map_items, take_draws
+from jaxcausal.sampling.runtime import as_generator, plain_key
 from jaxcausal.survival.hazard import Hazard
 from jaxcausal.survival.information import expected_moments, observed_moments
 from jaxcausal.survival.likelihood import Intervals
@@ -20,7 +20,7 @@ from jaxcausal.survival.posterior import Posterior
 from jaxcausal.survival.process import Markov
 from jaxcausal.tables.terms import Terms
 
-POINTS = 16
+POINTS, _BATCH = 16, 8
 
 type Process = Mapping[str, Callable[[Mapping[Any, Array]], Distribution]]
 
@@ -76,37 +76,26 @@ class Step:
         return values
 
 
-@partial(compiled, static_argnums=0)
-def _observed(
-    terms: Terms, centre: Array, rows: Intervals, hazards: Hazard, values: Array
-) -> Array:
-    def one(draw: tuple[Hazard, Array]) -> Array:
-        hazard, own = draw
-        centred = terms(own) - centre[:, None]
-        return observed_moments(rows, hazard.shape, hazard.eta(centred)).total(centred)
-
-    return jax.lax.map(one, (hazards, values))
+def _observed(rows: Intervals, hazard: Hazard, centred: Array, _: None) -> Array:
+    return observed_moments(rows, hazard.shape, hazard.eta(centred)).total(centred)
 
 
-@partial(compiled, static_argnums=0)
-def _offers(step: Step, centre: Array, basis: Array, rows: Intervals, draws: tuple) -> Array:
-    def one(draw: tuple) -> Array:
-        key, hazard, parameters, points, last, staying = draw
+def _offers(step: Step, shared: tuple, draw: tuple) -> Float[Array, "candidate entry"]:
+    (key, centre, basis, rows), (number, hazard, parameters, points, last, staying) = shared, draw
+    key = jax.random.fold_in(key, number)
 
-        def add(k: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-            values = step(jax.random.fold_in(key, k), parameters, points[k], last, staying)
-            centred = step.terms(values) - centre[:, None]
-            moments = expected_moments(rows, hazard.shape, hazard.eta(centred))
-            information = moments.information(centred, basis)
-            # A value at which a term is not finite is no value of the covariate.
-            possible = jnp.isfinite(centred).all(axis=0)
-            return carry[0] + jnp.where(possible, information, 0), carry[1] + possible
+    def add(k: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        values = step(jax.random.fold_in(key, k), parameters, points[k], last, staying)
+        centred = step.terms(values) - centre[:, None]
+        moments = expected_moments(rows, hazard.shape, hazard.eta(centred))
+        information = moments.information(centred, basis)
+        # A value at which a term is not finite is no value of the covariate.
+        possible = jnp.isfinite(centred).all(axis=0)
+        return carry[0] + jnp.where(possible, information, 0), carry[1] + possible
 
-        zero = jnp.zeros((len(basis) * (len(basis) + 1) // 2, last.shape[1]))
-        total, count = jax.lax.fori_loop(0, len(points), add, (zero, zero[0]))
-        return (total / jnp.maximum(count, 1)).astype(jnp.float32)
-
-    return jax.lax.map(one, draws).transpose(2, 0, 1)
+    zero = jnp.zeros((len(basis) * (len(basis) + 1) // 2, last.shape[1]))
+    total, count = jax.lax.fori_loop(0, len(points), add, (zero, zero[0]))
+    return (total / jnp.maximum(count, 1)).astype(jnp.float32).T
 
 
 def forecast(
@@ -120,15 +109,8 @@ def forecast(
 ) -> Forecast:
     """The forecast for the people with these last rows. Call it inside `jax.enable_x64`."""
     covariates, prior = posterior.covariates, posterior.data.prior
-    terms, hazards, values = (
-        covariates.hazard,
-        posterior.take(posterior.hazard, numbers),
-        posterior.completed(numbers),
-    )
-    padded = pad_to(values, len(posterior.data.rows.event), "edge")
-    observed = np.asarray(
-        _observed(terms, prior.slopes.centre, posterior.data.rows, hazards, padded)
-    )
+    terms, values = covariates.hazard, posterior.completed(numbers)
+    observed = posterior.over_draws(_observed, numbers, None)
 
     place = [2 + terms.labels.index(label) for label in labels]
     order = np.eye(observed.shape[1])[
@@ -147,15 +129,21 @@ def forecast(
         [qmc.LatinHypercube(max(len(step.models), 1), rng=rng).random(count) for _ in numbers]
     )
     draws = (
-        jax.random.split(key, len(numbers)),
-        hazards,
+        numbers,
+        take_draws(posterior.hazard, numbers),
         parameters,
         points[..., : len(step.models)],
         last,
         staying,
     )
     future = Intervals.of(start / prior.time, (start + horizon) / prior.time, 0 * start, np)
-    offers = _offers(step, prior.slopes.centre, basis, future, draws)
+    offers = map_items(
+        Routine(_offers, (step,)),
+        (key, prior.slopes.centre, basis, future),
+        lambda items: jax.tree.map(lambda leaf: leaf[items], draws),
+        len(numbers),
+        most=_BATCH,
+    ).transpose(1, 0, 2)
     return Forecast(observed, offers, list(labels), basis[-len(place) :, place].T, sources)
 
 
@@ -179,7 +167,7 @@ def _plan_step(
     for model, draws, scaling in zip(
         covariates.imputing, posterior.process, posterior.data.scalings, strict=True
     ):
-        fitted[model] = posterior.take(draws, numbers), repeat(scaling)
+        fitted[model] = take_draws(draws, numbers), repeat(scaling)
     fitted = {model: own for model, own in fitted.items() if model.name not in process}
     given = tuple(Given(names.index(name), own) for name, own in process.items() if name in names)
     sources = {name: "stays as it is" for k, name in enumerate(names) if k != covariates.clock}

@@ -14,7 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from jaxcausal.sampling.runtime import compiled, run_tasks
+from jaxcausal.sampling.runtime import compiled
+from jaxcausal.sampling.tasks import progress_bar, run_tasks
 from jaxcausal.survival.information import d_criterion
 
 TOLERANCE = 1e-3
@@ -109,5 +110,6 @@ def choose(
             if len(found) < count:
                 return
 
-    run_tasks([run(search)], total=most, label="Selecting", progress=progress)
+    with progress_bar("Selecting", most, progress) as bar:
+        run_tasks([run(search)], bar.update)
     return np.array(chosen, int)

@@ -1,23 +1,22 @@
 """The draws of a hazard, of its covariates' Markov models and of their gaps."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PyTree
+from jaxtyping import Float, Int, PRNGKeyArray, PyTree
 
-from jaxcausal.sampling.runtime import compiled, pad_to
+from jaxcausal.sampling.blocks import Routine, map_items, take_draws
+from jaxcausal.sampling.runtime import pad_to, padded_size
 from jaxcausal.survival.covariates import Covariates
 from jaxcausal.survival.hazard import Hazard
-from jaxcausal.survival.likelihood import Intervals
 from jaxcausal.survival.model import Data
 from jaxcausal.survival.process import Transition
 from jaxcausal.tables.terms import Terms
 
-_CELLS = 4_000_000
+_BATCH = 48
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +27,7 @@ class Posterior:
         standard: The slopes with default priors, each of which is standard normal before the data.
         imputed: The covariates' unknowns, less the last value observed, which keeps their precision.
         stats: What the sampler did, under ArviZ's names.
+        key: What predictive draws come from.
     """
 
     covariates: Covariates
@@ -37,6 +37,7 @@ class Posterior:
     standard: Float[np.ndarray, "chain draw free"]
     imputed: Float[np.ndarray, "chain draw gap"]
     stats: dict[str, np.ndarray]
+    key: PRNGKeyArray
 
     @property
     def size(self) -> int:
@@ -47,43 +48,39 @@ class Posterior:
         """The numbers of at most so many draws, evenly spaced through the chains."""
         return np.linspace(0, self.size, min(most, self.size), endpoint=False).astype(int)
 
-    def take(self, draws: PyTree, numbers: Int[np.ndarray, " draw"]) -> Any:
-        """Some draws, which are numbered through the chains, end to end."""
-        place = np.divmod(numbers, self.hazard.shape.shape[1])
-        return jax.tree.map(lambda leaf: leaf[place], draws)
-
     def completed(
         self, numbers: Int[np.ndarray, " draw"]
     ) -> Float[np.ndarray, "draw variable row"]:
         """The covariates, with each of some draws in their gaps."""
         values = np.repeat(self.covariates.carried[None], len(numbers), axis=0)
-        values[:, self.covariates.unknown] += self.take(self.imputed, numbers)
+        values[:, self.covariates.unknown] += take_draws(self.imputed, numbers)
         return values
 
-    def by_row(self, function: Any, numbers: Int[np.ndarray, " draw"], reduce: Any) -> np.ndarray:
-        """`reduce` of `function(rows, shape, eta)`, a value for each row, in batches of draws."""
-        rows, real = self.data.rows, self.covariates.carried.shape[1]
-        count = int(np.clip(_CELLS // max(self.covariates.carried.size, real), 1, 100))
-        parts = []
+    def over_draws(
+        self, function: Callable[..., Any], numbers: Int[np.ndarray, " draw"], argument: PyTree
+    ) -> Any:
+        """`function(rows, hazard, centred terms, argument)` for some draws. The rows are padded."""
+        covariates, size = self.covariates, len(self.data.rows.event)
+        cells = np.flatnonzero(pad_to(covariates.unknown, size))
+        draws = self.hazard, self.imputed
+        carried = pad_to(covariates.carried, size, "edge")
+        shared = self.data.rows, self.data.prior.slopes.centre, carried, argument
+        room = padded_size(len(cells), 3)
+
+        def take(items: np.ndarray) -> tuple:
+            hazard, imputed = take_draws(draws, numbers[items])
+            return hazard, pad_to(imputed, room)
+
         with jax.enable_x64(True):
-            for batch in np.split(numbers, range(count, len(numbers), count)):
-                full = np.resize(batch, count)
-                draws = (
-                    self.take(self.hazard, full),
-                    pad_to(self.completed(full), len(rows.event), "edge"),
-                )
-                values = _by_row(
-                    function, self.covariates.hazard, self.data.prior.slopes.centre, rows, draws
-                )
-                parts.append(reduce(np.asarray(values)[: len(batch), :real], batch))
-        return np.concatenate(parts)
+            routine = Routine(_of_draw, (function, covariates.hazard))
+            return map_items(
+                routine, (*shared, pad_to(cells, room)), take, len(numbers), most=_BATCH
+            )
 
 
-@partial(compiled, static_argnums=(0, 1))
-def _by_row(function: Any, terms: Terms, centre: Array, rows: Intervals, draws: tuple) -> Array:
-    def one(draw: tuple[Hazard, Array]) -> Array:
-        hazard, values = draw
-        eta = jnp.broadcast_to(hazard.eta(terms(values) - centre[:, None]), rows.event.shape)
-        return function(rows, hazard.shape, eta)
-
-    return jax.lax.map(one, draws)
+def _of_draw(function: Callable[..., Any], terms: Terms, shared: tuple, draw: tuple) -> Any:
+    (rows, centre, carried, argument, cells), (hazard, imputed) = shared, draw
+    values = (
+        carried.ravel().at[cells].add(imputed).reshape(carried.shape) if len(cells) else carried
+    )
+    return function(rows, hazard, terms(values) - centre[:, None], argument)

@@ -1,7 +1,7 @@
 """Sampling a hazard's posterior: NUTS, in turn with the covariates' gaps if there are any."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from jaxcausal.sampling.chains import Schedule
+from jaxcausal.sampling.chains import Run
 from jaxcausal.sampling.nuts import NUTSKernel, NUTSState, Stats, first_states, run_from
 from jaxcausal.sampling.priors import Uncertain
 from jaxcausal.sampling.runtime import compiled, pad_to, padded_size
@@ -109,10 +109,8 @@ def plan_moves(covariates: Covariates, size: int) -> Moves:
 def sample_hazard(
     covariates: Covariates,
     priors: Mapping[str, Uncertain],
-    key: PRNGKeyArray,
-    schedule: Schedule,
+    run: Run,
     target_accept: float,
-    progress: bool,
 ) -> Posterior:
     """The posterior. Call it inside `jax.enable_x64`."""
     model, data = prepare(covariates, priors)
@@ -122,7 +120,9 @@ def sample_hazard(
     if not start:
         raise ValueError("The priors fix every parameter, so there is nothing to fit.")
     target, frame = Target.of(model, start)
-    settle_key, start_key, key = jax.random.split(key, 3)
+    settle_key, start_key, key = jax.random.split(run.key, 3)
+    schedule, run = run.schedule, replace(run, key=key)
+    schedule.require_room(4 * covariates.unknown.sum() + 24 * len(frame.origin))
     if model.process:
         moves = plan_moves(covariates, data.counted.shape[1])
         frame, data, values = _settle(target, frame, settle_key, data, moves, covariates)
@@ -139,13 +139,11 @@ def sample_hazard(
         ]
         chains = [GapState(state, values, np.float64(0), *kept) for state in states]
         positions, stats, imputed, extra["gap_acceptance_rate"] = run_from(
-            GapKernel(target), chains, (data, moves), key, schedule, progress=progress
+            GapKernel(target), chains, (data, moves), run
         )
         imputed = imputed[..., : len(cells)]
     else:
-        positions, stats = run_from(
-            NUTSKernel(target), states, data, key, schedule, progress=progress
-        )
+        positions, stats = run_from(NUTSKernel(target), states, data, run)
     sites = target.all_values(positions, data)
     standard = sites.get("slopes", positions[..., :0])
     return Posterior(
@@ -156,6 +154,7 @@ def sample_hazard(
         standard,
         imputed,
         stats._asdict() | extra,
+        run.spare_key,
     )
 
 

@@ -7,13 +7,14 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int, PRNGKeyArray
 
+from jaxcausal.sampling.hardware import require_memory
 from jaxcausal.sampling.priors import require_number
 from jaxcausal.sampling.runtime import as_generator, pad_to, padded_size, require_count
 from jaxcausal.survival.forecast import Process, forecast
 from jaxcausal.survival.greedy import Search, choose
 from jaxcausal.survival.posterior import Posterior
 from jaxcausal.survival.selection import Selection, describe
-from jaxcausal.tables.columns import read_numbers, require_columns
+from jaxcausal.tables.columns import read_numbers
 from jaxcausal.tables.errors import DataError, refuse, show
 from jaxcausal.tables.followup import FollowUp
 
@@ -26,7 +27,7 @@ def select(
     horizon: float,
     key: PRNGKeyArray,
     candidates: Iterable[Hashable] | None,
-    cost: Hashable | pd.Series | None,
+    cost: pd.Series | None,
     budget: float | None,
     target: str | Sequence[str] | None,
     process: Process,
@@ -41,6 +42,12 @@ def select(
     labels, size = _targets(posteriors, target), padded_size(len(people), 3)
     entries = sum((len(p.covariates.hazard.labels) + 2.5) ** 2 / 2 for p in posteriors)
     draws = int(np.clip(_ENTRIES / (size * entries), FEWEST_DRAWS, MOST_DRAWS))
+    require_memory(
+        3 * 4 * size * entries * draws,
+        f"The information of {len(people):,} candidates",
+        "Give fewer candidates=, or use fewer terms.",
+        on_device=True,
+    )
     # Sums of costs round, and must not put the last person a hair over the budget.
     money = np.finfo(float).max if budget is None else budget * (1 + 1e-12)
 
@@ -87,18 +94,18 @@ def _candidates(
 
 
 def _costs(
-    followup: FollowUp, cost: Hashable | pd.Series, people: np.ndarray
+    followup: FollowUp, cost: pd.Series, people: np.ndarray
 ) -> Float[np.ndarray, " candidate"]:
     def locate(k: int) -> str:
         return f"person {show(followup.ids[people[k]])}"
 
-    if isinstance(cost, pd.Series):
-        if not cost.index.is_unique:
-            raise DataError("cost must be indexed by id, with each person once.")
-        series = cost.reindex(followup.ids[people]).rename(cost.name or "cost")
-    else:
-        require_columns(followup.table, [cost])
-        series = followup.table[cost].groupby(followup.person).last().iloc[people]
+    if not isinstance(cost, pd.Series):
+        raise TypeError(
+            'cost must be a Series indexed by id, such as table.groupby("id")["fee"].last().'
+        )
+    if not cost.index.is_unique:
+        raise DataError("cost must be indexed by id, with each person once.")
+    series = cost.reindex(followup.ids[people]).rename(cost.name or "cost")
     price = read_numbers(series, locate)
     refuse(
         ~(price > 0), series.name, locate, lambda _: "a candidate's cost must be a number above 0."

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,6 +11,7 @@ import pandas as pd
 from jaxtyping import Float, Int
 
 from jaxcausal.results.profile import Profile
+from jaxcausal.results.result import Result
 from jaxcausal.survival.forecast import Forecast
 from jaxcausal.survival.greedy import model_weights
 from jaxcausal.survival.information import d_criterion, unpack
@@ -25,7 +25,7 @@ _SIZES = 60
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Selection:
+class Selection(Result):
     """A subcohort to measure.
 
     Attributes:
@@ -51,9 +51,7 @@ class Selection:
         """The posterior of each target term's standard error, once the chosen have been followed."""
         return self.errors.summary(prob=prob)
 
-    @cached_property
-    def idata(self) -> xr.DataTree:
-        """Those standard errors for ArviZ."""
+    def _tree(self, *, pointwise: bool) -> xr.DataTree:
         return self.errors.idata
 
     def plot(self) -> Figure:

@@ -1,22 +1,27 @@
 """The specification of a Weibull proportional hazards model."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from types import MappingProxyType
-from typing import Literal
+from typing import ClassVar, Literal
 
 import jax
 from numpyro import distributions as dist
 
+from jaxcausal.learners.protocol import Family
+from jaxcausal.results.origin import recorded
+from jaxcausal.results.request import start_run
 from jaxcausal.results.summary import PriorWarning, check_convergence, check_divergences
 from jaxcausal.sampling.chains import Schedule
 from jaxcausal.sampling.coefficients import read_priors
+from jaxcausal.sampling.files import PathLike
+from jaxcausal.sampling.notices import warn
 from jaxcausal.sampling.priors import Uncertain
-from jaxcausal.sampling.runtime import Seed, as_key
+from jaxcausal.sampling.runtime import Seed
 from jaxcausal.survival.covariates import Covariates
 from jaxcausal.survival.fit import WeibullFit
 from jaxcausal.survival.hazard import BASELINE
+from jaxcausal.survival.learner import WeibullKernel
 from jaxcausal.survival.posterior import Posterior
 from jaxcausal.survival.sampler import sample_hazard
 from jaxcausal.tables.errors import DataError, refuse
@@ -29,6 +34,8 @@ _UNINFORMED = 0.35
 @dataclass(frozen=True)
 class WeibullPH:
     """A hazard of (shape/scale) (t/scale)^(shape - 1) exp(β·x), where x may change between rows.
+
+    It is also a learner for a g-computation's `"survival"`, on the time since the first wave.
 
     Attributes:
         formula: The terms x, such as `"bmi + I(bmi**2) + smoker"`.
@@ -43,6 +50,9 @@ class WeibullPH:
     priors: Mapping[str, Uncertain] | Literal["paper"] = field(default_factory=dict)
     process: Mapping[str, str] = field(default_factory=dict)
 
+    pooled: ClassVar[bool] = True
+    timed: ClassVar[bool] = True
+
     def __post_init__(self) -> None:
         if not isinstance(self.process, Mapping):
             raise TypeError('process must be a dict such as {"bmi": "lag(bmi) + sex"}.')
@@ -54,6 +64,15 @@ class WeibullPH:
         for text in (self.formula, *self.process.values()):
             Formula.parse(text)
 
+    def model(self, family: Family) -> WeibullKernel:
+        """The kernel for a g-computation."""
+        if self.priors or self.process:
+            raise ValueError(
+                "As a learner, WeibullPH takes a formula alone: no priors= or process=."
+            )
+        return WeibullKernel()
+
+    @recorded
     def fit(
         self,
         followup: FollowUp,
@@ -64,6 +83,7 @@ class WeibullPH:
         chains: int = 4,
         thin: int = 1,
         target_accept: float = 0.8,
+        checkpoint: PathLike | None = None,
         progress: bool = True,
     ) -> WeibullFit:
         """Sample the posterior with NUTS, and with it any covariates that are empty on later rows.
@@ -76,11 +96,12 @@ class WeibullPH:
             chains: The number of chains.
             thin: Transitions per draw kept.
             target_accept: The acceptance rate that sets NUTS's step size.
+            checkpoint: A file that keeps the chains as they run. The same call goes on from it.
             progress: Whether to show a progress bar.
         """
         if not isinstance(followup, FollowUp):
             raise TypeError(f"fit needs a jc.FollowUp, not a {type(followup).__name__}.")
-        schedule, key = Schedule(draws, warmup, chains, thin), as_key(seed)
+        schedule = Schedule(draws, warmup, chains, thin)
         refuse(
             followup.start < 0,
             followup.start_name,
@@ -94,10 +115,12 @@ class WeibullPH:
             raise DataError(
                 f"Column {label!r} has the name of one of the hazard's parameters. Rename it."
             )
+        request = self, covariates.followup.content, target_accept
+        run = start_run(request, seed, schedule, progress, checkpoint)
         with jax.enable_x64(True):
             priors = _paper(labels) if isinstance(self.priors, str) else self.priors
             priors = read_priors(priors, [*labels, *BASELINE])
-            posterior = sample_hazard(covariates, priors, key, schedule, target_accept, progress)
+            posterior = sample_hazard(covariates, priors, run, target_accept)
         fit = WeibullFit(self, posterior)
         _check_information(posterior, list(priors))
         check_convergence(summary := fit.diagnostics(), list(summary.index))
@@ -118,9 +141,8 @@ def _check_information(posterior: Posterior, chosen: list[str]) -> None:
     weak = [label for label, own in zip(free, spread, strict=True) if own > _UNINFORMED]
     what = "the posterior" if events < len(labels) + 2 else f"the effect of {weak}"
     if weak or events < len(labels) + 2:
-        warnings.warn(
+        warn(
             f"With {events} events, the prior decides {what}. Give priors= that you can defend, or "
             "use fewer terms; a level with no events has no estimate of its own.",
             PriorWarning,
-            stacklevel=3,
         )

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -12,14 +12,14 @@ from jaxtyping import Bool, Float
 from jaxcausal.tables.columns import distinct_values, read_numbers, require_columns
 from jaxcausal.tables.errors import DataError, refuse, show
 from jaxcausal.tables.histories import require_enough_to_impute, spread, truncate
-from jaxcausal.tables.variables import Kind, Role, Variable, read_variable
+from jaxcausal.tables.variables import Kind, Outline, Role, Variable, read_variable
 from jaxcausal.tables.visits import UNASSIGNED, Visits, distinct_waves, planned_waves, read_visits
 from jaxcausal.tables.vital import check_deaths_of_absentees, read_competing, read_vital
 
 type Names = Hashable | Iterable[Hashable]
 
 
-class Cohort:
+class Cohort(Outline):
     """People measured in waves, some of whom die or drop out.
 
     Within a wave the order is survival, attendance, covariates, treatment, outcome.
@@ -56,6 +56,7 @@ class Cohort:
             survivors, so they count in no model.
         dead: Whether the person is known to be dead at the wave.
         observed: The share of the interval up to the wave in which vital status is known.
+        lived: With `death_time`, the share of it that passed before death or censoring.
         mortal: Whether deaths are recorded.
         competing: Whether each person's death is from the competing cause, if there is one.
         weights: Each person's sampling weight.
@@ -64,7 +65,6 @@ class Cohort:
         DataError: With the column, the person and the wave of what is wrong.
     """
 
-    variables: tuple[Variable, ...]
     values: Float[np.ndarray, "variable wave person"]
     measured: Bool[np.ndarray, "wave person"]
 
@@ -126,7 +126,7 @@ class Cohort:
             [np.isnan(x) for v, x in read if v.role != "baseline"], axis=0
         )
         wave = np.where(empty, UNASSIGNED, wave)
-        self.dead, self.observed, dies = read_vital(
+        self.dead, self.observed, dies, self.lived = read_vital(
             rows,
             visits,
             times,
@@ -199,14 +199,14 @@ class Cohort:
         return table
 
     @property
-    def treatments(self) -> tuple[Variable, ...]:
-        """The variables that regimes act on."""
-        return tuple(variable for variable in self.variables if variable.role == "treatment")
+    def outline(self) -> Outline:
+        """The waves and the variables, without anyone's data."""
+        return Outline(self.waves, self.variables)
 
     @property
-    def outcome(self) -> Variable | None:
-        """The variable whose mean is estimated, unless death is the outcome."""
-        return self.variables[-1] if self.variables[-1].role == "outcome" else None
+    def content(self) -> dict[str, Any]:
+        """All that a fit's draws can depend on."""
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
 
     @property
     def gaps(self) -> Bool[np.ndarray, "variable wave person"]:

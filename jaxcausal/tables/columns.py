@@ -19,10 +19,11 @@ _LARGEST = 1e30
 _NUMBER_LIKE = re.compile(r"[<>≤≥]?\s*[-+−]?[\d.,\s']*\d[\d.,\s']*([eE][-+]?\d+)?\s*%?")
 _DATE_LIKE = re.compile(
     r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{2,4}"
-    r"|\d\d?[- ]?[A-Za-z]{3}[- ]?\d{4})([ T].*)?"
+    r"|\d\d?[- ]?[A-Za-z]{3}[- ]?(\d\d){1,2})([ T].*)?"
 )
 _PADDED_INTEGER = re.compile(r"^0*(\d+)(\.0+)?$")
 _PLACEHOLDERS = {"na", "n/a", "#n/a", "nan", "<na>", "null", ".", "-", "?"}
+_NO = {"no", "n", "nein", "nej", "nei", "nee", "ne", "ei", "nie", "non", "não", "false", "falsch"}
 
 
 class Column(NamedTuple):
@@ -47,6 +48,10 @@ def require_columns(table: pd.DataFrame, names: Sequence[Hashable]) -> None:
         by_wave = re.compile(rf"{re.escape(str(name))}[\W_]*[A-Za-z]?\d+")
         if len(wide := [label for label in labels if by_wave.fullmatch(str(label))]) > 1:
             hint = f"It has {wide}: give it a row per person and wave, with pd.wide_to_long."
+        if any(str(label).strip() == name for label in labels):
+            hint = "A name has stray spaces: use table.rename(columns=str.strip)."
+        if len(labels) == 1 and name in re.split(r"[;\t|]", str(labels[0])):
+            hint = "All the names are in one column: give pd.read_csv the file's sep=."
         if name in table.index.names:
             hint = "It is in the index: call reset_index() first."
         raise DataError(f"The table has no column {name!r}. {hint}")
@@ -55,13 +60,13 @@ def require_columns(table: pd.DataFrame, names: Sequence[Hashable]) -> None:
 def distinct_values(series: pd.Series) -> tuple[np.ndarray, list[Any]]:
     """Each cell's position among the distinct values, or -1 if it is empty or blank.
 
-    The values are in a categorical's own order, and otherwise sorted.
+    The values are in a categorical's own order, and otherwise sorted, with a word for no first.
     """
     codes, uniques = pd.factorize(series, sort=isinstance(series.dtype, pd.CategoricalDtype))
     values = [value.item() if isinstance(value, np.generic) else value for value in uniques]
     order = [i for i, value in enumerate(values) if str(value).strip() and value == value]
     if not isinstance(series.dtype, pd.CategoricalDtype):
-        order.sort(key=lambda i: (0, values[i]) if _is_number(values[i]) else (1, str(values[i])))
+        order.sort(key=lambda i: _rank(values[i]))
     position = np.full(len(values) + 1, -1)
     position[order] = np.arange(len(order))
     return position[codes], [values[i] for i in order]
@@ -153,6 +158,12 @@ def read_numbers(series: pd.Series, locate: Locate) -> Float[np.ndarray, " row"]
             ),
         )
     return read_column(series, locate).values
+
+
+def _rank(value: Any) -> tuple[int, Any]:
+    if _is_number(value):
+        return 0, value
+    return 1 if str(value).strip().casefold() in _NO else 2, str(value)
 
 
 def _is_number(value: object) -> bool:

@@ -1,7 +1,7 @@
 """A table of intervals at risk, checked and sorted."""
 
 import copy
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Self
 
 import numpy as np
@@ -135,6 +135,18 @@ class FollowUp:
         other.thinned = not people.all()
         other.person = np.cumsum(self.first[rows]) - 1
         return other
+
+    def keeping(self, columns: Iterable[Hashable]) -> Self:
+        """The follow-up without the columns that a model does not use, which may identify people."""
+        other, names = copy.copy(self), list(dict.fromkeys(columns))
+        require_columns(self.table, names)
+        other.table = self.table[names]
+        return other
+
+    @property
+    def content(self) -> tuple:
+        """All that a fit's draws can depend on."""
+        return self.table.reset_index(drop=True), self.person, self.start, self.stop, self.event
 
     def locate(self, row: int) -> str:
         """Where a row is, in the user's terms."""

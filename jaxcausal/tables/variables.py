@@ -52,6 +52,23 @@ class Variable:
         return low + (high - low) * values
 
 
+class Outline:
+    """A cohort's waves and variables, in causal order."""
+
+    def __init__(self, waves: pd.Index, variables: tuple[Variable, ...]) -> None:
+        self.waves, self.variables = waves, variables
+
+    @property
+    def treatments(self) -> tuple[Variable, ...]:
+        """The variables that regimes act on."""
+        return tuple(variable for variable in self.variables if variable.role == "treatment")
+
+    @property
+    def outcome(self) -> Variable | None:
+        """The variable whose mean is estimated, unless death is the outcome."""
+        return self.variables[-1] if self.variables[-1].role == "outcome" else None
+
+
 def read_variable(
     series: pd.Series, role: Role, kind: Kind | None, locate: Locate
 ) -> tuple[Variable, Float[np.ndarray, " row"]]:

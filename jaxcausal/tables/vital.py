@@ -1,6 +1,5 @@
 """Who is dead at each wave, and for whom that is known."""
 
-import warnings
 from collections.abc import Hashable
 from typing import NamedTuple
 
@@ -8,9 +7,12 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int
 
+from jaxcausal.sampling.notices import warn
 from jaxcausal.tables.columns import read_numbers
 from jaxcausal.tables.errors import refuse, show
 from jaxcausal.tables.visits import Visits
+
+_SOONEST = 1e-3
 
 
 class Vital(NamedTuple):
@@ -20,11 +22,13 @@ class Vital(NamedTuple):
         dead: Whether the person is known to be dead.
         observed: The share of the interval up to the wave through which their status is known.
         dies: Whether the person is known to die, even if after the last wave.
+        lived: With times of death: `observed`, but up to the death in the interval that has it.
     """
 
     dead: Bool[np.ndarray, "wave person"]
     observed: Float[np.ndarray, "wave person"]
     dies: Bool[np.ndarray, " person"]
+    lived: Float[np.ndarray, "wave person"] | None
 
 
 def read_vital(
@@ -48,7 +52,8 @@ def read_vital(
     dies = np.zeros(len(visits.ids), bool)
     known_until = np.full(len(visits.ids), np.inf)
     if death_time is not None:
-        dead_from, dies = _from_death_time(table[death_time], visits, waves, wave, seen & dated)
+        dead_from, death = _from_death_time(table[death_time], visits, waves, wave, seen & dated)
+        dies = ~np.isnan(death)
     if died is not None:
         dead_from, dies, known_until = _from_flag(table[died], visits, waves, wave, seen)
     if censor_time is not None:
@@ -59,7 +64,12 @@ def read_vital(
     known_until = np.where(dies, np.inf, np.maximum(known_until, seen_until))
     share = np.clip((known_until - waves[:-1, None]) / np.diff(waves)[:, None], 0, 1)
     observed = np.vstack([known_until >= waves[0], share])
-    return Vital(np.arange(len(waves))[:, None] >= dead_from, observed, dies)
+    dead, lived = np.arange(len(waves))[:, None] >= dead_from, None
+    if death_time is not None:
+        # A death just after a visit that came early for its wave is put at the start of the interval.
+        until = np.clip((death - waves[:-1, None]) / np.diff(waves)[:, None], _SOONEST, 1)
+        lived = np.vstack([observed[0], np.where(dead[1:], until, share)])
+    return Vital(dead, observed, dies, lived)
 
 
 def read_competing(
@@ -98,11 +108,10 @@ def check_deaths_of_absentees(
         np.sum(at_risk * absent * dead[1:]),
     )
     if expected >= 10 and seen < expected / 10:
-        warnings.warn(
+        warn(
             f"After a missed wave {name!r} has {seen:.0f} deaths, where the attenders' rate would give "
             f"{expected:.0f}. If deaths after dropout are not known, survival will be far too high: "
             "give censor_time=, the last time that each survivor is known to be alive.",
-            stacklevel=3,
         )
 
 
@@ -119,8 +128,8 @@ def _read_flag(series: pd.Series, visits: Visits, meaning: str) -> Float[np.ndar
 
 def _from_death_time(
     series: pd.Series, visits: Visits, waves: np.ndarray, wave: np.ndarray, dated: np.ndarray
-) -> tuple[Int[np.ndarray, " person"], Bool[np.ndarray, " person"]]:
-    """The first wave at which each person is dead, and whether they die at all."""
+) -> tuple[Int[np.ndarray, " person"], Float[np.ndarray, " person"]]:
+    """The first wave at which each person is dead, and their time of death, or NaN."""
     death = visits.per_person(series.name, read_numbers(series, visits.locate))
     first = np.searchsorted(waves, np.nan_to_num(death, nan=np.inf))
     refuse(
@@ -134,14 +143,13 @@ def _from_death_time(
     )
     recorded = death[~np.isnan(death)]
     if len(recorded) == len(death):
-        warnings.warn(
+        warn(
             f"Everyone has a time of death in {series.name!r}. If it is the end of follow-up, "
             "leave it empty for survivors, and give their times as censor_time=.",
-            stacklevel=4,
         )
     elif len(recorded) and (recorded.min() > waves[-1] > waves[0] or _far(recorded, waves)):
         _warn_of_clock(series.name, recorded, visits, waves)
-    return first + (visits.latest(wave) == first), ~np.isnan(death)
+    return first + (visits.latest(wave) == first), death
 
 
 def _from_censor_time(
@@ -170,17 +178,16 @@ def _far(times: np.ndarray, waves: np.ndarray) -> bool:
 
 
 def _warn_of_clock(name: Hashable, times: np.ndarray, visits: Visits, waves: np.ndarray) -> None:
-    warnings.warn(
+    warn(
         f"The median of {name!r} is {show(np.median(times))}, but the last wave is at "
         f"{show(waves[-1])}. Check that it is on the clock of {visits.time_name!r}.",
-        stacklevel=5,
     )
 
 
 def _from_flag(
     series: pd.Series, visits: Visits, waves: np.ndarray, wave: np.ndarray, seen: np.ndarray
 ) -> tuple[Int[np.ndarray, " person"], Bool[np.ndarray, " person"], Float[np.ndarray, " person"]]:
-    """As `_from_death_time`, and until when each person's status is known."""
+    """The first wave at which each person is dead, whether they die, and until when that is known."""
     flag = _read_flag(series, visits, "a death")
     refuse(
         np.isnan(flag) & seen & ~(flag == 0).any(),

@@ -9,89 +9,89 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float, Int
+from jaxtyping import Float, Int, PRNGKeyArray
 
 from jaxcausal.learners import evaluate
-from jaxcausal.learners.encoding import Encoding
-from jaxcausal.learners.protocol import Regression
 from jaxcausal.results.idata import data_tree
+from jaxcausal.results.origin import recorded
 from jaxcausal.results.profile import Profile
+from jaxcausal.results.result import Result
 from jaxcausal.results.summary import summarise
 from jaxcausal.sampling.runtime import Seed, as_generator
-from jaxcausal.tables.matrix import Schema
-from jaxcausal.tables.variables import Variable
 from jaxcausal.trees import explain
 from jaxcausal.trees.kernel import Draw, SoftTreeKernel
+from jaxcausal.trees.training import Training
 
 if TYPE_CHECKING:
     import xarray as xr
     from matplotlib.figure import Figure
 
+    from jaxcausal.trees.softbart import SoftBART
+
 _PROBES = 10
-_ROW_BLOCK = 1024
 _PLOTTED_ROWS = 500
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class SoftBARTFit:
+class SoftBARTFit(Result):
     """What `SoftBART.fit` returns.
 
     Attributes:
-        table: The training data's columns, with a factor as its indicators.
-        centre, scale: What standardised the response.
-        data, draws: What the kernel saw, and its draws as arrays led by (chain, draw).
+        draws: The kernel's draws, as arrays led by (chain, draw).
+        key: What the predictive draws in `idata` come from.
     """
 
-    kernel: SoftTreeKernel
-    schema: Schema
-    table: Float[np.ndarray, "column row"]
-    encoding: Encoding
-    lags: Int[np.ndarray, " variable"]
-    response: Variable
-    centre: float
-    scale: float
-    data: Regression
+    model: SoftBART
+    training: Training
     draws: Draw
+    key: PRNGKeyArray
+
+    @property
+    def kernel(self) -> SoftTreeKernel:
+        """The model as a function of one draw."""
+        return self.model.model(self.model.family)
 
     def predict(self, X: Any) -> Float[np.ndarray, "chain draw row"]:
         """The mean of y in each row; for a probit, the probability of its second level."""
-        return self._mean(self.schema.read(X))
+        return self._mean(self.training.schema.read(X))
 
     def posterior_predictive(self, X: Any, *, seed: Seed) -> Float[np.ndarray, "chain draw row"]:
         """A new y for each draw and row; for a probit, 1 stands for the second level."""
-        mean = self.predict(X)
-        rng = as_generator(seed)
-        if self.kernel.family == "probit":
-            return (rng.random(mean.shape, np.float32) < mean).astype(np.float32)
-        return mean + self.parameters["noise"][..., None] * rng.standard_normal(
-            mean.shape, np.float32
-        )
+        return self._replicate(self.predict(X), seed)
 
+    @recorded
     def importance(self, by: Literal["column", "wave"] = "column") -> Profile:
         """The share of the forest's splits that use each column, or each lag."""
         if by not in ("column", "wave"):
             raise ValueError(f'by must be "column" or "wave", not {by!r}.')
-        labels, owner = pd.Index(self.schema.levels, name="column"), self.schema.variable
+        labels, owner = (
+            pd.Index(self.training.schema.levels, name="column"),
+            self.training.schema.variable,
+        )
         if by == "wave":
-            lags, wave = np.unique(self.lags, return_inverse=True)
+            lags, wave = np.unique(self.training.lags, return_inverse=True)
             labels, owner = pd.Index(lags, name="lag"), wave[owner]
         shares = explain.split_shares(self.draws.splits, owner)
         return Profile("importance", "Share of splits", labels, shares, curve=False)
 
+    @recorded
     def partial_dependence(self, column: Hashable, values: Sequence[Any] | None = None) -> Profile:
         """The mean prediction over the training rows, with `column` set to each of `values`.
 
         By default the values are a factor's levels, or up to 20 quantiles. Beyond 500 rows, the mean
         is over 500 evenly spaced ones.
         """
-        labels, settings = explain.grid(self.schema, self.table, column, values)
-        rows = self.table[:, self._spaced_rows(_PLOTTED_ROWS)]
-        own = self.schema.variable == list(self.schema.levels).index(column)
+        labels, settings = explain.grid(self.training.schema, self.training.table, column, values)
+        rows = self.training.table[:, self._spaced_rows(_PLOTTED_ROWS)]
+        own = self.training.schema.variable == list(self.training.schema.levels).index(column)
         means = []
         for setting in settings.T:
             rows[own] = setting[:, None]
             means.append(self._mean(rows).mean(axis=-1))
-        label, curve = f"Mean {self.response.name}", self.schema.levels[column] is None
+        label, curve = (
+            f"Mean {self.training.response.name}",
+            self.training.schema.levels[column] is None,
+        )
         return Profile("partial_dependence", label, labels, np.stack(means, axis=-1), curve)
 
     @cached_property
@@ -99,9 +99,9 @@ class SoftBARTFit:
         """The draws that `summary` reports."""
         parameters = {"splits": np.asarray(self.draws.splits.ends)[..., -1]}
         if self.kernel.family == "gaussian":
-            parameters["noise"] = np.float32(self.scale) * np.asarray(self.draws.noise)
+            parameters["noise"] = np.float32(self.training.scale) * np.asarray(self.draws.noise)
         rows = self._spaced_rows(_PROBES)
-        means = self._mean(self.table[:, rows])
+        means = self._mean(self.training.table[:, rows])
         return parameters | {f"mean[{row}]": means[..., k] for k, row in enumerate(rows)}
 
     def summary(self, *, prob: float = 0.95) -> pd.DataFrame:
@@ -109,16 +109,21 @@ class SoftBARTFit:
         summary = summarise(np.stack(list(self.parameters.values()), axis=-1), prob)
         return summary.set_axis(pd.Index(self.parameters, name="parameter"))
 
-    @cached_property
-    def idata(self) -> xr.DataTree:
-        """For ArviZ: the parameters, and the mean and log-likelihood of every training row."""
+    @property
+    def _pointwise_size(self) -> int:
+        return self.draws.noise.size * len(self.training.y)
+
+    def _tree(self, *, pointwise: bool) -> xr.DataTree:
+        training = self.training
         posterior = {k: v for k, v in self.parameters.items() if not k.startswith("mean")}
-        pointwise = evaluate.over_draws(evaluate.log_likelihood, self.kernel, self.draws, self.data)
-        groups = {
-            "posterior": posterior | {"mean": self._mean(self.table)},
-            "log_likelihood": {"y": pointwise - np.float32(np.log(self.scale))},
-            "observed_data": {"y": self._observed},
-        }
+        groups = {"posterior": posterior, "observed_data": {"y": training.y}}
+        if pointwise:
+            posterior["mean"] = self._mean(training.table)
+            density = evaluate.over_draws(
+                evaluate.log_likelihood, self.kernel, self.draws, training.regression
+            )
+            groups["log_likelihood"] = {"y": density - np.float32(np.log(training.scale))}
+            groups["posterior_predictive"] = {"y": self._replicate(posterior["mean"], self.key)}
         return data_tree(groups, {"mean": ["row"], "y": ["row"]}, {})
 
     def plot(self, *, prob: float = 0.95) -> Figure:
@@ -127,28 +132,28 @@ class SoftBARTFit:
 
         rows = self._spaced_rows(_PLOTTED_ROWS)
         return plot_fitted(
-            self._mean(self.table[:, rows]), self._observed[rows], self.response, prob
+            self._mean(self.training.table[:, rows]),
+            self.training.y[rows],
+            self.training.response,
+            prob,
         )
 
-    @property
-    def _observed(self) -> Float[np.ndarray, " row"]:
-        return self.centre + self.scale * np.asarray(self.data.y, float)
+    def _replicate(self, mean: np.ndarray, seed: Seed) -> Float[np.ndarray, "chain draw row"]:
+        rng = as_generator(seed)
+        if self.kernel.family == "probit":
+            return (rng.random(mean.shape, np.float32) < mean).astype(np.float32)
+        noise = self.parameters["noise"][..., None]
+        return mean + noise * rng.standard_normal(mean.shape, np.float32)
 
     def _spaced_rows(self, count: int) -> Int[np.ndarray, " row"]:
-        return np.unique(np.linspace(0, self.table.shape[1] - 1, count).astype(int))
+        return np.unique(np.linspace(0, self.training.table.shape[1] - 1, count).astype(int))
 
     def _mean(self, table: Float[np.ndarray, "column row"]) -> Float[np.ndarray, "chain draw row"]:
-        # Padding lets most tables share one compiled function.
-        rows = table.shape[1]
-        x = self.encoding(np.pad(table, ((0, 0), (0, -rows % _ROW_BLOCK))))
-        means = evaluate.over_draws(evaluate.mean, self.kernel, self.draws, x)[..., :rows].copy()
-        means *= self.scale
-        means += self.centre
-        return means
+        return self.training.means(self.kernel, self.draws, table)
 
     def __repr__(self) -> str:
         chains, draws = self.draws.noise.shape
         return (
-            f"SoftBARTFit of {self.response.name!r} on {len(self.schema.levels)} columns and "
-            f"{self.table.shape[1]} rows: {chains} chains of {draws} draws\n{self.kernel}"
+            f"SoftBARTFit of {self.training.response.name!r} on {len(self.training.schema.levels)} "
+            f"columns and {self.training.table.shape[1]} rows: {chains} chains of {draws} draws\n{self.model}"
         )

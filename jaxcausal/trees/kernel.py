@@ -138,11 +138,14 @@ class SoftTreeKernel:
             self._splits(state), coefficient, state.prior.terms.bent, state.leaf_scale, state.noise
         )
 
+    def score(self, draw: Draw, x: Predictors) -> Float[Array, " row"]:
+        """The sum of the trees and the linear terms."""
+        linear = linear_value(draw.coefficient, self._values(x), draw.bent)
+        return predict(draw.splits, x.ranks) + linear
+
     def conditional(self, draw: Draw, x: Predictors) -> Gaussian | Probit:
         """The response's distribution at `x`, given one draw."""
-        score = predict(draw.splits, x.ranks) + linear_value(
-            draw.coefficient, self._values(x), draw.bent
-        )
+        score = self.score(draw, x)
         return Gaussian(score, draw.noise) if self.family == "gaussian" else Probit(score)
 
     def _values(self, x: Predictors) -> Float[Array, "column row"]:

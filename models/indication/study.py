@@ -4,6 +4,8 @@ import argparse
 from dataclasses import replace
 from pathlib import Path
 
+import jax
+
 import jaxcausal as jc
 
 WINDOWS, HORIZON = [7, 14, 30], 30
@@ -48,4 +50,5 @@ def main(arguments: list[str] | None = None) -> None:
 
 
 if __name__ == "__main__":
+    jax.config.update("jax_compilation_cache_dir", str(Path.home() / ".cache" / "jaxcausal"))
     main()

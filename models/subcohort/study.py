@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+import jax
 import pandas as pd
 
 import jaxcausal as jc
@@ -42,4 +43,5 @@ def main(arguments: list[str] | None = None) -> None:
 
 
 if __name__ == "__main__":
+    jax.config.update("jax_compilation_cache_dir", str(Path.home() / ".cache" / "jaxcausal"))
     main()

@@ -11,11 +11,12 @@ import pytest
 from scipy.special import ndtr
 
 import jaxcausal as jc
-from jaxcausal.gformula.gaps import Completed
+from jaxcausal.gformula.completed import Completed
 from jaxcausal.gformula.joint import joint_job
 from jaxcausal.gformula.layout import Layout
 from jaxcausal.gformula.posterior import group_tasks
 from jaxcausal.gformula.tasks import list_tasks
+from jaxcausal.sampling.chains import Schedule
 from jaxcausal.sampling.runtime import as_key, at, compiled, single_precision, stack
 from jaxcausal.trees.forest import Trees
 from tests.gformula import helpers
@@ -130,7 +131,7 @@ def failures():
     layout = layout_with_every_sort_of_gap()
     learner = jc.SoftBART(trees=TREES, split_prior="uniform", linear=False)
     groups = group_tasks(list_tasks(layout, {node.name: learner for node in layout.nodes}))
-    kernel, start, data = joint_job(layout, groups)
+    kernel, start, data = joint_job(layout, groups, Schedule(1, 0, 1, 1))
     assert (data.gaps.inners > 0).any()
     assert (np.diff(data.gaps.trailing, axis=0) > 0).any()
     assert (data.gaps.unknown & (data.gaps.power == 0)).any()

@@ -6,7 +6,7 @@ import jaxcausal as jc
 from jaxcausal.learners import Columns, Predictors, Regression
 from jaxcausal.learners.screening import confounders
 from jaxcausal.results.summary import summarise
-from jaxcausal.sampling.chains import Job, Schedule, run_chains
+from jaxcausal.sampling.chains import Job, Run, Schedule, run_chains
 from jaxcausal.sampling.runtime import as_key
 
 X = np.float32([np.linspace(-1.5, 1.5, 12), np.arange(12) % 3])
@@ -17,7 +17,7 @@ COLUMNS = Columns(np.array([True, False]), np.arange(2), np.zeros(2, int), np.ze
 def sample(kernel, y):
     data = Regression(Predictors(X, X), np.float32(y), WEIGHT)
     job = Job(kernel, kernel.init(data, COLUMNS), data)
-    return run_chains([job], as_key(0), Schedule(4000, 50, 2, 1), progress=False)[0]
+    return run_chains([job], Run(as_key(0), Schedule(4000, 50, 2, 1)))[0]
 
 
 def assert_moments(draws, grid, log_density):

@@ -7,7 +7,7 @@ from scipy import stats
 from jaxcausal.learners import Columns, Predictors, Regression
 from jaxcausal.learners.probit import MOST_OPPOSING, Outcomes, latent_responses
 from jaxcausal.results.summary import summarise
-from jaxcausal.sampling.chains import Job, Schedule, run_chains
+from jaxcausal.sampling.chains import Job, Run, Schedule, run_chains
 from jaxcausal.sampling.runtime import as_key
 from jaxcausal.trees import SoftTreeKernel
 
@@ -36,9 +36,7 @@ def test_a_weighted_intercept_matches_quadrature(y, weight):
     data = Regression(Predictors(x, x), np.float32(y), np.float32(weight))
     absent, kernel = np.zeros(1, bool), SoftTreeKernel("probit", 1, "uniform", linear=False)
     state = kernel.init(data, Columns(absent, np.arange(1), np.arange(1), absent, 1))
-    (draws,) = run_chains(
-        [Job(kernel, state, data)], as_key(0), Schedule(5000, 50, 2, 1), progress=False
-    )
+    (draws,) = run_chains([Job(kernel, state, data)], Run(as_key(0), Schedule(5000, 50, 2, 1)))
 
     grid = np.linspace(-7, 7, 2001)
     offset = stats.norm.ppf((data.weight @ data.y + 0.5) / (data.weight.sum() + 1))

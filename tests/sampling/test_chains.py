@@ -9,8 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxcausal.sampling.chains import Job, Schedule, run_chains
-from jaxcausal.sampling.runtime import as_key, run_tasks
+from jaxcausal.sampling.chains import Job, Run, Schedule, run_chains
+from jaxcausal.sampling.runtime import as_key
+from jaxcausal.sampling.tasks import run_tasks
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class Walk:
 
 def walk(schedule, seed=0):
     jobs = [Job(Walk(), np.zeros(3, np.float32), np.float32(1))] * 2
-    return np.stack(run_chains(jobs, as_key(seed), schedule, progress=False))
+    return np.stack(run_chains(jobs, Run(as_key(seed), schedule)))
 
 
 def test_warmup_thinning_and_settling_reach_the_kernel():
@@ -58,7 +59,7 @@ def test_an_interruption_stops_the_other_tasks(monkeypatch):
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        run_tasks([long(), interrupted(), long()], total=0, label="", progress=False)
+        run_tasks([long(), interrupted(), long()])
     assert not finished
 
 

@@ -12,6 +12,7 @@ from models.subcohort import study as script
 
 STUDY = jc.datasets.subcohort_study(seed=0)
 ROWS = STUDY.followup().table
+FEES = 1 + 3 * ROWS.set_index("id")["smoker"]
 ROLES = {"id": "id", "start": "entry_age", "stop": "exit_age", "event": "died"}
 
 
@@ -21,7 +22,7 @@ def fit_rows(rows, formula=STUDY.formula, **roles):
 
 @pytest.fixture(scope="module")
 def fit():
-    return fit_rows(ROWS.assign(gone=ROWS["id"] <= 20, fee=1 + 3 * ROWS["smoker"]), lost="gone")
+    return fit_rows(ROWS.assign(gone=ROWS["id"] <= 20), lost="gone")
 
 
 def select(fit, *n, **options):
@@ -120,13 +121,12 @@ def test_the_old_and_extreme_go_first_and_beat_a_random_sample(fit):
 
 
 def test_a_budget_is_spent_where_it_buys_most(fit):
-    plain, thrifty = select(fit, 300).table, select(fit, budget=400.5, cost="fee").table
+    plain, thrifty = select(fit, 300).table, select(fit, budget=400.5, cost=FEES).table
     assert thrifty["cost"].sum() == 400
-    fees = 1 + 3 * ROWS.set_index("id")["smoker"]
-    within = plain[fees[plain["id"]].cumsum().to_numpy() <= 400]
+    within = plain[FEES[plain["id"]].cumsum().to_numpy() <= 400]
     assert thrifty["criterion"].iloc[-1] < 0.95 * within["criterion"].iloc[-1]
     pd.testing.assert_frame_equal(
-        select(fit, 10, budget=400, cost=fees).table.iloc[:, :3], plain[:10]
+        select(fit, 10, budget=400, cost=FEES).table.iloc[:, :3], plain[:10]
     )
 
 
@@ -171,7 +171,7 @@ def test_a_complete_covariate_that_changes_gets_a_model():
         ({"n": 1, "candidates": [99_999]}, "candidate 99999: the person is not in"),
         ({"n": 1, "candidates": ROWS.query("died == 1")["id"]}, "has had the event"),
         ({"n": 1, "target": "age"}, "not among the terms"),
-        ({"budget": 0.5, "cost": "fee"}, "pays for nobody"),
+        ({"budget": 0.5, "cost": FEES}, "pays for nobody"),
         ({"budget": 9, "cost": pd.Series({21: 1.0})}, "cost must be a number above 0"),
         ({"n": 1, "process": {"age": print}}, "process for 'age'"),
     ],

@@ -10,7 +10,7 @@ from scipy.special import expit
 
 from jaxcausal.learners import Columns, Encoding, Predictors, Regression
 from jaxcausal.results.summary import summarise
-from jaxcausal.sampling.chains import Job, Schedule, run_chains
+from jaxcausal.sampling.chains import Job, Run, Schedule, run_chains
 from jaxcausal.sampling.runtime import as_key, compiled
 from jaxcausal.trees import SoftTreeKernel
 
@@ -42,7 +42,7 @@ def test_with_no_likelihood_the_sampler_returns_its_prior():
     data = Regression(Predictors(x, x), x[0] * 5, np.zeros(16, np.float32))
     kernel = KeepingStates(linear=False)
     job = Job(kernel, kernel.init(data, plain_columns([0, 0, 1, 1, 2, 2])), data)
-    (state,) = run_chains([job], as_key(0), Schedule(2500, 200, 4, 4), progress=False)
+    (state,) = run_chains([job], Run(as_key(0), Schedule(2500, 200, 4, 4)))
 
     split, p = state.trees.split[:, :, 0], 0.95 / np.arange(1, 5) ** 2
     eta = state.sparsity.within_concentration[..., 0]
@@ -129,9 +129,7 @@ def test_the_posterior_over_small_trees_matches_enumeration():
     )
     start = kernel.init(data, plain_columns([0, 0]))
     start = start._replace(noise=np.float32(NOISE), leaf_scale=np.float32(LEAF_SCALE))
-    (state,) = run_chains(
-        [Job(kernel, start, data)], as_key(0), Schedule(10_000, 100, 4, 3), progress=False
-    )
+    (state,) = run_chains([Job(kernel, start, data)], Run(as_key(0), Schedule(10_000, 100, 4, 3)))
     split, column, position, _ = (leaf[:, :, 0, 0] for leaf in state.trees)
     count = split.sum(axis=-1)
     events = {"stump": count == 0}

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,7 +10,9 @@ import pandas as pd
 from jaxtyping import Float
 
 from jaxcausal.results.idata import data_tree
+from jaxcausal.results.result import Result
 from jaxcausal.results.summary import summarise
+from jaxcausal.tables.variables import Outline
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -20,27 +20,26 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Tidy:
+class Tidy(Result):
     """A result with a row for each quantity: a check, or a sensitivity analysis.
 
     Attributes:
         name: What it is, and its variable in `idata`.
         labels: The columns that say what each quantity is.
-        painter: Makes the figure from the summary and the intervals' probability.
+        outline, regimes: What the figure needs to know of the analysis.
     """
 
     name: str
     labels: pd.DataFrame
     draws: Float[np.ndarray, "chain draw row"]
-    painter: Callable[[pd.DataFrame, float], Figure]
+    outline: Outline
+    regimes: tuple[str, ...] = ()
 
     def summary(self, *, prob: float = 0.95) -> pd.DataFrame:
         """The labels, and each quantity's posterior with an equal-tailed interval."""
         return self.labels.join(summarise(self.draws, prob))
 
-    @cached_property
-    def idata(self) -> xr.DataTree:
-        """The draws for ArviZ, with the dimension `row`."""
+    def _tree(self, *, pointwise: bool) -> xr.DataTree:
         keys = self.labels.drop(columns="observed", errors="ignore")
         rows = [", ".join(map(str, row)) for row in keys.itertuples(index=False)]
         return data_tree(
@@ -49,7 +48,9 @@ class Tidy:
 
     def plot(self, *, prob: float = 0.95) -> Figure:
         """The summary as a figure."""
-        return self.painter(self.summary(prob=prob), prob)
+        from jaxcausal.gformula.check_plots import PAINTERS
+
+        return PAINTERS[self.name](self.outline, self.regimes, self.summary(prob=prob), prob)
 
     def __repr__(self) -> str:
         return f"{self.name}\n{self.summary()[[*self.labels, 'mean', 'lower', 'upper']]}"

@@ -1,0 +1,64 @@
+"""Giving a loaded fit the user's own learners again, since a file holds no code."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import replace
+
+import jax
+import numpy as np
+
+from jaxcausal.gformula.fit import GFormulaFit
+from jaxcausal.gformula.pointwise import evaluate
+from jaxcausal.gformula.tasks import list_tasks
+from jaxcausal.learners.protocol import Learner
+from jaxcausal.results.codec import Unsaved
+
+type Learners = Learner | Mapping[Hashable, Learner]
+
+_TOLERANCE = 1e-3
+
+
+def with_learners(fit: GFormulaFit, given: Learners | None) -> GFormulaFit:
+    """The fit with these learners for the unsaved ones, which they must reproduce."""
+    wanted = {name: own for name, own in fit.learners.items() if isinstance(own, Unsaved)}
+    if not wanted:
+        return fit
+    if not isinstance(given, Mapping):
+        given = {} if given is None else dict.fromkeys(wanted, given)
+    if missing := {name: own for name, own in wanted.items() if name not in given}:
+        raise ValueError(
+            f"This fit used your own learners, whose code is not in the file: {missing}. Pass them "
+            "again, as jc.load(path, learners={name: learner})."
+        )
+    learners = dict(fit.learners) | {name: given[name] for name in wanted}
+    posterior, layout = fit.posterior, fit.posterior.layout
+    models, draws, changed = list(posterior.models), list(posterior.draws), {}
+    for task in list_tasks(layout, learners):
+        for equation, design in zip(task.equations, task.designs, strict=True):
+            if (name := layout.nodes[equation.node].name) in wanted:
+                k, shapes = (
+                    layout.position(equation),
+                    jax.eval_shape(task.job.kernel.draw, task.job.state),
+                )
+                expected, structure = jax.tree.flatten(
+                    shapes if design is None else (shapes, design)
+                )
+                leaves = jax.tree.leaves(draws[k])
+                if [leaf.shape[2:] for leaf in leaves] != [leaf.shape for leaf in expected]:
+                    raise _mismatch(name, wanted[name])
+                models[k], draws[k], changed[k] = (
+                    task.model,
+                    jax.tree.unflatten(structure, leaves),
+                    name,
+                )
+    posterior = replace(posterior, models=tuple(models), draws=tuple(draws))
+    for k, name in changed.items():
+        fitted = evaluate(posterior, k, slice(1)).fitted
+        if not np.allclose(fitted, posterior.fitted[:, :1, k], _TOLERANCE, _TOLERANCE):
+            raise _mismatch(name, wanted[name])
+    return replace(fit, learners=learners, posterior=posterior)
+
+
+def _mismatch(name: Hashable, original: Unsaved) -> ValueError:
+    return ValueError(
+        f"The learner given for {name!r} does not reproduce the saved fit, which used {original}."
+    )

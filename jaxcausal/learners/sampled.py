@@ -1,0 +1,105 @@
+"""A conditional model that is a NumPyro program, sampled with NUTS."""
+
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+from jaxtyping import Array, Bool, PRNGKeyArray, PyTree
+from numpyro import handlers
+
+from jaxcausal.learners.protocol import (
+    Columns,
+    Conditional,
+    Predictors,
+    Regression,
+    response_density,
+)
+from jaxcausal.sampling.coefficients import Start
+from jaxcausal.sampling.nuts import NUTSKernel, NUTSState, first_states
+from jaxcausal.sampling.runtime import as_key, single_precision
+from jaxcausal.sampling.target import Target, find_mode
+
+_UNSETTLED = 1e9
+_TARGET_ACCEPT = 0.85
+
+
+class SiteDraw(NamedTuple):
+    """The program's sampled and deterministic sites, its constants, and whether NUTS diverged."""
+
+    sites: dict[str, Any]
+    constants: PyTree
+    diverging: Any
+
+
+class SiteState(NamedTuple):
+    """The sampler, the unconstrained shape of each site, and the latest draw."""
+
+    sampler: NUTSState
+    shapes: dict[str, Any]
+    draw: SiteDraw
+
+
+class Sampled(ABC):
+    """A `Model` made from a program. The step size is tuned until the chain is `settled`."""
+
+    @abstractmethod
+    def prepare(self, data: Regression, columns: Columns) -> tuple[PyTree, Start]:
+        """The program's constants, and where its sites start."""
+
+    @abstractmethod
+    def program(self, constants: PyTree, x: Predictors) -> Conditional:
+        """Sample the parameters with `numpyro.sample`, and give the response's distribution."""
+
+    def __call__(self, given: tuple[PyTree, Regression]) -> None:
+        """The NumPyro model. Padding rows are copies of a real one, so that no gradient is NaN."""
+        constants, data = given
+        counts, real = data.weight > 0, jnp.argmax(data.weight)
+        x, y, lived = jax.tree.map(
+            lambda leaf: jnp.where(counts, leaf, leaf[..., real, None]),
+            (data.x, data.y, data.lived),
+        )
+        density = response_density(self.program(constants, x), y, lived)
+        numpyro.factor("_rows", jnp.sum(jnp.where(counts, data.weight * density, 0)))
+
+    def init(self, data: Regression, columns: Columns) -> SiteState:
+        """A draw from the normal approximation at the mode, which is also the sampler's frame."""
+        constants, start = self.prepare(data, columns)
+        start, constants = dict(sorted(start.items())), single_precision(constants)
+        with jax.enable_x64(True):
+            target, frame = Target.of(self, start)
+            given = jax.tree.map(_double, (constants, data))
+            energy = target.energy(given)
+            frames = [find_mode(energy, frame)]
+            (sampler,) = first_states(energy, frames, as_key(0), _UNSETTLED, _TARGET_ACCEPT)
+            sites = jax.eval_shape(target.values, frame.origin, given)
+        blank = jax.tree.map(lambda leaf: np.zeros(leaf.shape, np.float32), sites)
+        shapes = {name: np.zeros(shape, np.float32) for name, shape in target.sites}
+        return SiteState(sampler, shapes, SiteDraw(blank, constants, np.False_))
+
+    def step(
+        self, key: PRNGKeyArray, state: SiteState, data: Regression, settled: Bool[Array, ""]
+    ) -> SiteState:
+        """One trajectory."""
+        target = Target(self, tuple((name, own.shape) for name, own in state.shapes.items()))
+        tuning, given = state.sampler.tuning, (state.draw.constants, data)
+        last = jnp.where(settled, jnp.minimum(tuning.warmup, tuning.count + 1), tuning.warmup)
+        sampler = state.sampler._replace(tuning=tuning._replace(warmup=last))
+        sampler = NUTSKernel(target, moving=True).step(key, sampler, given, settled)
+        sites = jax.tree.map(jnp.float32, target.values(sampler.position, given))
+        draw = SiteDraw(sites, state.draw.constants, sampler.stats.diverging)
+        return SiteState(sampler, state.shapes, draw)
+
+    def draw(self, state: SiteState) -> SiteDraw:
+        """The sites' values."""
+        return state.draw
+
+    def conditional(self, draw: SiteDraw, x: Predictors) -> Conditional:
+        """The response's distribution at `x`."""
+        return handlers.substitute(self.program, draw.sites)(draw.constants, x)
+
+
+def _double(leaf: np.ndarray) -> np.ndarray:
+    return leaf.astype(float) if leaf.dtype.kind == "f" else leaf

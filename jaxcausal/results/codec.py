@@ -1,0 +1,204 @@
+"""Results as JSON and a list of arrays. Decoding fills in listed classes, and calls none of their code."""
+
+import dataclasses
+import datetime
+import decimal
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+from numpyro import distributions
+from numpyro.distributions import Distribution
+
+from jaxcausal.results.origin import argument_names, arguments_of, describe
+from jaxcausal.sampling.priors import Triangular
+
+_TEXT: dict[type, tuple[Callable[[Any], str], Callable[[str], Any]]] = {
+    pd.Timestamp: (pd.Timestamp.isoformat, pd.Timestamp),
+    pd.Timedelta: (pd.Timedelta.isoformat, pd.Timedelta),
+    datetime.datetime: (datetime.datetime.isoformat, datetime.datetime.fromisoformat),
+    datetime.date: (datetime.date.isoformat, datetime.date.fromisoformat),
+    datetime.time: (datetime.time.isoformat, datetime.time.fromisoformat),
+    decimal.Decimal: (str, decimal.Decimal),
+    uuid.UUID: (str, uuid.UUID),
+    bytes: (bytes.hex, bytes.fromhex),
+}
+_PRIORS = {"Triangular": Triangular} | {
+    name: kind
+    for name, kind in vars(distributions).items()
+    if isinstance(kind, type) and issubclass(kind, Distribution)
+}
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Unsaved:
+    """Stands for something of the user's own, such as a learner: its description, and its arrays."""
+
+    description: str = dataclasses.field(metadata={"static": True})
+    leaves: list[np.ndarray]
+
+    def __repr__(self) -> str:
+        return self.description
+
+
+def class_name(kind: type) -> str:
+    """A class's name in a file, such as "gformula.Posterior"."""
+    return f"{kind.__module__.split('.')[1]}.{kind.__name__}"
+
+
+def _fields(value: Any) -> dict[str, Any]:
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return value._asdict() if hasattr(value, "_asdict") else vars(value)
+
+
+def _can_rebuild(prior: Distribution) -> bool:
+    """Whether it is a listed distribution that keeps all its arguments."""
+    listed = _PRIORS.get(type(prior).__name__) is type(prior)
+    return listed and argument_names(prior) == list(arguments_of(prior))
+
+
+class Encoder:
+    """Turns a value into JSON: itself, a list, or {tag: contents}. Arrays go to `arrays`, each once."""
+
+    def __init__(self) -> None:
+        self.arrays: list[np.ndarray] = []
+        self._seen: dict[int, tuple[Any, Any]] = {}
+
+    def __call__(self, value: Any) -> Any:
+        """The value's JSON."""
+        if isinstance(value, np.generic) and value.dtype.kind in "biuf":
+            return {"scalar": [value.item(), value.dtype.name]}
+        if value is None or isinstance(value, int | float | str):
+            return value
+        if isinstance(value, np.ndarray | jax.Array | pd.DataFrame | pd.Index):
+            if id(value) not in self._seen:
+                self._seen[id(value)] = value, self._data(value)
+            return self._seen[id(value)][1]
+        if type(value) in _TEXT:
+            return {"text": [type(value).__name__, _TEXT[type(value)][0](value)]}
+        if isinstance(value, pd.Interval):
+            return {"interval": self([value.left, value.right, value.closed])}
+        if type(value) is list:
+            return [self(part) for part in value]
+        if type(value) is tuple:
+            return {"tuple": self(list(value))}
+        if type(value) in (dict, MappingProxyType):
+            return {type(value).__name__: [self(list(pair)) for pair in value.items()]}
+        if isinstance(value, Distribution):
+            if _can_rebuild(value):
+                return {"prior": [type(value).__name__, self(arguments_of(value))]}
+        elif type(value).__module__.startswith("jaxcausal."):
+            fields = _fields(value)
+            if "function" not in fields or isinstance(fields["function"], str):
+                return {
+                    "record": [class_name(type(value)), {k: self(v) for k, v in fields.items()}]
+                }
+        return self.foreign(value)
+
+    def foreign(self, value: Any) -> Any:
+        """What stands for a user's learner, kernel, draws or prior."""
+        leaves = [leaf for leaf in jax.tree.leaves(value) if leaf is not value]
+        if not (leaves or hasattr(value, "model") or hasattr(value, "step") or callable(value)):
+            raise TypeError(
+                f"A {type(value).__name__} such as {value!r} cannot be saved. Use numbers or text "
+                "for ids, names and values."
+            )
+        return self(Unsaved(describe(value), [np.asarray(leaf) for leaf in leaves]))
+
+    def _data(self, value: Any) -> Any:
+        if isinstance(value, pd.DataFrame):
+            columns = [self._column(column) for _, column in value.items()]
+            return {"frame": [self(value.index), self(value.columns), columns]}
+        if isinstance(value, pd.RangeIndex):
+            return {"range": [value.start, value.stop, value.step, self(value.name)]}
+        if isinstance(value, pd.Index):
+            levels = [self._column(value.get_level_values(k)) for k in range(value.nlevels)]
+            return {"index": [self(list(value.names)), levels]}
+        if jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
+            return {"key": [self(jax.random.key_data(value)), str(jax.random.key_impl(value))]}
+        value = np.asarray(value)
+        if value.dtype.kind in "OU":
+            return {"objects": [self._column(pd.Series(value.ravel(), dtype=object)), value.shape]}
+        # A repeated axis is stored once. The order in memory is kept, since rounding depends on it.
+        order = np.argsort(np.negative(value.strides), kind="stable").tolist()
+        once = value[(..., *(slice(None if stride else 1) for stride in value.strides))]
+        self.arrays.append(once.transpose(order))
+        return {"array": [len(self.arrays) - 1, order, value.shape]}
+
+    def _column(self, column: pd.Series | pd.Index) -> Any:
+        dtype = column.dtype
+        if isinstance(dtype, pd.CategoricalDtype):
+            return {"factor": [self(column.array.codes), self(dtype.categories), dtype.ordered]}
+        if isinstance(dtype, np.dtype) and dtype.kind != "O":
+            return self(column.to_numpy())
+        codes, distinct = pd.factorize(column)
+        name = "object" if isinstance(dtype, pd.ArrowDtype) else str(dtype)
+        return {"coded": [self(codes), self(list(distinct)), name]}
+
+
+@dataclasses.dataclass(frozen=True)
+class Decoder:
+    """Turns an `Encoder`'s JSON back into the value. It makes no classes but the listed ones."""
+
+    arrays: Sequence[np.ndarray]
+    classes: Mapping[str, type]
+
+    def __call__(self, node: Any) -> Any:
+        """The value."""
+        if isinstance(node, list):
+            return [self(part) for part in node]
+        if not isinstance(node, dict):
+            return node
+        ((tag, parts),) = node.items()
+        if tag == "record":
+            return self._record(self.classes[parts[0]], {k: self(v) for k, v in parts[1].items()})
+        match tag, self(parts):
+            case "tuple", values:
+                return tuple(values)
+            case "dict", pairs:
+                return dict(pairs)
+            case "mappingproxy", pairs:
+                return MappingProxyType(dict(pairs))
+            case "scalar", (value, dtype):
+                return np.dtype(dtype).type(value)
+            case "text", (name, text):
+                return {kind.__name__: read for kind, (_, read) in _TEXT.items()}[name](text)
+            case "interval", ends:
+                return pd.Interval(*ends)
+            case "prior", (name, arguments):
+                return _PRIORS[name](**arguments)
+            case "array", (number, order, shape):
+                array = self.arrays[number].transpose(np.argsort(order).astype(int))
+                return array if list(array.shape) == shape else np.broadcast_to(array, shape)
+            case "key", (data, kind):
+                return jax.random.wrap_key_data(data, impl=kind)
+            case "objects", (column, shape):
+                return np.asarray(column, object).reshape(shape)
+            case "factor", (codes, categories, ordered):
+                return pd.Categorical.from_codes(codes, categories, ordered)
+            case "coded", (codes, distinct, dtype):
+                return pd.Series([*distinct, None], dtype=dtype).iloc[codes].reset_index(drop=True)
+            case "range", (start, stop, step, name):
+                return pd.RangeIndex(start, stop, step, name=name)
+            case "index", ((name,), (level,)):
+                return pd.Index(level, dtype=level.dtype).rename(name)
+            case "index", (names, levels):
+                return pd.MultiIndex.from_arrays(levels, names=names)
+            case "frame", (index, names, columns):
+                frame = pd.DataFrame(dict(enumerate(columns)), pd.RangeIndex(len(index)))
+                return frame.set_axis(index).set_axis(names, axis=1)
+        raise ValueError(f"unknown tag {tag!r}")
+
+    @staticmethod
+    def _record(kind: Any, fields: dict[str, Any]) -> Any:
+        if issubclass(kind, tuple):
+            return kind(**fields)
+        record = object.__new__(kind)
+        record.__dict__.update(fields)
+        return record

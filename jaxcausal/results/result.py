@@ -1,0 +1,53 @@
+"""What every result has: where it came from, a tree for ArviZ, and a way to save it."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from jaxcausal.results import archive
+from jaxcausal.results.origin import Origin
+from jaxcausal.sampling.files import PathLike
+from jaxcausal.sampling.hardware import require_memory
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+MOST_POINTWISE = 20_000_000
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Result(ABC):
+    """Something that was fitted or estimated.
+
+    Attributes:
+        origin: The `specification` of the calls that made it, and their last `seed`.
+    """
+
+    origin: Origin = field(default=Origin(), kw_only=True)
+
+    @cached_property
+    def idata(self) -> xr.DataTree:
+        """The draws for ArviZ, with named dimensions. A fit adds what LOO and predictive checks need."""
+        require_memory(
+            32 * self._pointwise_size,
+            "The values for every draw and observation",
+            "Fit with fewer draws= and a larger thin=, or save the fit and open the file with ArviZ.",
+        )
+        return self._tree(pointwise=True)
+
+    def save(self, path: PathLike) -> None:
+        """Write one NetCDF file, which `jc.load` and ArviZ open. A failure leaves any old file whole."""
+        small = self._pointwise_size <= MOST_POINTWISE
+        archive.write(path, self, self.idata if small else self._tree(pointwise=False))
+
+    @property
+    def _pointwise_size(self) -> int:
+        """The number of draws times that of observations, if `idata` has values for each pair."""
+        return 0
+
+    @abstractmethod
+    def _tree(self, *, pointwise: bool) -> xr.DataTree:
+        """`idata`, with or without those values."""

@@ -1,0 +1,193 @@
+"""One function of many items, such as chains or posterior draws, a block of them at a time.
+
+On a CPU a block's items run in turn, and each core has a block of its own. On an accelerator they run
+at once, as many as its memory holds. With several devices, a block is sharded across them.
+"""
+
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple, Self
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import Int, PyTree
+
+from jaxcausal.sampling import hardware
+from jaxcausal.sampling.processes import exchange, own_share
+from jaxcausal.sampling.runtime import compiled, compiled_chain, precise
+from jaxcausal.sampling.tasks import Report, run_tasks
+
+_IN_FLIGHT = 2
+_WIDEST = 512
+_CORE_BYTES = 2**26
+
+
+class Routine(NamedTuple):
+    """`function(*constants, shared, item)`. Equal routines share their compiled code.
+
+    Attributes:
+        chain: Whether it is compiled as a Markov chain is.
+    """
+
+    function: Callable[..., Any]
+    constants: tuple = ()
+    chain: bool = False
+
+
+@partial(jax.jit, static_argnums=0)
+@precise
+def _one(routine: Routine, shared: PyTree, item: PyTree) -> PyTree:
+    return routine.function(*routine.constants, shared, item)
+
+
+def _equal_parts(count: int, most: int) -> int:
+    """The size of the fewest equal blocks of at most `most` that hold `count` items."""
+    return -(-count // -(-count // max(most, 1)))
+
+
+def each(function: Callable[[Any], Any], items: PyTree) -> Any:
+    """`jax.lax.map`, in compiled code. On an accelerator it takes as many items at once as fit."""
+    if not hardware.is_vectorised():
+        return jax.lax.map(function, items)
+    function = jax.jit(function)
+    traced = function.trace(jax.tree.map(lambda leaf: leaf[0], items))
+    most = hardware.device_memory() // (8 * _IN_FLIGHT * hardware.footprint(traced.jaxpr.jaxpr))
+    count = len(jax.tree.leaves(items)[0])
+    return jax.lax.map(function, items, batch_size=_equal_parts(count, most))
+
+
+def _block(routine: Routine, mesh: Mesh | None, shared: PyTree, items: PyTree) -> PyTree:
+    def local(shared: PyTree, items: PyTree) -> PyTree:
+        one = partial(_one, routine, shared)
+        return jax.vmap(one)(items) if hardware.is_vectorised() else jax.lax.map(one, items)
+
+    if mesh is None:
+        return local(shared, items)
+    whole, split = PartitionSpec(), PartitionSpec("item")
+    return jax.shard_map(
+        local, mesh=mesh, in_specs=(whole, split), out_specs=split, check_vma=False
+    )(shared, items)
+
+
+ENTRY_POINTS = {
+    False: compiled(_block, static_argnums=(0, 1)),
+    True: compiled_chain(_block, static_argnums=(0, 1)),
+}
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """How a routine's items are run.
+
+    Attributes:
+        size: The items in a block, over all devices.
+        threads: How many blocks may be running at once.
+        shapes: Those of one item's result.
+    """
+
+    routine: Routine
+    size: int
+    threads: int
+    shapes: PyTree
+    devices: tuple[jax.Device, ...]
+
+    @classmethod
+    def plan(cls, routine: Routine, shared: PyTree, item: PyTree, count: int, most: int) -> Self:
+        """For `count` items like this one, of which a core takes `most` in a block."""
+        traced = _one.trace(routine, shared, item)
+        need = hardware.footprint(traced.jaxpr.jaxpr)
+        hardware.require_memory(
+            need, "One step of the computation", "Use fewer rows or columns.", on_device=True
+        )
+        room, devices = hardware.device_memory() // 2, hardware.devices()[: max(count, 1)]
+        carried = hardware.size_of((item, traced.out_info))
+        if hardware.is_vectorised():
+            most = min(room // (_IN_FLIGHT * (need + carried)), _WIDEST)
+            width, threads = _equal_parts(max(-(-count // len(devices)), 1), most), _IN_FLIGHT
+        else:
+            # A width that ignores the count lets fits of any length share their compiled code.
+            width = int(np.clip(_CORE_BYTES // carried, 1, most))
+            threads = os.cpu_count() or 1
+        threads = int(np.clip(room // (need + width * carried), 1, threads))
+        return cls(routine, width * len(devices), threads, traced.out_info, tuple(devices))
+
+    def split(self, numbers: Int[np.ndarray, " item"]) -> list[Int[np.ndarray, " _own"]]:
+        """Some items in blocks. The last may be short."""
+        return [numbers[k : k + self.size] for k in range(0, len(numbers), self.size)]
+
+    def share(self, shared: PyTree) -> PyTree:
+        """What all items have in common, on every device."""
+        return jax.device_put(shared, self._sharding())
+
+    def spread(self, items: PyTree) -> PyTree:
+        """A full block of items, sharded across the devices."""
+        return jax.device_put(items, self._sharding("item"))
+
+    def __call__(self, shared: PyTree, items: PyTree) -> PyTree:
+        """Each item's result, still on its device."""
+        return ENTRY_POINTS[self.routine.chain](self.routine, self._mesh, shared, items)
+
+    @property
+    def _mesh(self) -> Mesh | None:
+        return Mesh(np.array(self.devices), ("item",)) if len(self.devices) > 1 else None
+
+    def _sharding(self, *axes: str) -> jax.Device | NamedSharding:
+        if (mesh := self._mesh) is None:
+            return self.devices[0]
+        return NamedSharding(mesh, PartitionSpec(*axes))
+
+
+def map_items(
+    routine: Routine,
+    shared: PyTree,
+    take: Callable[[Int[np.ndarray, " item"]], PyTree],
+    count: int,
+    *,
+    most: int,
+    report: Report | None = None,
+    cure: str = "Fit with fewer draws= or chains=.",
+) -> Any:
+    """The routine's result for each of `count` items, as NumPy arrays, in every process.
+
+    `take` gives the items with some numbers, stacked. `cure` says what to do if they are too many.
+    """
+    own, first = own_share(count), jax.tree.map(lambda leaf: leaf[0], take(np.zeros(1, np.int32)))
+    blocks = Blocks.plan(routine, shared, first, len(own), most)
+    size = count * hardware.size_of(blocks.shapes)
+    hardware.require_memory(size, f"The values for {count:,} draws", cure)
+    out = jax.tree.map(lambda leaf: np.empty((count, *leaf.shape), leaf.dtype), blocks.shapes)
+    shared = blocks.share(shared)
+
+    def fill(numbers: np.ndarray) -> Iterator[int]:
+        items = blocks.spread(take(np.resize(numbers, blocks.size).astype(np.int32)))
+        values = jax.tree.leaves(blocks(shared, items))
+        for target, new in zip(jax.tree.leaves(out), values, strict=True):
+            target[numbers] = np.asarray(new)[: len(numbers)]
+        yield len(numbers) * jax.process_count()
+
+    run_tasks([fill(numbers) for numbers in blocks.split(own)], report, blocks.threads)
+    exchange(out)
+    return out
+
+
+def take_draws(draws: PyTree, numbers: Int[np.ndarray, " draw"]) -> Any:
+    """Some of the draws led by (chain, draw), which are numbered through the chains, end to end."""
+    leaves, structure = jax.tree.flatten(draws)
+    place = np.divmod(numbers, leaves[0].shape[1] if leaves else 1)
+    return jax.tree.unflatten(structure, [leaf[place] for leaf in leaves])
+
+
+def map_draws(routine: Routine, shared: PyTree, draws: PyTree, **options: Any) -> Any:
+    """`map_items` for arrays led by (chain, draw). The routine's item is a draw and its number."""
+    shape = jax.tree.leaves(draws)[0].shape[:2]
+    values = map_items(
+        routine,
+        shared,
+        lambda numbers: (take_draws(draws, numbers), numbers),
+        shape[0] * shape[1],
+        **options,
+    )
+    return jax.tree.map(lambda leaf: leaf.reshape(*shape, *leaf.shape[1:]), values)

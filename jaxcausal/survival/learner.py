@@ -1,0 +1,67 @@
+"""The Weibull hazard as a g-computation's model of death, fitted to the exact times."""
+
+from dataclasses import dataclass
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxcausal.learners.protocol import Columns, Predictors, Regression
+from jaxcausal.learners.sampled import Sampled
+from jaxcausal.sampling.coefficients import Start
+from jaxcausal.survival.hazard import HazardPrior
+from jaxcausal.survival.likelihood import Intervals
+
+
+@dataclass(frozen=True)
+class Surviving:
+    """Whether someone alive at `start` is alive at `end`, under the hazard a t^(a - 1) e^η."""
+
+    shape: Float[Array, ""]
+    eta: Float[Array, " row"]
+    start: Float[Array, " row"]
+    end: Float[Array, " row"]
+
+    @property
+    def mean(self) -> Float[Array, " row"]:
+        """The probability of surviving."""
+        rows = Intervals.of(self.start, self.end, 0)
+        return jnp.exp(-rows.cumulative_hazard(self.shape, self.eta))
+
+    def log_density(self, y: Float[Array, " row"]) -> Float[Array, " row"]:
+        """The log-probability of surviving, or of dying at any time."""
+        return jnp.log(jnp.where(y > 0, self.mean, 1 - self.mean))
+
+    def timed_log_density(self, y: Array, lived: Float[Array, " row"]) -> Float[Array, " row"]:
+        """That of dying, or of being alive, once the share `lived` of the interval has passed.
+
+        A survivor's is divided by that share, since their weight holds it already.
+        """
+        rows = Intervals.of(self.start, self.start + lived * (self.end - self.start), 1 - y)
+        return rows.log_likelihood(self.shape, self.eta) / jnp.where(
+            (y > 0) & (lived > 0), lived, 1
+        )
+
+    def sample(self, uniform: Float[Array, " row"]) -> Float[Array, " row"]:
+        """1 for those who survive."""
+        return (uniform > 1 - self.mean).astype(uniform.dtype)
+
+
+@dataclass(frozen=True)
+class WeibullKernel(Sampled):
+    """NUTS on a hazard with its default priors."""
+
+    def prepare(self, data: Regression, columns: Columns) -> tuple[HazardPrior, Start]:
+        """The priors for the rows that count."""
+        assert data.x.interval is not None
+        used = data.weight > 0
+        (start, end), terms = data.x.interval[:, used], data.x.values[:, used].astype(float)
+        stop = start + np.asarray(data.lived)[used] * (end - start)
+        prior = HazardPrior.of(terms, (), start, stop, data.y[used] == 0, {})
+        return prior, prior.start()
+
+    def program(self, constants: HazardPrior, x: Predictors) -> Surviving:
+        """The hazard's parameters, and the survival that they give."""
+        hazard = constants.sample()
+        eta = hazard.eta(constants.slopes.centred(x.values))
+        return Surviving(hazard.shape, eta, *(x.interval / constants.time))

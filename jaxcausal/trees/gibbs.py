@@ -1,0 +1,245 @@
+"""Soft trees inside the user's own NumPyro model, as a Gibbs block beside NUTS."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+from jax.typing import ArrayLike
+from jaxtyping import Array, Float, PRNGKeyArray
+from numpyro import distributions as dist
+from numpyro import handlers
+from numpyro.infer import MCMC, NUTS
+from numpyro.infer.hmc import HMCState
+from numpyro.infer.mcmc import MCMCKernel
+from numpyro.infer.util import potential_energy
+from numpyro.primitives import Messenger
+
+from jaxcausal.sampling.runtime import as_key, precise
+from jaxcausal.trees.kernel import Draw
+from jaxcausal.trees.softbart import SoftBART
+from jaxcausal.trees.state import State
+from jaxcausal.trees.training import Lags, Training
+
+
+class _Supplied(dist.Distribution):
+    """Holds the place of a site whose prior only `TreeGibbs` knows. It has no density to offer."""
+
+    pytree_data_fields = ("value",)
+
+    def __init__(self, value: ArrayLike) -> None:
+        self.value = value
+        super().__init__(event_shape=jnp.shape(value))
+
+    @property
+    def support(self) -> dist.constraints.Constraint:
+        return dist.constraints.independent(dist.constraints.real, len(self.event_shape))
+
+    def sample(self, key: PRNGKeyArray | None, sample_shape: tuple[int, ...] = ()) -> Array:
+        return jnp.broadcast_to(self.value, sample_shape + self.event_shape)
+
+    def log_prob(self, value: ArrayLike) -> Array:
+        raise ValueError("A model with a Forest in it must be sampled with jc.trees.TreeGibbs.")
+
+
+class _Given(Messenger):
+    """Fixes the trees' sites, and gives the level the intercept's prior."""
+
+    def __init__(self, level: str, view: tuple) -> None:
+        self.level, (self.sites, self.prior) = level, view
+        super().__init__()
+
+    def process_message(self, msg: dict) -> None:
+        if msg["type"] == "sample" and msg["name"] in self.sites:
+            value = self.sites[msg["name"]]
+            msg.update(
+                value=value, is_observed=True, fn=dist.Delta(value, event_dim=jnp.ndim(value))
+            )
+        elif msg["type"] == "sample" and msg["name"] == self.level:
+            msg["fn"] = dist.Normal(*self.prior)
+
+
+class Forest:
+    """A regression of `y` on soft trees of `X`, plus an offset that the user's model supplies.
+
+    The trees own the intercept and, for a continuous `y`, the noise, with the priors of `SoftBART`.
+
+    Args:
+        X, y, lags: As for `SoftBART.fit`.
+        model: The ensemble. With `family="probit"`, the offset is on the probit scale.
+        name: That of the observed site. The others are `<name>_level`, the forest's mean over the
+            rows, `<name>_trees`, its departure from that in each row, and `<name>_noise`.
+    """
+
+    def __init__(
+        self,
+        X: Any,
+        y: Any,
+        model: SoftBART | None = None,
+        *,
+        lags: Lags | None = None,
+        name: str = "y",
+    ) -> None:
+        model = model or SoftBART()
+        self.kernel, self.name = model.model(model.family), name
+        self.training = Training.of(X, y, model.family, lags)
+        self.start = self.kernel.init(self.training.regression, self.training.columns)
+
+    def observe(self, offset: ArrayLike = 0.0) -> None:
+        """Inside a model, declare y ~ Normal(forest + offset, noise), or its probit."""
+        y, centre, scale = self.training.y, self.training.centre, self.training.scale
+        if jnp.shape(offset) not in ((), y.shape):
+            raise ValueError(f"offset must have the shape {y.shape}, not {jnp.shape(offset)}.")
+        if not jnp.shape(offset):
+            offset = jnp.full(y.shape, offset)
+        level = numpyro.sample(f"{self.name}_level", _Supplied(centre))
+        trees = numpyro.sample(f"{self.name}_trees", _Supplied(np.zeros_like(y)))
+        score = level + trees + offset
+        if self.kernel.family == "gaussian":
+            noise = numpyro.sample(f"{self.name}_noise", _Supplied(scale))
+            law = dist.Normal(score, noise, validate_args=False)
+        else:
+            log_cdf = jax.scipy.special.log_ndtr
+            law = dist.Bernoulli(logits=log_cdf(score) - log_cdf(-score))
+        law.offset = offset
+        numpyro.sample(self.name, law, obs=y)
+
+    def predict(self, mcmc: MCMC, X: Any) -> Float[np.ndarray, "chain draw row"]:
+        """The forest at new rows, without the offset; for a probit, on the probit scale."""
+        draws = jax.device_get(mcmc.get_extra_fields(group_by_chain=True)["forest"])
+        linear = replace(self.kernel, family="gaussian")
+        return self.training.means(linear, draws, self.training.schema.read(X))
+
+
+class GibbsState(NamedTuple):
+    """The sites (unconstrained for NUTS's), both samplers' states, and the trees' latest draw."""
+
+    z: dict[str, Array]
+    hmc_state: HMCState
+    trees: State
+    forest: Draw
+    settle: Array
+    rng_key: PRNGKeyArray
+
+    @property
+    def diverging(self) -> Array:
+        """Whether the last trajectory did."""
+        return self.hmc_state.diverging
+
+
+class TreeGibbs(MCMCKernel):
+    """A kernel for `numpyro.infer.MCMC`: a sweep of the trees, then NUTS on all the other sites.
+
+    Both update the intercept, so that it does not hold a random effect's mean in place.
+
+    Args:
+        model: A NumPyro model that calls `forest.observe` once.
+        forest: The trees.
+        options: Those of `numpyro.infer.NUTS`.
+    """
+
+    sample_field = "z"
+    default_fields = "z", "diverging", "forest"
+
+    def __init__(self, model: Callable[..., object], forest: Forest, **options: Any) -> None:
+        self.model, self.forest = model, forest
+        self.nuts = NUTS(self._given_trees, **options)
+        self._level, *self._fixed = (
+            f"{forest.name}_{part}" for part in ("level", "trees", "noise")
+        )
+
+    def init(
+        self,
+        rng_key: PRNGKeyArray,
+        num_warmup: int,
+        init_params: dict | None,
+        model_args: tuple,
+        model_kwargs: dict,
+    ) -> GibbsState:
+        """Trees with no splits, and NUTS's first state given them."""
+        if jax.random.key_data(rng_key).ndim > 1:
+            raise ValueError('TreeGibbs needs chain_method="sequential" or "parallel".')
+        (key, nuts_key), trees = jax.random.split(rng_key), jax.device_put(self.forest.start)
+        view = self._view(trees)
+        state = self.nuts.init(
+            nuts_key, num_warmup, init_params, model_args, model_kwargs | {"_trees": view}
+        )
+        if self._level not in state.z:
+            raise ValueError("The model must call forest.observe(offset).")
+        draw, settle = self.forest.kernel.draw(trees), jnp.asarray(num_warmup // 2)
+        return GibbsState(state.z | view[0], state, trees, draw, settle, key)
+
+    @precise
+    def sample(self, state: GibbsState, model_args: tuple, model_kwargs: dict) -> GibbsState:
+        """One sweep of each."""
+        (key, tree_key), hmc = jax.random.split(state.rng_key), state.hmc_state
+        kernel, training = self.forest.kernel, self.forest.training
+        values = self.postprocess_fn(model_args, model_kwargs)(state.z)
+        offset = self._offset(handlers.substitute(self.model, values), model_args, model_kwargs)
+
+        prior = state.trees.prior
+        shifted = prior._replace(
+            offset=prior.offset + (offset / training.scale).astype(jnp.float32)
+        )
+        data = jax.device_put(training.regression)
+        trees = kernel.step(
+            as_key(tree_key), state.trees._replace(prior=shifted), data, hmc.i >= state.settle
+        )
+        trees = trees._replace(prior=prior)
+
+        sites, (centre, _) = view = self._view(trees)
+        options = model_kwargs | {"_trees": view}
+        level = (centre + training.scale * trees.coefficient[0]).astype(hmc.z[self._level].dtype)
+        z = hmc.z | {self._level: level}
+        energy = partial(potential_energy, self._given_trees, model_args, options)
+        value, gradient = jax.value_and_grad(energy)(z)
+        hmc = hmc._replace(z=z, potential_energy=value, z_grad=gradient)
+        hmc = self.nuts.sample(hmc, model_args, options)
+
+        intercept = ((hmc.z[self._level] - centre) / training.scale).astype(jnp.float32)
+        trees = trees._replace(coefficient=trees.coefficient.at[0].set(intercept))
+        return GibbsState(hmc.z | sites, hmc, trees, kernel.draw(trees), state.settle, key)
+
+    def postprocess_fn(self, model_args: tuple, model_kwargs: dict) -> Callable[[dict], dict]:
+        """From a state's `z` to the sites' values, the deterministic ones included."""
+
+        def constrain(z: dict) -> dict:
+            sites = {name: z[name] for name in self._fixed if name in z}
+            rest = {name: value for name, value in z.items() if name not in sites}
+            options = model_kwargs | {"_trees": (sites, (0.0, 1.0))}
+            return self.nuts.postprocess_fn(model_args, options)(rest) | sites
+
+        return constrain
+
+    def get_diagnostics_str(self, state: GibbsState) -> str:
+        """What the progress bar says."""
+        return self.nuts.get_diagnostics_str(state.hmc_state)
+
+    def _offset(self, model: Callable, model_args: tuple, model_kwargs: dict) -> Array:
+        site = handlers.trace(model).get_trace(*model_args, **model_kwargs)[self.forest.name]
+        if (
+            site["cond_indep_stack"]
+            or site["scale"] is not None
+            or not hasattr(site["fn"], "offset")
+        ):
+            raise ValueError("forest.observe must be called outside any plate, mask or scale.")
+        return site["fn"].offset
+
+    def _given_trees(self, *arguments: Any, _trees: tuple, **keywords: Any) -> None:
+        with _Given(self._level, _trees):
+            self.model(*arguments, **keywords)
+
+    def _view(self, trees: State) -> tuple[dict[str, Array], tuple[Array, Array]]:
+        """The trees' sites in the response's units, and the mean and spread of the level's prior."""
+        kernel, training = self.forest.kernel, self.forest.training
+        draw = kernel.draw(trees._replace(coefficient=trees.coefficient.at[0].set(0)))
+        value = training.scale * kernel.score(draw, jax.device_put(training.regression.x))
+        sites = {self._fixed[0]: value - value.mean()}
+        if kernel.family == "gaussian":
+            sites[self._fixed[1]] = training.scale * trees.noise
+        spread = training.scale * trees.term_sd(jnp.asarray(len(training.y)))[0]
+        return sites, (training.centre + value.mean(), spread)

@@ -1,0 +1,141 @@
+import re
+import signal
+import time
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pytest
+
+import jaxcausal as jc
+from benchmarks.worlds import WORLDS
+from jaxcausal.results.request import digest_of
+from jaxcausal.sampling import hardware
+from jaxcausal.sampling.chains import Job, Run, Schedule, run_chains
+from jaxcausal.sampling.checkpoint import Checkpoint
+from jaxcausal.sampling.runtime import as_key
+from tests import analyses
+from tests.sampling.test_chains import Walk
+
+JOBS = [Job(Walk(), np.full(3, k, np.float32), np.float32(1 + k)) for k in range(2)]
+RUN = Run(as_key(0), Schedule(draws=300, warmup=11, chains=3, thin=2))
+
+
+@pytest.mark.parametrize("vectorised", [False, True])
+@pytest.mark.parametrize("calls", [1, 2, 5])
+def test_an_interrupted_run_goes_on_from_where_it_was(tmp_path, calls, vectorised):
+    class Interrupted(Checkpoint):
+        left = calls
+
+        def record(self, chains):
+            super().record(chains)
+            self.left -= 1
+            if self.left == 0:
+                raise KeyboardInterrupt
+
+    path = tmp_path / "new folder" / "chains"
+    with hardware.vectorised(vectorised):
+        with pytest.raises(KeyboardInterrupt):
+            run_chains(JOBS, replace(RUN, checkpoint=Interrupted(path, "a")))
+        resumed = Checkpoint(path, "a")
+        assert 0 < sum(own.sweeps for own in resumed.chains.values()) < 6 * RUN.schedule.sweeps
+        draws = run_chains(JOBS, replace(RUN, checkpoint=resumed))
+        np.testing.assert_array_equal(draws, run_chains(JOBS, RUN))
+        # With other data, only draws read from the file can be the same.
+        others = [job._replace(data=np.float32(9)) for job in JOBS]
+        again = run_chains(others, replace(RUN, checkpoint=Checkpoint(path, "a")))
+    np.testing.assert_array_equal(again, draws)
+
+
+def test_a_full_disk_warns_and_the_fit_goes_on(tmp_path, monkeypatch):
+    run = replace(RUN, checkpoint=Checkpoint(tmp_path / "chains", "a"))
+
+    def fail(descriptor):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr("os.fsync", fail)
+    with pytest.warns(UserWarning, match="was not updated.*No space"):
+        draws = run_chains(JOBS, run)
+    np.testing.assert_array_equal(draws, run_chains(JOBS, RUN))
+    assert [path.name for path in tmp_path.iterdir()] == ["chains"]
+    monkeypatch.undo()
+    assert not Checkpoint(tmp_path / "chains", "a").chains
+
+
+def test_another_request_or_file_is_refused_and_left_alone(tmp_path):
+    path, table = tmp_path / "chains", WORLDS["linear"].table(0, 200)
+
+    def fit(table=table, learner=jc.GLM(), **options):  # noqa: B008
+        names = {"id": "id", "time": "wave", "treatment": "dose", "outcome": "score"}
+        cohort = jc.Cohort(table, **names, missing="truncate")
+        with analyses.short_chains():
+            settings = analyses.QUIET | {"draws": 20, "warmup": 5, "checkpoint": path} | options
+            return jc.GFormula(learner).fit(cohort, **settings)
+
+    first, before = fit(), path.read_bytes()
+    analyses.assert_same(first, fit(table.sample(frac=1, random_state=0, ignore_index=True)))
+    changed = table.assign(score=table["score"].mask(table.index == 7, 0))
+    for other in {"table": changed}, {"learner": jc.GLM(link="logit")}, {"seed": 2}, {"thin": 3}:
+        with pytest.raises(ValueError, match=f"{re.escape(str(path))} was made from other data"):
+            fit(**other)
+    assert path.read_bytes() == before
+    for contents in b"id,time\n", b"", before[:-50], before[:200] + b"?" + before[201:]:
+        path.write_bytes(contents)
+        with pytest.raises(ValueError, match="is not a checkpoint, or is damaged"):
+            fit()
+        assert path.read_bytes() == contents
+
+
+def test_the_users_own_learners_are_told_apart():
+    @dataclass(frozen=True)
+    class Own:
+        width: float
+        model = None
+
+    def scaled(width):
+        return jc.NumPyroLearner(lambda x: width * x)
+
+    learners = [Own(1), Own(2), scaled(1), scaled(2), jc.NumPyroLearner(lambda x: x + 1)]
+    assert len({digest_of(learner) for learner in learners}) == len(learners)
+    assert digest_of([Own(1), scaled(1)]) == digest_of([Own(1), scaled(1)])
+
+
+FIT = """
+import sys
+import jax
+from jaxcausal.sampling import checkpoint
+from tests import analyses
+
+jax.config.update("jax_compilation_cache_dir", sys.argv[1] + "/cache")
+checkpoint.SECONDS_BETWEEN = 0.05
+fit = analyses.analyse(sys.argv[2], checkpoint=sys.argv[1] + "/chains", **eval(sys.argv[3]))["fit"]
+fit.save(sys.argv[1] + "/fit.nc")
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("linear", {"draws": 60, "warmup": 4000, "thin": 150}),
+        ("weibull", {"draws": 400, "thin": 30}),
+    ],
+)
+def test_a_process_killed_at_random_moments_ends_with_the_same_draws(tmp_path, name, options):
+    rng, path, sweeps = np.random.default_rng(0), tmp_path / "chains", [0]
+
+    def done():
+        with np.load(path) as stored:
+            return stored["index"].reshape(-1, 4)[:, 1].sum()
+
+    for how in signal.SIGKILL, signal.SIGINT, signal.SIGKILL:
+        process = analyses.run_python(FIT, tmp_path, name, options)
+        while not (path.exists() and done() > sweeps[-1]):
+            assert process.poll() is None
+            time.sleep(0.02)
+        time.sleep(rng.uniform(0, 0.6))
+        process.send_signal(how)
+        assert process.wait(30) == -how
+        sweeps.append(done())
+    assert analyses.run_python(FIT, tmp_path, name, options).wait() == 0
+    assert np.all(np.diff([*sweeps, done()]) > 0)
+    analyses.assert_same(jc.load(tmp_path / "fit.nc"), analyses.analyse(name, **options)["fit"])

@@ -1,0 +1,160 @@
+"""Every model on other hardware: as an accelerator batches it, on several devices, in two processes."""
+
+import json
+import re
+import socket
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import pytest
+
+import jaxcausal as jc
+from jaxcausal.sampling import blocks, hardware
+from tests import analyses
+
+pytestmark = pytest.mark.slow
+
+SHORT = {"draws": 7, "warmup": 60, "chains": 3}
+
+
+class Lowering:
+    """Stands in for an entry point, and lowers it for CUDA on each call with new constants."""
+
+    def __init__(self, function):
+        self.function, self.programs = function, {}
+
+    def __call__(self, *arguments):
+        routine = arguments[0] if isinstance(arguments[0], blocks.Routine) else None
+        if routine not in self.programs:
+            exported = jax.export.export(self.function, platforms=["cuda"])(*arguments)
+            self.programs[routine] = exported.mlir_module()
+        return self.function(*arguments)
+
+
+def test_the_accelerators_programs_lower_for_cuda_and_agree_with_the_threaded_ones(monkeypatch):
+    def run():
+        # Chains magnify rounding, so only their first sweeps can agree.
+        results = {}
+        for name in analyses.MODELS:
+            found = analyses.analyse(name, draws=2, warmup=1, thin=1, chains=2)
+            results |= {(name, key): result.idata for key, result in found.items()}
+            if name == "gformula":
+                assert len(found["fit"].histories(seed=0))
+        return results
+
+    threaded, entry_points = run(), {}
+    for key, function in blocks.ENTRY_POINTS.items():
+        monkeypatch.setitem(
+            blocks.ENTRY_POINTS, key, entry_points.setdefault(key, Lowering(function))
+        )
+    for path, module in list(sys.modules.items()):
+        for name, value in vars(module).items() if path.startswith("jaxcausal.") else ():
+            if isinstance(value, jax.stages.Wrapped) and value is not blocks._one:
+                monkeypatch.setattr(module, name, entry_points.setdefault(name, Lowering(value)))
+    with hardware.vectorised(True):
+        vectorised = run()
+
+    assert all(own.programs for own in entry_points.values())
+    programs = "\n".join(text for own in entry_points.values() for text in own.programs.values())
+    assert not re.search(r"callback|stablehlo\.(send|recv|infeed|outfeed)|lapack", programs)
+    products = re.findall(r"stablehlo\.(?:dot_general|convolution).*", programs)
+    assert len(products) > 100
+    assert all("HIGHEST" in line for line in products)
+    for key, tree in threaded.items():
+        for group in {"posterior", "log_likelihood"} & set(tree.children):
+            for name, values in tree[group].items():
+                np.testing.assert_allclose(
+                    vectorised[key][group][name], values, 0.005, 0.005, err_msg=f"{key} {name}"
+                )
+
+
+SPREAD = """
+import sys
+import jax
+
+folder, names, *cluster = sys.argv[1:]
+if cluster:
+    address, process = cluster
+    jax.distributed.initialize(address, 2, int(process), coordinator_bind_address=address)
+from jaxcausal.sampling.blocks import Blocks
+from tests import analyses
+
+call, shards = Blocks.__call__, set()
+
+def counted(self, *arguments):
+    result = call(self, *arguments)
+    shards.update(shard.device for shard in jax.tree.leaves(result)[0].addressable_shards)
+    return result
+
+Blocks.__call__ = counted
+for name in names.split():
+    found = analyses.analyse(name, draws=7, warmup=60, chains=3, checkpoint=f"{folder}/{name}")
+    for key, result in found.items():
+        result.save(f"{folder}/{name} {key} {jax.process_index()}.nc")
+assert shards == set(jax.local_devices()) and len(shards) > 1
+if cluster:
+    import pytest
+
+    with pytest.raises(ValueError, match="processes differ"):
+        analyses.analyse("linear", seed=jax.process_index())
+"""
+
+
+def assert_as_on_one_device(folder, names, processes):
+    for name in names.split():
+        for key, result in analyses.analyse(name, **SHORT).items():
+            for process in range(processes):
+                analyses.assert_same(jc.load(folder / f"{name} {key} {process}.nc"), result)
+
+
+def test_several_devices_give_one_devices_results(tmp_path):
+    names, devices = "linear trees indication", {"JAX_NUM_CPU_DEVICES": "2"}
+    assert analyses.run_python(SPREAD, tmp_path, names, environment=devices).wait() == 0
+    assert_as_on_one_device(tmp_path, names, 1)
+
+
+def test_two_processes_share_the_chains_and_give_one_devices_results(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        address = f"127.0.0.1:{server.getsockname()[1]}"
+    names, devices = "linear weibull", {"JAX_NUM_CPU_DEVICES": "2"}
+    processes = [
+        analyses.run_python(SPREAD, tmp_path, names, address, k, environment=devices)
+        for k in (0, 1)
+    ]
+    try:
+        assert [process.wait(600) for process in processes] == [0, 0]
+    finally:
+        for process in processes:
+            process.kill()
+    assert_as_on_one_device(tmp_path, names, 2)
+    chains = [np.load(tmp_path / name)["index"][:, 0] for name in ("weibull", "weibull.1")]
+    assert [sorted(own) for own in chains] == [[0, 2], [1]]
+
+
+CACHED = """
+import collections, json, sys
+import jax
+
+jax.config.update("jax_compilation_cache_dir", sys.argv[1])
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+events = collections.Counter()
+jax.monitoring.register_event_listener(lambda event, **_: events.update([event.split("/")[-1]]))
+from tests import analyses
+
+for name in analyses.MODELS:
+    analyses.analyse(name, draws=10, warmup=10, chains=2, seed=int(sys.argv[2]))
+print(json.dumps(events))
+"""
+
+
+def test_a_second_process_with_another_seed_compiles_nothing(tmp_path):
+    def events(seed):
+        options = {"environment": {"PYTHONHASHSEED": seed}, "stdout": subprocess.PIPE}
+        return json.loads(analyses.run_python(CACHED, tmp_path, seed, **options).communicate()[0])
+
+    first, second = events("1"), events("2")
+    assert first["cache_misses"] > 20
+    assert second["cache_hits"] > 20
+    assert "cache_misses" not in second

@@ -38,7 +38,7 @@ def markdown(value: Any) -> str:
             lines.append(f"- `{item[1]}`: {item[2]}")
         else:
             lines.append(f"  {line.strip()}" if listing and line else line)
-    return re.sub(r"(?<!`)<(?=\w)", r"\\<", "\n".join(lines))
+    return "\n".join(lines)
 
 
 def entry(name: str, value: Any) -> Iterator[str]:

@@ -43,7 +43,7 @@ _CLASSES = {
     formula_design: "Design OnFormula",
     gformula_posterior: "Posterior",
     layout: "Layout",
-    survival: "Hazard HazardPrior Intervals Selection WeibullFit WeibullPH",
+    survival: "Hazard HazardPrior ImputedCovariates Intervals Selection WeibullFit WeibullPH",
     covariates: "Covariates",
     learner: "WeibullKernel",
     process: "Scaling Transition",

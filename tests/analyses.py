@@ -70,6 +70,8 @@ def weibull(**options):
 def ask_weibull(fit):
     return {
         "curve": fit.survival({"bmi": 25, "smoker": 1}, times=[60, 70]),
+        "process": fit.process(),
+        "imputed": fit.imputed(),
         "selection": fit.select(10, horizon=10, **QUIET),
     }
 

@@ -109,7 +109,7 @@ def test_the_other_kinds_of_result_come_back(tmp_path):
         fit.check(**analyses.QUIET),
         matched,
     ]
-    for result in [*anonymous, pooled, jc.indication.match(analyses.records(), **on)]:
+    for result in [*anonymous, pooled, jc.indication.match(analyses.records(), **on, seed=0)]:
         result.save(path := tmp_path / "result.nc")
         analyses.assert_same(jc.load(path), result)
         assert jc.load(path).plot().axes

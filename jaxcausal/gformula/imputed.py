@@ -11,7 +11,7 @@ import pandas as pd
 from jaxtyping import Float
 
 from jaxcausal.gformula.posterior import Posterior
-from jaxcausal.results.idata import data_tree
+from jaxcausal.results.idata import row_tree
 from jaxcausal.results.result import Result
 from jaxcausal.results.summary import ConvergenceWarning, summarise
 from jaxcausal.sampling.notices import warn
@@ -64,10 +64,7 @@ class Imputed(Result):
         return pd.DataFrame(rows, columns=["variable", "time", "gaps", "accepted"])
 
     def _tree(self, *, pointwise: bool) -> xr.DataTree:
-        gaps = [", ".join(map(str, row)) for row in self._labels.itertuples(index=False)]
-        return data_tree(
-            {"posterior": {"imputed": self._draws}}, {"imputed": ["gap"]}, {"gap": gaps}
-        )
+        return row_tree("imputed", self._draws, self._labels, "gap")
 
     def plot(self) -> Figure:
         """For each variable with gaps, the imputed values beside the observed ones, wave by wave."""

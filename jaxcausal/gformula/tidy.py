@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from jaxcausal.results.idata import data_tree
+from jaxcausal.results.idata import row_tree
 from jaxcausal.results.result import Result
 from jaxcausal.results.summary import summarise
 from jaxcausal.tables.variables import Outline
@@ -41,10 +41,7 @@ class Tidy(Result):
 
     def _tree(self, *, pointwise: bool) -> xr.DataTree:
         keys = self.labels.drop(columns="observed", errors="ignore")
-        rows = [", ".join(map(str, row)) for row in keys.itertuples(index=False)]
-        return data_tree(
-            {"posterior": {self.name: self.draws}}, {self.name: ["row"]}, {"row": rows}
-        )
+        return row_tree(self.name, self.draws, keys, "row")
 
     def plot(self, *, prob: float = 0.95) -> Figure:
         """The summary as a figure."""

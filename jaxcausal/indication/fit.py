@@ -74,7 +74,7 @@ class IndicationFit(Result):
 
     @recorded
     def effects(
-        self, windows: Iterable[float] | float | None = None, *, seed: Seed
+        self, windows: Iterable[float] | float | None = None, *, seed: Seed, progress: bool = True
     ) -> WindowEffects:
         """The treated's survival a horizon after indication, less that of the true controls.
 
@@ -84,9 +84,11 @@ class IndicationFit(Result):
         Args:
             windows: Any times up to the model's window, which is the default.
             seed: An integer or a JAX key, for the Bayesian bootstrap.
+            progress: Whether to show a progress bar.
         """
         windows, key = read_windows(windows, self.model.window), as_key(seed)
-        timeline, (_, period, logit, _) = self.posterior.design.timeline, self.posterior.implied
+        timeline = self.posterior.design.timeline
+        _, period, logit, _ = self.posterior.imply(progress=progress)
         people = len(timeline.exit)
         entries = Entries(timeline.treated, timeline.exit, timeline.died, np.arange(people))
 

@@ -90,7 +90,7 @@ def _nearest(
 
 @recorded
 def match(
-    followup: FollowUp, *, treated: Hashable, on: str | Sequence[str], seed: Seed = 0
+    followup: FollowUp, *, treated: Hashable, on: str | Sequence[str], seed: Seed
 ) -> Matching:
     """Match each person ever treated to the nearest never treated, on first rows, with replacement.
 

@@ -1,7 +1,6 @@
 """The model's draws, and what each of them says about every person."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
@@ -60,14 +59,23 @@ class Posterior:
     key: PRNGKeyArray
     progress: bool
 
-    @cached_property
+    @property
     def implied(self) -> Implied:
         """For every draw, in the follow-up's order of people."""
+        return self.imply(progress=True)
+
+    def imply(self, *, progress: bool) -> Implied:
+        """`implied`, which is computed once. A fit without a progress bar shows none here either."""
+        if "_implied" not in vars(self):
+            vars(self)["_implied"] = self._compute(progress and self.progress)
+        return vars(self)["_implied"]
+
+    def _compute(self, progress: bool) -> Implied:
         design, hazard = self.design, self.design.data.hazard
         constant = design.timeline.died * (0 if hazard is None else -np.log(hazard.time))
         shared = design.data.blocks, design.packing.people, constant, self.key
         label, count = "Drawing times of indication", self.parameters.rho.size
-        with jax.enable_x64(True), progress_bar(label, count, self.progress) as bar:
+        with jax.enable_x64(True), progress_bar(label, count, progress) as bar:
             routine = Routine(_implied, (self.method,), chain=True)
             return map_draws(routine, shared, self.parameters, most=_BATCH, report=bar.update)
 

@@ -31,6 +31,12 @@ def data_tree(
     )
 
 
+def row_tree(name: str, draws: np.ndarray, labels: pd.DataFrame, dim: str) -> xr.DataTree:
+    """The tree of one variable, with a coordinate made from each row of a table."""
+    rows = [", ".join(map(str, row)) for row in labels.itertuples(index=False)]
+    return data_tree({"posterior": {name: draws}}, {name: [dim]}, {dim: rows})
+
+
 def _labels(labels: Any) -> np.ndarray:
     """Numbers as they are, and anything else as text, which NetCDF can hold."""
     numeric = pd.Index(labels, tupleize_cols=False).dtype.kind in "iuf"

@@ -41,14 +41,22 @@ class Profile(Result):
 
     def _tree(self, *, pointwise: bool) -> xr.DataTree:
         groups = {"posterior": {self.name: self.draws}}
-        return data_tree(groups, {self.name: ["point"]}, {"point": self.labels})
+        return data_tree(groups, {self.name: ["point"]}, {"point": self._flat})
 
     def plot(self, *, prob: float = 0.95) -> Figure:
         """A curve with its band, or a point and an interval for each label."""
         from jaxcausal.results.figures import plot_profile
 
+        if self.labels.empty:
+            raise ValueError("There is nothing to plot.")
         title = f"{self.title}, with {100 * prob:g}% interval"
-        return plot_profile(self.summary(prob=prob), title, curve=self.curve)
+        return plot_profile(self.summary(prob=prob).set_axis(self._flat), title, curve=self.curve)
+
+    @property
+    def _flat(self) -> pd.Index:
+        if self.labels.nlevels == 1:
+            return self.labels
+        return pd.Index([": ".join(map(str, label)) for label in self.labels], name="")
 
     def __repr__(self) -> str:
         return f"{self.title}\n{self.summary()[['mean', 'lower', 'upper']]}"

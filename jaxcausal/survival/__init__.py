@@ -3,6 +3,7 @@
 from jaxcausal.survival.curves import kaplan_meier
 from jaxcausal.survival.fit import WeibullFit
 from jaxcausal.survival.hazard import BASELINE, Hazard, HazardPrior
+from jaxcausal.survival.imputed import ImputedCovariates
 from jaxcausal.survival.information import d_criterion, expected_moments, observed_moments
 from jaxcausal.survival.likelihood import Intervals, PiecewiseWeibull, weibull_log_likelihood
 from jaxcausal.survival.selection import Selection
@@ -12,6 +13,7 @@ __all__ = [
     "BASELINE",
     "Hazard",
     "HazardPrior",
+    "ImputedCovariates",
     "Intervals",
     "PiecewiseWeibull",
     "Selection",

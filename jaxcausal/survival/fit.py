@@ -19,6 +19,7 @@ from jaxcausal.results.summary import summarise, summarise_exp
 from jaxcausal.sampling.runtime import Seed, as_key
 from jaxcausal.survival import curves
 from jaxcausal.survival.forecast import Process
+from jaxcausal.survival.imputed import ImputedCovariates
 from jaxcausal.survival.pointwise import events_by_time, log_likelihood
 from jaxcausal.survival.posterior import Posterior
 from jaxcausal.survival.select import select
@@ -78,27 +79,15 @@ class WeibullFit(Result):
         """The log-likelihood of each person's survival, given their covariates or their imputations."""
         return log_likelihood(self.posterior)
 
-    def process(self, *, prob: float = 0.95) -> pd.DataFrame:
+    @recorded
+    def process(self) -> Profile:
         """The Markov model of each `covariate` with gaps, by `parameter`, in the user's units."""
-        labels, draws = self._process
-        return summarise(draws, prob).set_axis(labels)
+        return Profile("process", "Markov models' parameters", *self._process, curve=False)
 
-    def imputed(self, *, prob: float = 0.95) -> pd.DataFrame:
-        """A row for each gap that was sampled: its `id`, `start` and `variable`, and its posterior."""
-        covariates, followup = self.posterior.covariates, self.followup
-        variable, row = np.nonzero(covariates.unknown)
-        low, high = np.reshape([v.ends for v in covariates.variables], (-1, 2))[variable].T
-        table = summarise(self.posterior.imputed, prob)
-        table[["mean", "lower", "upper"]] += covariates.carried[variable, row, None]
-        table[["mean", "sd", "lower", "upper", "mcse"]] *= (high - low)[:, None]
-        table[["mean", "lower", "upper"]] += low[:, None]
-        names = [covariates.variables[k].name for k in variable]
-        labels = {
-            "id": followup.ids[followup.person[row]],
-            "start": followup.start[row],
-            "variable": names,
-        }
-        return pd.DataFrame(labels).join(table)
+    @recorded
+    def imputed(self) -> ImputedCovariates:
+        """The values imputed for the gaps."""
+        return ImputedCovariates(self.posterior)
 
     @recorded
     def select(
@@ -151,7 +140,7 @@ class WeibullFit(Result):
 
     def diagnostics(self) -> pd.DataFrame:
         """The summaries that the check of convergence reads: the hazard's, then the Markov models'."""
-        process = self.process()
+        process = self.process().summary()
         return pd.concat(
             [
                 self.summary(),

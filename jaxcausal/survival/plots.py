@@ -1,5 +1,7 @@
 """Figures of a fitted hazard and of a selection."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.figure import Figure
 
@@ -50,4 +52,27 @@ def plot_precision(selection: Selection) -> Figure:
             panel.plot(rows[x], rows[f"se_{term}"], line, color=colour, label=design.capitalize())
         panel.set(xlabel=label, ylabel=plain(f"Standard error of {term}"))
     figure.legend(handles=axes[0].lines, loc="outside upper center", ncols=2, frameon=False)
+    return figure
+
+
+def plot_imputed(posterior: Posterior) -> Figure:
+    """A panel for each covariate with gaps: the distributions of its measured and imputed values."""
+    covariates, later = posterior.covariates, ~posterior.covariates.followup.first
+    completed = posterior.completed(posterior.spread(20))
+    figure, axes = panels(len(covariates.imputing), 3, size=(4, 3))
+    for panel, model in zip(axes, covariates.imputing, strict=True):
+        unknown, levels = covariates.unknown[model.index], covariates.variables[model.index].levels
+        groups = [
+            completed[0, model.index, later & ~unknown],
+            completed[:, model.index, unknown].ravel(),
+        ]
+        shares = [np.full(len(group), 1 / len(group)) for group in groups]
+        bins: Any = [-0.5, 0.5, 1.5] if levels else 15
+        panel.hist(groups, bins, weights=shares, color=COLOURS[1:3], label=["Observed", "Imputed"])
+        panel.set(xlabel=plain(model.name), ylabel="Share of later rows")
+        if levels:
+            panel.set_xticks([0, 1], [plain(level) for level in levels])
+    figure.legend(
+        *axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=2, frameon=False
+    )
     return figure

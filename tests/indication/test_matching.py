@@ -12,7 +12,7 @@ def test_each_treated_person_gets_the_nearest_untreated_one():
     )
     table = study.table.assign(x2=lambda t: 500 + 40 * t["x2"] + 30 * t["x1"])
     followup = jc.FollowUp(table, id="id", start="start", stop="stop", event="died")
-    matching = jc.indication.match(followup, treated="on_drug", on=["x1", "x2", "x3"])
+    matching = jc.indication.match(followup, treated="on_drug", on=["x1", "x2", "x3"], seed=0)
     x, ever = (
         table.groupby("id")[["x1", "x2", "x3"]].first(),
         table.groupby("id")["on_drug"].max() == 1,

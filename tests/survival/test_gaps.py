@@ -28,7 +28,7 @@ def fit():
 
 
 def test_the_hazard_and_the_markov_models_are_recovered(fit):
-    summary, process = fit.summary(), fit.process()
+    summary, process = fit.summary(), fit.process().summary()
     assert (np.abs(summary["mean"] - STUDY.truth) < 3.6 * summary["sd"]).all()
     truth = [25.3 - 0.85 * 25 + 0.03 * 65, 0.85, -0.03, 2, -3 + 0.02 * 65, 3.6, -0.02]
     assert (np.abs(process["mean"] - truth) < 3.6 * process["sd"]).all()
@@ -41,7 +41,7 @@ def test_the_gaps_match_quadrature_given_the_parameters(fit):
     """The forward-backward algorithm on a grid of BMI by smoking, at the posterior means."""
     (linear, square, smoking, shape, scale), (b0, b1, b2, noise, s0, s1, s2) = (
         fit.summary()["mean"],
-        fit.process()["mean"],
+        fit.process().summary()["mean"],
     )
     grid = np.c_[np.tile(np.linspace(5, 48, 87), 2), np.repeat([0, 1], 87)]
     expected = {}
@@ -68,7 +68,7 @@ def test_the_gaps_match_quadrature_given_the_parameters(fit):
             mean = np.average(grid, weights=weights, axis=0)
             spread = np.average((grid[:, 0] - mean[0]) ** 2, weights=weights) ** 0.5
             expected[person, values[k, 0]] = *mean, spread
-    imputed = fit.imputed().set_index(["variable", "id", "start"]).sort_index()
+    imputed = fit.imputed().summary().set_index(["variable", "id", "start"]).sort_index()
     bmi, smoker = (imputed.loc[name].loc[list(expected)] for name in ("bmi", "smoker"))
     means, chances, spreads = np.array(list(expected.values())).T
     for rows, truth in ((bmi, means), (smoker, chances)):
@@ -95,7 +95,7 @@ def test_long_runs_of_a_logged_covariate_match_the_gaussian_bridge():
     rows["sex"] = rows["sex"].astype(float).where(rows["x"].notna())
     model = jc.WeibullPH("log(x) + sex", priors={"log(x)": 0}, process={"x": "log(lag(x))"})
     fit = model.fit(jc.FollowUp(rows, **ROLES), seed=0, chains=2, progress=False)
-    middle = fit.imputed().query("start == 5")
+    middle = fit.imputed().summary().query("start == 5")
     assert middle["variable"].tolist() == ["x"] * 40
     law = stats.lognorm(0.3 * np.sqrt(2.5), scale=np.exp(walk[:40, [0, 10]].mean(axis=1)))
     assert np.mean(middle["mean"] / law.mean()) == pytest.approx(1, abs=0.03)

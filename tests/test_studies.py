@@ -1,0 +1,25 @@
+"""The studies that no model's own tests run, at a reduced size."""
+
+import re
+
+import pytest
+
+from models.indication import study as indication
+from models.soft_trees import study as soft_trees
+
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::UserWarning")]
+
+SHORT = ["--chains=1", "--warmup=100", "--draws=150"]
+
+
+def test_soft_trees_beat_hard_ones_on_a_smooth_truth(tmp_path, capsys):
+    soft_trees.main([f"--output={tmp_path}", *SHORT])
+    soft, hard = map(float, re.findall(r"RMSE (\S+)", capsys.readouterr().out))
+    assert soft < hard < 1.5
+    assert len(list(tmp_path.glob("*.png"))) == 2
+
+
+def test_the_study_of_indication_sets_three_analyses_beside_the_truth(tmp_path, capsys):
+    indication.main([f"--output={tmp_path}", "--people=300", *SHORT])
+    assert len(re.findall(r"window +mean +lower +upper +truth", capsys.readouterr().out)) == 3
+    assert len(list(tmp_path.glob("*.png"))) == 3

@@ -17,7 +17,7 @@ from jaxcausal.survival import covariates, learner, process
 from jaxcausal.survival import model as survival_model
 from jaxcausal.survival import posterior as survival_posterior
 from jaxcausal.tables import cohort, followup, formula, matrix, terms, variables
-from jaxcausal.trees import kernel, training
+from jaxcausal.trees import kernel, state, training
 
 _CLASSES = {
     codec: "Unsaved",
@@ -38,6 +38,7 @@ _CLASSES = {
     sampled: "SiteDraw",
     trees: "SoftBART SoftBARTFit SoftTreeKernel Splits",
     kernel: "Draw",
+    state: "Tilt",
     training: "Training",
     gformula: "Effects GFormulaFit Imputed PooledFit Tidy",
     formula_design: "Design OnFormula",

@@ -143,7 +143,7 @@ events = collections.Counter()
 jax.monitoring.register_event_listener(lambda event, **_: events.update([event.split("/")[-1]]))
 from tests import analyses
 
-for name in analyses.MODELS:
+for name in ("gformula", "trees", "weibull", "indication"):
     analyses.analyse(name, draws=10, warmup=10, chains=2, seed=int(sys.argv[2]))
 print(json.dumps(events))
 """

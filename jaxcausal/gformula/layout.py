@@ -10,10 +10,13 @@ from jaxtyping import Bool, Float
 
 from jaxcausal.gformula.guess import first_guess
 from jaxcausal.gformula.nodes import Node, list_nodes
+from jaxcausal.learners.borrowing import borrowed_slopes
 from jaxcausal.learners.encoding import Encoding
 from jaxcausal.learners.protocol import Columns, Family, Predictors, Regression
 from jaxcausal.tables.cohort import Cohort
 from jaxcausal.tables.errors import show
+
+_MANY_REPEATS = 4
 
 
 class Equation(NamedTuple):
@@ -103,12 +106,13 @@ class Layout:
     @cached_property
     def equations(self) -> tuple[Equation, ...]:
         """Every conditional model's data, all in one shape, with the first guess in the gaps."""
-        return tuple(
+        equations = [
             equation
             for index, node in enumerate(self.nodes)
             if node.modelled
             for equation in self._equations_of(index, node)
-        )
+        ]
+        return tuple(self._borrow(equations))
 
     def position(self, equation: Equation) -> int:
         """Where an equation is among them."""
@@ -160,6 +164,8 @@ class Layout:
         present = (ranks != ranks[:, :1]).any(axis=1) & precedes
         wave = np.array([owner.wave for owner in self.owner])
         baseline = np.array([owner.role == "baseline" for owner in self.owner])
+        own = np.flatnonzero(present & np.array([owner.name == node.name for owner in self.owner]))
+        varies = len(self.cohort.waves) > _MANY_REPEATS and not node.levels
         return Columns(
             present=present,
             variable=np.array([owner.columns.start for owner in self.owner]),
@@ -167,13 +173,50 @@ class Layout:
             treatment=np.array([owner.role == "treatment" for owner in self.owner]),
             waves=len(self.cohort.waves),
             distant=self._distant(node),
+            previous=np.isin(np.arange(len(present)), own[-1:]) if varies else None,
         )
 
-    def _distant(self, node: Node) -> Bool[np.ndarray, "series column"]:
+    @cached_property
+    def _series(self) -> list[list[int]]:
+        """The columns of each variable, or level of one, through the waves."""
         series: dict[tuple, list[int]] = {}
         for column, owner in enumerate(self.owner):
             series.setdefault((owner.name, column - owner.columns.start), []).append(column)
-        repeated = [own for own in series.values() if len(own) > 1 and len(self.cohort.waves) > 2]
+        return list(series.values())
+
+    def _borrow(self, equations: list[Equation]) -> list[Equation]:
+        """Give each binary model that is repeated at many waves the slopes of the others."""
+        repeats: dict[tuple, list[int]] = {}
+        for place, equation in enumerate(equations):
+            node = self.nodes[equation.node]
+            if node.wave and equation.family == "probit":
+                repeats.setdefault((node.name, node.returning, equation.level), []).append(place)
+        for places in (own for own in repeats.values() if len(own) >= _MANY_REPEATS):
+            alike = [equations[place] for place in places]
+            maps = [self._aligned(equation.columns) for equation in alike]
+            slopes = borrowed_slopes([equation.data for equation in alike], maps)
+            for place, equation, own in zip(places, alike, slopes, strict=True):
+                equations[place] = equation._replace(
+                    columns=equation.columns._replace(borrowed=own)
+                )
+        return equations
+
+    def _aligned(self, columns: Columns) -> Float[np.ndarray, "term column"]:
+        """Each series' latest column, the one before, and the mean of the rest, in shared units.
+
+        The first column stands in for those that a short history lacks.
+        """
+        terms, unit = [], np.ones(len(self.owner))
+        for own in self._series:
+            unit[own] = self.encoding.scale[own] / np.median(self.encoding.scale[own])
+            past = [column for column in own if columns.present[column]]
+            for part in (past[-1:], past[-2:-1], past[:-2])[: len(own)]:
+                member = np.isin(np.arange(len(unit)), part or past[:1])
+                terms.append(member * unit / np.maximum(member.sum(), 1))
+        return np.array(terms)
+
+    def _distant(self, node: Node) -> Bool[np.ndarray, "series column"]:
+        repeated = [own for own in self._series if len(own) > 1 and len(self.cohort.waves) > 2]
         distant = np.zeros((len(repeated), len(self.owner)), bool)
         for row, own in zip(distant, repeated, strict=True):
             older = [column for column in own if column < node.columns.start][:-1]

@@ -16,7 +16,7 @@ class Gaussian(NamedTuple):
     """y ~ Normal(mean, scale)."""
 
     mean: Float[Array, " row"]
-    scale: Float[Array, ""]
+    scale: Float[Array, "*row"]
 
     def log_density(self, y: Float[Array, " row"]) -> Float[Array, " row"]:
         """The normal log-density."""

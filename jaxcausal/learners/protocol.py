@@ -51,6 +51,10 @@ class Columns(NamedTuple):
             or more waves before the response, and not its latest. They would overfit if each had a
             free slope, so a prior should shrink them towards a slope that they share.
         response: The centre and scale that standardised the response.
+        borrowed: For a binary response in a long study, the probit slopes that the other waves
+            suggest. A prior may centre on them.
+        previous: For a continuous response in a long study, its own latest column, if it has one.
+            The noise may vary with it.
     """
 
     present: Bool[np.ndarray, " column"]
@@ -60,6 +64,8 @@ class Columns(NamedTuple):
     waves: int
     distant: Bool[np.ndarray, "series column"] | None = None
     response: tuple[float, float] = 0.0, 1.0
+    borrowed: Float[np.ndarray, " column"] | None = None
+    previous: Bool[np.ndarray, " column"] | None = None
 
     @property
     def distant_means(self) -> Float[np.ndarray, "series column"]:

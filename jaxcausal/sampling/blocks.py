@@ -56,7 +56,14 @@ def each(function: Callable[[Any], Any], items: PyTree) -> Any:
     traced = function.trace(jax.tree.map(lambda leaf: leaf[0], items))
     most = hardware.device_memory() // (8 * _IN_FLIGHT * hardware.footprint(traced.jaxpr.jaxpr))
     count = len(jax.tree.leaves(items)[0])
-    return jax.lax.map(function, items, batch_size=_equal_parts(count, most))
+    if most >= count:
+        return jax.vmap(function)(items)
+    size = _equal_parts(count, most)
+    parts = jax.lax.map(
+        lambda some: jax.vmap(function)(jax.tree.map(lambda leaf: leaf[some], items)),
+        np.resize(np.arange(count), (-(-count // size), size)),
+    )
+    return jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2)[:count], parts)
 
 
 def _block(routine: Routine, mesh: Mesh | None, shared: PyTree, items: PyTree) -> PyTree:

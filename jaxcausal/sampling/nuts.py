@@ -21,6 +21,7 @@ from numpyro.infer.hmc_util import (
 )
 
 from jaxcausal.sampling.chains import Job, Run, run_chains
+from jaxcausal.sampling.priors import sort_priors
 from jaxcausal.sampling.runtime import as_generator
 from jaxcausal.sampling.target import Energy, Frame, Target
 
@@ -157,6 +158,7 @@ def first_states(
 
 def run_from(kernel: Any, states: Sequence[PyTree], data: PyTree, run: Run) -> PyTree:
     """Run one chain from each state. The result is NumPy arrays led by (chain, draw)."""
+    data = sort_priors(data)
     jobs = [Job(kernel, state, data) for state in states]
     chains = run_chains(jobs, replace(run, schedule=replace(run.schedule, chains=1)))
     return jax.tree.map(lambda *leaves: np.concatenate(leaves), *chains)

@@ -1,12 +1,14 @@
 """Quantities given as a number or as a distribution."""
 
+from dataclasses import dataclass, field
 from numbers import Real
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 from numpyro.distributions import Distribution, constraints
 from numpyro.distributions.util import promote_shapes, validate_sample
 
@@ -96,6 +98,44 @@ class Triangular(Distribution):
 
     def __repr__(self) -> str:
         return f"Triangular({self.low}, {self.peak}, {self.high})"
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class _Sorted:
+    """A distribution whose arrays are in the order of their names."""
+
+    fields: dict[str, Any]
+    kind: Any = field(metadata={"static": True})
+    constants: tuple = field(metadata={"static": True})
+
+
+def sort_priors(tree: PyTree) -> PyTree:
+    """The tree, fit to be a compiled function's argument. NumPyro orders a distribution's arrays
+    differently in each process, which would make the function miss the persistent cache."""
+
+    def sort(node: Any) -> Any:
+        if not isinstance(node, Distribution):
+            return node
+        arrays, constants = node.tree_flatten()
+        fields = dict(zip(node.gather_pytree_data_fields(), arrays, strict=True))
+        return _Sorted(sort_priors(fields), type(node), constants)
+
+    return jax.tree.map(sort, tree, is_leaf=lambda node: isinstance(node, Distribution))
+
+
+def restore_priors(tree: PyTree) -> PyTree:
+    """The tree as it was before `sort_priors`."""
+
+    def restore(node: Any) -> Any:
+        if not isinstance(node, _Sorted):
+            return node
+        arrays = [
+            restore_priors(node.fields[name]) for name in node.kind.gather_pytree_data_fields()
+        ]
+        return node.kind.tree_unflatten(node.constants, arrays)
+
+    return jax.tree.map(restore, tree, is_leaf=lambda node: isinstance(node, _Sorted))
 
 
 def require_number(name: str, value: object) -> None:

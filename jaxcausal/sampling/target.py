@@ -15,6 +15,7 @@ from jaxtyping import Array, Float, PyTree
 from numpyro.infer.util import constrain_fn, potential_energy
 
 from jaxcausal.sampling.coefficients import Start
+from jaxcausal.sampling.priors import restore_priors, sort_priors
 from jaxcausal.sampling.runtime import compiled, compiled_chain
 
 _ROUNDS, _ITERATIONS, _HALVINGS = 5, 300, 25
@@ -60,22 +61,26 @@ class Target:
 
     def potential(self, position: Float[Array, " size"], data: PyTree) -> Float[Array, ""]:
         """Minus the log posterior density."""
-        return potential_energy(self.model, (data,), {}, self.unravel(position))
+        return potential_energy(self.model, (restore_priors(data),), {}, self.unravel(position))
 
     def values(self, position: Float[Array, " size"], data: PyTree) -> dict[str, Array]:
         """Every sampled and deterministic site."""
         return constrain_fn(
-            self.model, (data,), {}, self.unravel(position), return_deterministic=True
+            self.model,
+            (restore_priors(data),),
+            {},
+            self.unravel(position),
+            return_deterministic=True,
         )
 
     def energy(self, data: PyTree) -> Energy:
         """The potential and its gradient, compiled, for use from NumPy."""
-        data = jax.device_put(data)
+        data = jax.device_put(sort_priors(data))
         return lambda position: jax.device_get(_energy(self, position, data))
 
     def all_values(self, positions: Float[np.ndarray, "chain draw size"], data: PyTree) -> dict:
         """`values` for each draw, as NumPy arrays."""
-        return jax.device_get(_all_values(self, positions, data))
+        return jax.device_get(_all_values(self, positions, sort_priors(data)))
 
 
 @partial(compiled_chain, static_argnums=0)

@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxcausal.sampling.chains import Run
 from jaxcausal.sampling.nuts import NUTSKernel, NUTSState, Stats, first_states, run_from
-from jaxcausal.sampling.priors import Uncertain
+from jaxcausal.sampling.priors import Uncertain, sort_priors
 from jaxcausal.sampling.runtime import compiled, pad_to, padded_size
 from jaxcausal.sampling.target import Frame, Target, find_mode
 from jaxcausal.survival.covariates import Covariates
@@ -171,5 +171,7 @@ def _settle(
     fitted = data._replace(counted=data.counted & ~moves.unknown)
     for round_key in jax.random.split(key, _SETTLING):
         frame = find_mode(target.energy(fitted), frame)
-        values, _, fitted = _impute_once(target, round_key, frame.origin, data, moves, values)
-    return frame, jax.device_get(fitted), np.asarray(values)
+        values, _, fitted = _impute_once(
+            target, round_key, frame.origin, sort_priors(data), moves, values
+        )
+    return frame, data._replace(design=jax.device_get(fitted.design)), np.asarray(values)

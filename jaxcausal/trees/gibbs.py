@@ -181,15 +181,11 @@ class TreeGibbs(MCMCKernel):
         values = self.postprocess_fn(model_args, model_kwargs)(state.z)
         offset = self._offset(handlers.substitute(self.model, values), model_args, model_kwargs)
 
-        prior = state.trees.prior
-        shifted = prior._replace(
-            offset=prior.offset + (offset / training.scale).astype(jnp.float32)
+        known, data = (
+            (offset / training.scale).astype(jnp.float32),
+            jax.device_put(training.regression),
         )
-        data = jax.device_put(training.regression)
-        trees = kernel.step(
-            as_key(tree_key), state.trees._replace(prior=shifted), data, hmc.i >= state.settle
-        )
-        trees = trees._replace(prior=prior)
+        trees = kernel.step(as_key(tree_key), state.trees, data, hmc.i >= state.settle, known)
 
         sites, (centre, _) = view = self._view(trees)
         options = model_kwargs | {"_trees": view}

@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
-from scipy.special import ndtri
 
 from jaxcausal.learners.families import Gaussian, Probit
 from jaxcausal.learners.probit import Outcomes, latent_responses
@@ -21,7 +20,7 @@ from jaxcausal.trees.flat import Splits, flatten, predict
 from jaxcausal.trees.forest import NODES, Trees
 from jaxcausal.trees.linear import linear_value, term_prior
 from jaxcausal.trees.sparsity import column_probability, initial_sparsity, update_sparsity
-from jaxcausal.trees.state import Prior, State
+from jaxcausal.trees.state import Prior, State, Tilt, noise_factor
 
 type SplitPrior = Literal["ldart", "dart", "uniform"]
 
@@ -38,6 +37,7 @@ class Draw(NamedTuple):
     bent: Int[Array, " treatment"]
     leaf_scale: Float[Array, ""]
     noise: Float[Array, ""]
+    tilt: Tilt | None = None
 
 
 def _rotate(turn: Array, array: Array) -> Array:
@@ -71,12 +71,10 @@ class SoftTreeKernel:
     def init(self, data: Regression, columns: Columns) -> State:
         """Trees with no splits, and the default prior for these data."""
         gaussian = self.family == "gaussian"
-        events, rows = np.dot(data.weight, data.y), np.sum(data.weight)
         grouping, sparsity = initial_sparsity(columns, by_wave=self.split_prior == "ldart")
         wave = np.asarray(grouping.member)[:, columns.variable]
-        terms, term_scale = term_prior(data, columns, wave, linear=self.linear)
+        terms, term_scale = term_prior(data, columns, wave, family=self.family, linear=self.linear)
         prior = Prior(
-            offset=0.0 if gaussian else ndtri((events + 0.5) / (rows + 1)),
             leaf_scale=(1.5 if gaussian else 3) / np.sqrt(self.trees),
             noise_scale=residual_spread(data, columns.present) if gaussian else 1.0,
             terms=terms,
@@ -95,6 +93,8 @@ class SoftTreeKernel:
             sparsity=sparsity,
             prior=prior,
         )
+        if self.linear and columns.previous is not None:
+            state = state._replace(tilt=Tilt(1.0 * columns.previous, 0.0))
         dtype = data.x.ranks.dtype
         return jax.tree.map(
             lambda leaf: leaf.astype(dtype) if leaf.dtype.kind == "f" else leaf,
@@ -102,19 +102,28 @@ class SoftTreeKernel:
         )
 
     def step(
-        self, key: PRNGKeyArray, state: State, data: Regression, settled: Bool[Array, ""]
+        self,
+        key: PRNGKeyArray,
+        state: State,
+        data: Regression,
+        settled: Bool[Array, ""],
+        known: Array | float = 0.0,
     ) -> State:
-        """One sweep. The split probabilities are learned only once `settled`."""
+        """One sweep, with a `known` part added to the score. The split probabilities are learned once `settled`."""
         # One split for the whole sweep, since each is slow to compile.
         keys = jax.random.split(key, (1 + self.blocks[0], 6))
         leaf_keys, sparsity_keys, (noise_key, term_key) = keys[0].reshape(3, 2)
         rows = jnp.sum(data.weight)
-        state, forest, score = self._update_trees(keys[1:], state, data)
+        spread = noise_factor(state.tilt, data.x)
+        weight = data.weight / spread**2
+        state, forest, score = self._update_trees(
+            keys[1:], state, data._replace(weight=weight), rows, known
+        )
 
         def log_likelihood(factor: Float[Array, " point"]) -> Float[Array, " point"]:
             change = (factor[:, None] - 1) * forest
             if self.family == "gaussian":
-                each = data.weight * change * (data.y - score - change / 2) / state.noise**2
+                each = weight * change * (data.y - score - change / 2) / state.noise**2
             else:
                 outcomes = Outcomes(data.weight * data.y, data.weight * (1 - data.y))
                 each = outcomes.log_likelihood(score + change)
@@ -123,8 +132,16 @@ class SoftTreeKernel:
 
         state, factor = scales.update_leaf_scale(leaf_keys, state, log_likelihood, rows)
         if self.family == "gaussian":
-            squares = jnp.sum(data.weight * (data.y - score - (factor - 1) * forest) ** 2)
-            state = scales.update_noise(noise_key, state, squares, rows)
+            residual = data.y - score - (factor - 1) * forest
+            state = scales.update_noise(noise_key, state, jnp.sum(weight * residual**2), rows)
+            if state.tilt is not None:
+                tilt_key, standard = (
+                    jax.random.fold_in(noise_key, 1),
+                    residual / spread / state.noise,
+                )
+                state = state._replace(
+                    tilt=scales.update_tilt(tilt_key, state.tilt, data, standard)
+                )
         if self.linear:
             state = scales.update_coefficient_scales(term_key, state, rows)
         if self.split_prior != "uniform":
@@ -133,9 +150,14 @@ class SoftTreeKernel:
 
     def draw(self, state: State) -> Draw:
         """The state in the form that predicts fastest."""
-        coefficient = state.prior.terms.fold(state.coefficient).at[0].add(state.prior.offset)
+        coefficient = state.prior.terms.fold(state.coefficient)
         return Draw(
-            self._splits(state), coefficient, state.prior.terms.bent, state.leaf_scale, state.noise
+            self._splits(state),
+            coefficient,
+            state.prior.terms.bent,
+            state.leaf_scale,
+            state.noise,
+            state.tilt,
         )
 
     def score(self, draw: Draw, x: Predictors) -> Float[Array, " row"]:
@@ -146,7 +168,9 @@ class SoftTreeKernel:
     def conditional(self, draw: Draw, x: Predictors) -> Gaussian | Probit:
         """The response's distribution at `x`, given one draw."""
         score = self.score(draw, x)
-        return Gaussian(score, draw.noise) if self.family == "gaussian" else Probit(score)
+        if self.family == "probit":
+            return Probit(score)
+        return Gaussian(score, draw.noise * noise_factor(draw.tilt, x))
 
     def _values(self, x: Predictors) -> Float[Array, "column row"]:
         """The columns that have linear terms."""
@@ -159,14 +183,14 @@ class SoftTreeKernel:
         return flatten(trees, contrast, self.max_splits)
 
     def _update_trees(
-        self, keys: PRNGKeyArray, state: State, data: Regression
+        self, keys: PRNGKeyArray, state: State, data: Regression, rows: Array, known: Array | float
     ) -> tuple[State, Float[Array, " row"], Float[Array, " row"]]:
         """Update each block given the others. Also returns the forest's value, and the whole score."""
         count, width = self.blocks
         terms = state.prior.terms.build(self._values(data.x))
+        centre = known + product(state.prior.terms.centre, terms)
         slots = SPLITS_PER_BLOCK + _SPARE_SLOTS
         probability = column_probability(state.prior.grouping, state.sparsity)
-        rows = jnp.sum(data.weight)
         leaf_scale, term_scale = state.leaf_sd(rows), state.term_sd(rows) * state.prior.terms.used
 
         def update(carry: tuple[Array, Array], part: tuple) -> tuple[tuple[Array, Array], tuple]:
@@ -181,7 +205,7 @@ class SoftTreeKernel:
 
             own = block.current_value(offer, contrast)
             others = forest - own if count > 1 else forest
-            offset = state.prior.offset + others
+            offset = centre + others
             response, precision, outcomes = data.y, data.weight / state.noise**2, None
             if self.family == "probit":
                 score = offset + own + product(coefficient, terms)
@@ -205,7 +229,7 @@ class SoftTreeKernel:
             (state.coefficient, forest),
             (keys, real, (state.trees, state.contrast)),
         )
-        score = state.prior.offset + forest + product(coefficient, terms)
+        score = centre + forest + product(coefficient, terms)
         return (
             state._replace(trees=trees, contrast=contrast, coefficient=coefficient),
             forest,

@@ -5,6 +5,8 @@ a prior that favours no effect, or a straight one, would pull the estimate that 
 Nor are the columns that predict a treatment: shrinking a confounder hands its effect to the treatment.
 In the distant past each of these variables has one free slope, on its mean there, and its columns are
 shrunk as a group: otherwise a long study's late waves overfit, and simulated deaths are too many.
+A binary model in a long study is shrunk towards the other waves' slopes instead, and its intercept is
+all but free: with few deaths, slopes shrunk to 0 keep the sick alive and inflate later deaths.
 """
 
 from typing import NamedTuple
@@ -12,12 +14,15 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
+from scipy.optimize import brentq
+from scipy.special import ndtr, ndtri
 
-from jaxcausal.learners.protocol import AnyArray, Columns, Regression
+from jaxcausal.learners.protocol import AnyArray, Columns, Family, Regression
 from jaxcausal.learners.screening import confounders
 from jaxcausal.sampling.runtime import product
 
 INTERCEPT_SCALE = 1.0
+BORROWING_INTERCEPT_SCALE = 5.0
 WAVE_SCALE = 0.03
 TREATMENT_SCALE = 0.5
 CONFOUNDER_SCALE = 1.0
@@ -51,6 +56,7 @@ class TermPrior(NamedTuple):
         group_scale: The scale of each such group's half-Cauchy prior.
         bent: The columns that have a second, curved term.
         means: The weights of the last terms, which are means of distant columns.
+        centre: The prior mean of each coefficient. The sampler holds the departure from it.
     """
 
     used: Bool[AnyArray, " term"]
@@ -58,6 +64,7 @@ class TermPrior(NamedTuple):
     group_scale: Float[AnyArray, " group"]
     bent: Int[AnyArray, " treatment"]
     means: Float[AnyArray, "series column"]
+    centre: Float[AnyArray, " term"]
 
     def build(self, values: Float[Array, "column row"]) -> Float[Array, "term row"]:
         """The terms, in the order of their coefficients."""
@@ -67,8 +74,18 @@ class TermPrior(NamedTuple):
 
     def fold(self, coefficient: Float[Array, " term"]) -> Float[Array, " fewer"]:
         """The coefficients for `linear_value`: those of the means go to their columns."""
-        rest, shared = jnp.split(coefficient, [len(coefficient) - len(self.means)])
+        rest, shared = jnp.split(self.centre + coefficient, [len(coefficient) - len(self.means)])
         return rest.at[1 : 1 + self.means.shape[1]].add(product(shared, self.means))
+
+
+def _probit_intercept(data: Regression, slopes: Float[np.ndarray, " column"]) -> float:
+    """The intercept that, with these slopes, gives the rate of events."""
+    rate = (np.dot(data.weight, data.y) + 0.5) / (np.sum(data.weight) + 1)
+    if not slopes.any():
+        return ndtri(rate)
+    score = slopes @ data.x.values
+    reach = np.abs(score).max() + 10
+    return brentq(lambda a: np.dot(data.weight, ndtr(a + score) - rate), -reach, reach)
 
 
 def term_prior(
@@ -76,6 +93,7 @@ def term_prior(
     columns: Columns,
     wave: Bool[np.ndarray, "wave column"],
     *,
+    family: Family,
     linear: bool,
 ) -> tuple[TermPrior, Float[np.ndarray, " term"]]:
     """The prior, and each term's first scale, which stays as it is unless the term is shrunk."""
@@ -94,5 +112,11 @@ def term_prior(
     fixed = np.where(treatment, TREATMENT_SCALE, CONFOUNDER_SCALE)
     scale = np.where(shrunk.any(axis=0), group_scale @ shrunk, fixed)
     used, shrunk = np.r_[True, present, pooled], np.pad(shrunk, ((0, 0), (1, len(means))))
-    scale = np.r_[INTERCEPT_SCALE, scale, np.full(len(means), TREATMENT_SCALE)]
-    return TermPrior(used, shrunk, group_scale, bent, means), scale
+    slopes, first = np.zeros(len(columns.present)), INTERCEPT_SCALE
+    if linear and columns.borrowed is not None:
+        slopes, first = columns.borrowed, BORROWING_INTERCEPT_SCALE
+    scale = np.r_[first, scale, np.full(len(means), TREATMENT_SCALE)]
+    intercept = _probit_intercept(data, slopes) if family == "probit" else 0.0
+    centre = np.r_[intercept, slopes[: len(slopes) * linear]]
+    centre = np.pad(centre, (0, len(used) - len(centre)))
+    return TermPrior(used, shrunk, group_scale, bent, means, centre), scale

@@ -6,8 +6,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from jaxcausal.learners.protocol import Regression
 from jaxcausal.sampling.variates import lattice_step, open_uniform, resample
-from jaxcausal.trees.state import State
+from jaxcausal.trees.state import State, Tilt
 
 _CANDIDATES = 15
 
@@ -43,6 +44,21 @@ def update_noise(key: PRNGKeyArray, state: State, squares: Float[Array, ""], row
 
     step = lattice_step(key, log_density, 0.4 / jnp.sqrt(rows + 1))
     return state._replace(noise=state.noise * jnp.exp(step))
+
+
+def update_tilt(
+    key: PRNGKeyArray, tilt: Tilt, data: Regression, standard: Float[Array, " row"]
+) -> Tilt:
+    """Draw the noise's slope, which is Normal(0, 1), given the residuals in units of their noise."""
+    position = tilt.position(data.x)
+
+    def log_density(step: Array) -> Array:
+        change = step[:, None] * position
+        each = change + standard**2 * jnp.expm1(-2 * change) / 2
+        return -jnp.sum(data.weight * each, axis=1) - (tilt.slope + step) ** 2 / 2
+
+    step = lattice_step(key, log_density, 1.5 / jnp.sqrt(data.weight.sum() + 6))
+    return tilt._replace(slope=tilt.slope + step)
 
 
 def update_leaf_scale(

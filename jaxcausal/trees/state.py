@@ -5,7 +5,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxcausal.learners.protocol import AnyArray
+from jaxcausal.learners.protocol import AnyArray, Predictors
+from jaxcausal.sampling.runtime import product
 from jaxcausal.trees.forest import Trees
 from jaxcausal.trees.linear import TermPrior
 from jaxcausal.trees.sparsity import Grouping, Sparsity
@@ -22,15 +23,29 @@ def widest_prior(noise: Array, rows: Array | int) -> Array:
     return WIDEST * noise / jnp.sqrt(jnp.maximum(rows, 1))
 
 
+class Tilt(NamedTuple):
+    """How the log of the noise rises with the rank of one column, which `column` marks if any."""
+
+    column: Float[AnyArray, " column"]
+    slope: Float[AnyArray, ""]
+
+    def position(self, x: Predictors) -> Float[Array, " row"]:
+        """The column's ranks, about 0."""
+        return product(self.column, x.ranks - 0.5)
+
+
+def noise_factor(tilt: Tilt | None, x: Predictors) -> Float[Array, " row"] | float:
+    """Each row's noise as a multiple of the model's."""
+    return 1.0 if tilt is None else jnp.exp(tilt.slope * tilt.position(x))
+
+
 class Prior(NamedTuple):
     """The constants of one model's prior.
 
     Attributes:
-        offset: The prior mean of the intercept.
         leaf_scale, noise_scale: The scales of their half-Cauchy priors.
     """
 
-    offset: Float[AnyArray, ""]
     leaf_scale: Float[AnyArray, ""]
     noise_scale: Float[AnyArray, ""]
     terms: TermPrior
@@ -49,6 +64,7 @@ class State(NamedTuple):
     noise: Float[AnyArray, ""]
     sparsity: Sparsity
     prior: Prior
+    tilt: Tilt | None = None
 
     def leaf_sd(self, rows: Array) -> Array:
         """The prior standard deviation of a leaf."""

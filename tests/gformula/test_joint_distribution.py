@@ -65,7 +65,7 @@ def random_model(rng, task, ranks):
     cap = 250 * noise / np.sqrt(max(equation.data.weight.sum(), 1))
     intercept = min(1, cap) * rng.standard_normal()
     state = start._replace(noise=noise, leaf_scale=leaf_scale, coefficient=np.array([intercept]))
-    score = np.full(PEOPLE, start.prior.offset + intercept)
+    score = np.full(PEOPLE, start.prior.terms.centre[0] + intercept)
     if present.any():
         variable = equation.columns.variable
         share = present / np.maximum(np.bincount(variable, present)[variable], 1)

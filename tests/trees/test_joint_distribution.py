@@ -86,7 +86,8 @@ def random_joint(rng, kernel, start, data):
     wave_scale = half_cauchy(rng, hyper)
     scales = wave_scale[group] / np.sqrt(rng.exponential(size=11))
     fixed = np.where(COLUMNS.treatment[column], 0.5, 1)
-    scales = np.r_[1, np.where(protected & ~distant, fixed, scales), 0.5]
+    borrows = start.prior.terms.centre[1:].any()
+    scales = np.r_[5 if borrows else 1, np.where(protected & ~distant, fixed, scales), 0.5]
     terms = len(start.coefficient)
     coefficient = (
         np.minimum(scales, cap) * rng.standard_normal(13) * np.r_[1, COLUMNS.present[column], 1]
@@ -94,7 +95,7 @@ def random_joint(rng, kernel, start, data):
     values = np.vstack(
         [np.ones(ROWS), x.values, np.hypot(1, x.values[[3, 7]]) - 1.35, x.values[6:8].mean(axis=0)]
     )
-    score = start.prior.offset + coefficient[:terms] @ values[:terms]
+    score = (start.prior.terms.centre + coefficient[:terms]) @ values[:terms]
 
     count, _ = kernel.blocks
     trees, contrast = jax.tree.map(np.array, (start.trees, start.contrast))
@@ -112,7 +113,11 @@ def random_joint(rng, kernel, start, data):
         for target, leaf in zip(trees, drawn, strict=True):
             target[block, :size] = leaf
         score = score + value
-    y = score + noise * rng.standard_normal(ROWS) if gaussian else rng.random(ROWS) < ndtr(score)
+    spread = noise
+    if start.tilt is not None:
+        start = start._replace(tilt=start.tilt._replace(slope=np.float32(rng.standard_normal())))
+        spread = noise * np.exp(start.tilt.slope * (x.ranks[4] - 0.5))
+    y = score + spread * rng.standard_normal(ROWS) if gaussian else rng.random(ROWS) < ndtr(score)
     state = start._replace(
         trees=Trees(*trees),
         contrast=contrast,
@@ -159,15 +164,17 @@ def statistics(kernel, state, data):
         "fit": jnp.tanh((conditional.log_density(data.y) + jnp.log(state.noise)) / 4).sum(),
         "mean": jnp.tanh(conditional.mean).sum(),
     }
+    if state.tilt is not None:
+        values["tilt"] = jnp.stack([state.tilt.slope, state.tilt.slope**2])
     return {name: jnp.atleast_1d(value).astype(float) for name, value in values.items()}
 
 
-def z_scores(kernel, seed=0):
+def z_scores(kernel, seed=0, columns=COLUMNS):
     rng = np.random.default_rng(seed)
     ranks = rng.random((9, ROWS), np.float32)
     x = Predictors(np.float32(3.5 * (ranks - 0.5)), ranks)
     data = Regression(x, np.float32(rng.random(ROWS) < 0.3), np.ones(ROWS, np.float32))
-    start = kernel.init(data, COLUMNS)
+    start = kernel.init(data, columns)
     joint = [random_joint(rng, kernel, start, data) for _ in range(REPLICATES)]
     states, responses = jax.tree.map(lambda *leaves: np.stack(leaves), *joint)
     data = jax.device_put(data)
@@ -238,3 +245,17 @@ def test_a_wrong_acceptance_ratio_is_caught(monkeypatch):
     assert ("splits", 0) in failures(
         z_scores(SoftTreeKernel("gaussian", 4, "uniform", linear=False))
     )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("family", "extra"),
+    [
+        ("gaussian", {"previous": np.arange(9) == 4}),
+        ("probit", {"borrowed": np.linspace(-0.5, 0.5, 9) * COLUMNS.present}),
+    ],
+)
+def test_a_sweep_of_a_long_study_keeps_the_joint_distribution(family, extra):
+    scores = z_scores(SoftTreeKernel(family, 4, "ldart"), columns=COLUMNS._replace(**extra))
+    assert (("tilt", 0) in scores) == (family == "gaussian")
+    assert not failures(scores)

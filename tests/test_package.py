@@ -3,8 +3,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import jaxcausal
 from docs import make_api
+from tests.analyses import run_python
 
 PACKAGE = Path(jaxcausal.__file__).parent
 USERS = {
@@ -76,6 +79,13 @@ def test_importing_changes_no_jax_setting_starts_no_backend_and_loads_no_arviz()
         "jax.config.update('jax_num_cpu_devices', 2)"  # refused once a backend has started
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("first", ["arviz", "arviz, numpyro.distributions"])
+def test_a_fit_works_when_arviz_is_imported_first(first):
+    code = f"import {first}; from tests import analyses; analyses.analyse('weibull', draws=10)"
+    assert run_python(code).wait() == 0
 
 
 def test_model_packages_are_used_only_from_above_and_by_their_public_names():

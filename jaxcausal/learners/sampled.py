@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import numpyro
 from jaxtyping import Array, Bool, PRNGKeyArray, PyTree
 from numpyro import handlers
 
@@ -17,7 +16,7 @@ from jaxcausal.learners.protocol import (
     Regression,
     response_density,
 )
-from jaxcausal.sampling.coefficients import Start
+from jaxcausal.sampling.coefficients import Start, factor
 from jaxcausal.sampling.nuts import NUTSKernel, NUTSState, first_states
 from jaxcausal.sampling.runtime import as_key, single_precision
 from jaxcausal.sampling.target import Target, find_mode
@@ -62,7 +61,7 @@ class Sampled(ABC):
             (data.x, data.y, data.lived),
         )
         density = response_density(self.program(constants, x), y, lived)
-        numpyro.factor("_rows", jnp.sum(jnp.where(counts, data.weight * density, 0)))
+        factor("_rows", jnp.sum(jnp.where(counts, data.weight * density, 0)))
 
     def init(self, data: Regression, columns: Columns) -> SiteState:
         """A draw from the normal approximation at the mode, which is also the sampler's frame."""

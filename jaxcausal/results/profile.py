@@ -49,7 +49,7 @@ class Profile(Result):
 
         if self.labels.empty:
             raise ValueError("There is nothing to plot.")
-        title = f"{self.title}, with {100 * prob:g}% interval"
+        title = f"{self.title},\nwith {100 * prob:g}% interval"
         return plot_profile(self.summary(prob=prob).set_axis(self._flat), title, curve=self.curve)
 
     @property

@@ -24,8 +24,10 @@ def plot_fit(posterior: Posterior, prob: float) -> Figure:
 
 
 def plot_order(selection: Selection) -> Figure:
-    """A panel for the time reached and for each covariate."""
+    """A panel for the time reached and for each covariate, unless all candidates are alike in it."""
     values, table = selection.candidates, selection.table
+    if (varies := values.nunique() > 1).any():
+        values = values.loc[:, varies]
     chosen, others = values.loc[table["id"]], values[~values.index.isin(table["id"])]
     figure, axes = panels(values.shape[1], 3, size=(4, 3))
     beside = (len(table) + 1) * np.linspace(1.06, 1.25, len(others))

@@ -76,7 +76,8 @@ class Selection(Result):
         assumed = "; ".join(f"{name} {how}" for name, how in self.assumptions.items())
         return (
             f"Selection of {len(self.table)} of {len(self.candidates)} candidates{spent}, as good as "
-            f"{self.equivalent} at random{worth}\nAssumed: {assumed}\n{self.table}"
+            f"{self.equivalent} at random{worth}\nAssumed: {assumed}\n"
+            + self.table.to_string(index=False, max_rows=10)
         )
 
 

@@ -46,6 +46,13 @@ class Variable:
         low, high = self.scores if len(self.levels) == 2 else (0, 1)
         return low, high
 
+    @property
+    def mean_label(self) -> str:
+        """What the mean of its values, or of a binary one's positions, is called."""
+        return (
+            f"P({self.name} = {self.levels[1]})" if len(self.levels) == 2 else f"Mean {self.name}"
+        )
+
     def shown(self, values: Any) -> Any:
         """Values as the numbers that they count as."""
         low, high = self.ends

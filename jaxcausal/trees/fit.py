@@ -89,7 +89,7 @@ class SoftBARTFit(Result):
             rows[own] = setting[:, None]
             means.append(self._mean(rows).mean(axis=-1))
         label, curve = (
-            f"Mean {self.training.response.name}",
+            self.training.response.mean_label,
             self.training.schema.levels[column] is None,
         )
         return Profile("partial_dependence", label, labels, np.stack(means, axis=-1), curve)

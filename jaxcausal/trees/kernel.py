@@ -109,7 +109,7 @@ class SoftTreeKernel:
         settled: Bool[Array, ""],
         known: Array | float = 0.0,
     ) -> State:
-        """One sweep, with a `known` part added to the score. The split probabilities are learned once `settled`."""
+        """One sweep, with `known` added to the score. Split probabilities are learned once `settled`."""
         # One split for the whole sweep, since each is slow to compile.
         keys = jax.random.split(key, (1 + self.blocks[0], 6))
         leaf_keys, sparsity_keys, (noise_key, term_key) = keys[0].reshape(3, 2)

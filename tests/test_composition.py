@@ -41,33 +41,42 @@ def test_trees_beside_nuts_recover_a_partially_linear_model_with_clinics(family)
     y = 100 + y if family == "gaussian" else y > 0
     forest = jc.trees.Forest(x, y, jc.SoftBART(trees=10, family=family))
 
-    def model(dose):
+    year = 2000 + dose
+
+    def model(year):
         spread = numpyro.sample("spread", dist.HalfNormal(1))
         own = numpyro.sample("clinics", dist.Normal(0, spread).expand([20]))
-        forest.observe(numpyro.sample("slope", dist.Normal(0, 5)) * dose + own[clinic])
+        forest.observe(numpyro.sample("slope", dist.Normal(0, 5)) * year + own[clinic])
 
-    mcmc = run(jc.trees.TreeGibbs(model, forest), dose)
+    mcmc = run(jc.trees.TreeGibbs(model, forest), year)
     samples, level = mcmc.get_samples(), 100 * (family == "gaussian")
     shared = samples["clinics"].mean(axis=1)
-    identified = {
+    forests = forest.predict(mcmc, x)[0]
+    offsets = samples["slope"][:, None] * year + samples["clinics"][:, clinic]
+    centred = offsets - offsets.mean(axis=1, keepdims=True)
+    np.testing.assert_allclose(forests + offsets, samples["y_trees"] + centred, atol=5e-3)
+    found = {
         "contrasts": samples["clinics"] - shared[:, None],
-        "mean": samples["y_level"] + shared,
+        "mean": (forests + offsets).mean(axis=1),
     }
-    mean = level + curve(x).mean() + effects.mean()
-    assert_covers(
-        samples | identified, slope=0.5, spread=0.6, contrasts=effects - effects.mean(), mean=mean
-    )
+    mean = level + np.mean(curve(x) + 0.5 * dose + effects[clinic])
+    truths = {"slope": 0.5, "spread": 0.6, "contrasts": effects - effects.mean(), "mean": mean}
+    assert_covers(samples | found, **truths)
     assert samples["slope"].std() < 0.07
-    # The level is as uncertain as the mean of twenty clinics, and mixes.
-    assert 0.7 < samples["y_level"].std() / (samples["spread"].mean() / 20**0.5) < 1.5
-    assert numpyro.diagnostics.effective_sample_size(samples["y_level"][None]) > 60
+    assert numpyro.diagnostics.effective_sample_size(samples["slope"][None]) > 60
+    # The clinics' own mean is as uncertain as that of twenty draws.
+    assert 0.7 < shared.std() / (samples["spread"].mean() / 20**0.5) < 1.5
     if family == "gaussian":
         assert_covers(samples, y_noise=1)
-    fitted = samples["y_level"][:, None] + samples["y_trees"]
-    np.testing.assert_allclose(forest.predict(mcmc, x)[0], fitted, atol=2e-3)
     new = rng.random((300, 3))
     assert np.std(forest.predict(mcmc, new).mean(axis=(0, 1)) - curve(new)) < 0.25
-    assert 15 < az.loo(az.from_numpyro(mcmc, log_likelihood=True)).p < 80
+    fitted = np.asarray(samples["y_trees"] + centred, float)
+    if family == "gaussian":
+        exact = stats.norm.logpdf(y, fitted, samples["y_noise"][:, None])
+    else:
+        exact = stats.norm.logcdf(np.where(y, fitted, -fitted))
+    pointwise = az.from_numpyro(mcmc, log_likelihood=True)["log_likelihood"]["y"][0]
+    np.testing.assert_allclose(pointwise, exact, atol=5e-3)
 
 
 def test_a_model_must_observe_the_forest_with_an_offset_for_each_row():
@@ -87,7 +96,7 @@ def score(x):
 
 
 def counts(x):
-    return dist.Poisson(jnp.exp(score(x)))
+    return dist.Poisson(numpyro.deterministic("rate", jnp.exp(score(x))))
 
 
 def heavy(x):
@@ -147,6 +156,7 @@ def test_numpyro_learners_of_a_count_and_a_heavy_tail_recover_the_effect(tmp_pat
     exact = stats.poisson.logpmf(observed, rate[~hidden[2000:]])
     found = fit.pointwise("visits")["log_likelihood"]["y"].mean(["chain", "draw"])
     assert np.abs(found - exact).mean() < 0.05
+    assert not (fit.pointwise("visits")["posterior_predictive"]["y"] % 1).any()
 
     fit.save(path := tmp_path / "fit.nc")
     analyses.assert_same(compare(jc.load(path, learners=learners), regimes), effects)
@@ -162,6 +172,7 @@ def test_numpyro_learners_of_a_count_and_a_heavy_tail_recover_the_effect(tmp_pat
     [
         ("pain", counts, r"model of pain\[0\]: The value .* is impossible"),
         ("attendance", counts, "must return a Bernoulli"),
+        ("pain", lambda x: dist.Normal(score(x - x.mean(axis=0))), "other rows"),
         ("pain", score, "must return a distribution"),
         ("pain", lambda x: dist.Normal(numpyro.sample("a", dist.Normal(x[:, 0]))), "for each row"),
         ("pain", lambda x: dist.Normal(numpyro.sample("a", dist.Poisson(1))), "continuous"),

@@ -232,7 +232,7 @@ class GFormulaFit(Result):
         return self._with_observations(self._tree(pointwise=False), variable)
 
     def sites(self, model: str) -> dict[str, np.ndarray]:
-        """The draws of each site of a model that NUTS samples, such as "visits[5]"."""
+        """The draws of each sampled site of a model that NUTS samples, such as "visits[5]"."""
         found = {
             label: draw.sites
             for label, draws in zip(self._labels, self.posterior.draws, strict=True)
@@ -241,9 +241,7 @@ class GFormulaFit(Result):
         }
         if model not in found:
             raise ValueError(f"The models that NUTS samples are {list(found)}, and not {model!r}.")
-        return {
-            name: own.copy() for name, own in found[model].items() if isinstance(own, np.ndarray)
-        }
+        return {name: own.copy() for name, own in found[model].items()}
 
     @property
     def _response(self) -> Hashable:

@@ -21,7 +21,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from jaxcausal.gformula.completed import Completed, Sheet
 from jaxcausal.gformula.layout import Layout
-from jaxcausal.learners.protocol import Family, response_density
+from jaxcausal.learners.protocol import Family, response_density, unstandardise
 from jaxcausal.sampling.runtime import at, put, single_precision, stack
 from jaxcausal.sampling.variates import open_uniform
 
@@ -124,9 +124,8 @@ def _offer_continuous(
     old, drawn = at(now.x.values, place.column), conditional.sample(offer.uniform)
     stepped = old + offer.step * (drawn - conditional.sample(1 - offer.uniform))
     new = jnp.where(offer.step > 0, stepped, jnp.where(offer.redraw, drawn, old))
-    centre, scale = at(gaps.sheet.encoding[:2], place.column)
-    value = jnp.where(place.logged, jnp.exp(centre + scale * new), centre + scale * new)
-    value = jnp.round(value) if getattr(conditional, "whole", False) else value
+    value = unstandardise(conditional, new, *at(gaps.sheet.encoding[:2], place.column))
+    value = jnp.where(place.logged, jnp.exp(value), value)
     return value, conditional.log_density(new), offer.redraw & (offer.step == 0)
 
 

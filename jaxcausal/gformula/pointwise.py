@@ -12,7 +12,7 @@ from jaxcausal.gformula.completed import Completed, Sheet
 from jaxcausal.gformula.layout import Layout
 from jaxcausal.gformula.posterior import Posterior
 from jaxcausal.learners.evaluate import fitted_mean
-from jaxcausal.learners.protocol import Family, Predictors, response_density
+from jaxcausal.learners.protocol import Family, Predictors, response_density, unstandardise
 from jaxcausal.sampling.blocks import Routine, map_draws
 from jaxcausal.sampling.runtime import at, single_precision
 from jaxcausal.sampling.variates import open_uniform
@@ -52,7 +52,8 @@ def _evaluate(model: Any, family: Family, shared: tuple, item: tuple) -> Evaluat
     conditional, counts = model.conditional(draw, data.x), data.weight > 0
     uniform = open_uniform(jax.random.fold_in(key, number), data.y.shape)
     if family == "gaussian":
-        replicate = conditional.sample(uniform)
+        units = at(sheet.encoding[:2], at(sheet.places.column, node))
+        replicate = unstandardise(conditional, conditional.sample(uniform), *units)
     else:
         absorbed = at(sheet.places, node).absorbed(sheet.encoding, now.x)
         replicate = (absorbed | (uniform < conditional.mean**power)).astype(uniform.dtype)
@@ -65,11 +66,12 @@ def evaluate(posterior: Posterior, position: int, draws: slice = slice(None)) ->
     layout = posterior.layout
     equation, gappy = layout.equations[position], np.flatnonzero(layout.gaps.any(axis=1))
     constants = np.flatnonzero(layout.gaps), (gappy, layout.gaps[gappy]), *equation[:2]
+    node = layout.nodes[equation.node]
     shared = (
         jax.random.fold_in(posterior.key, position),
         Sheet.of(layout),
         Completed.of(layout),
-        *single_precision((*constants, layout.nodes[equation.node].power)),
+        *single_precision((*constants, np.where(node.fatal, node.power, 1))),
     )
     own = jax.tree.map(lambda leaf: leaf[:, draws], (posterior.draws[position], posterior.imputed))
     routine = Routine(_evaluate, (posterior.models[position], equation.family))
@@ -102,9 +104,8 @@ def pointwise(posterior: Posterior, name: Hashable) -> Pointwise:
         if node.levels:
             replicates = np.cumprod([e.replicate for e in own], axis=0).sum(axis=0)
         else:
-            centre, scale = (np.float32(a[node.columns.start]) for a in layout.encoding[:2])
-            replicates = centre + scale * own[0].replicate
-            replicates = np.exp(replicates) if node.logged else replicates
+            scale = layout.encoding.scale[node.columns.start]
+            replicates = np.exp(own[0].replicate) if node.logged else own[0].replicate
             density -= node.weight[rows] * np.log(scale * (observed if node.logged else 1))
         time = show(layout.cohort.waves[node.wave])
         labels += [f"{person}, {time}" for person in layout.cohort.ids[layout.people[rows]]]

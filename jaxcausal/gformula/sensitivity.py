@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from jaxcausal.gformula.layout import Layout
 from jaxcausal.gformula.posterior import Posterior
 from jaxcausal.learners import evaluate
-from jaxcausal.learners.protocol import Predictors
+from jaxcausal.learners.protocol import Predictors, unstandardise
 from jaxcausal.sampling.runtime import as_generator
 from jaxcausal.tables.cohort import Cohort
 
@@ -44,9 +44,10 @@ def trimmed_cohort(posterior: Posterior, name: Hashable, above: float, start: fl
     return cohort.without(lonely, f"trimmed: {name!r} is above {above}, unlike anyone's below it")
 
 
-def _sample(model: Any, draw: Any, argument: tuple[Predictors, Array]) -> Float[Array, " row"]:
-    x, uniform = argument
-    return model.conditional(draw, x).sample(uniform)
+def _sample(model: Any, draw: Any, argument: tuple) -> Float[Array, " row"]:
+    x, uniform, units = argument
+    conditional = model.conditional(draw, x)
+    return unstandardise(conditional, conditional.sample(uniform), *units)
 
 
 def _moved_forward(layout: Layout, values: np.ndarray, waves: int) -> Predictors:
@@ -83,21 +84,21 @@ def imputed_cohort(posterior: Posterior, name: Hashable, key: PRNGKeyArray) -> C
     ):
         if other.variable:
             values[cohort.variables.index(other.variable), other.wave, layout.people] = row
+    units = [0.0, 1.0] if node.levels else [a[node.columns.start] for a in layout.encoding[:2]]
     for wave in range(node.wave + 1, len(cohort.waves)):
         x, samples = _moved_forward(layout, values, wave - node.wave), []
         for k in own:
             one = jax.tree.map(lambda leaf: leaf[chain, draw][None, None], posterior.draws[k])
             uniform = rng.uniform(1e-6, 1 - 1e-6, len(layout.people)).astype(np.float32)
             samples.append(
-                evaluate.over_draws(_sample, posterior.models[k], one, (x, uniform))[0, 0]
+                evaluate.over_draws(_sample, posterior.models[k], one, (x, uniform, units))[0, 0]
             )
         if node.levels:
             value = np.cumprod(samples, axis=0).sum(axis=0)
             if node.absorbed_by is not None:
                 value = np.maximum(value, values[index, wave - 1, layout.people])
         else:
-            column = node.columns.start
-            value = layout.encoding.centre[column] + layout.encoding.scale[column] * samples[0]
+            value = samples[0]
         values[index, wave, layout.people] = np.exp(value) if node.logged else value
     values[index, : node.wave + 1] = cohort.values[index, : node.wave + 1]
     return cohort.completed(name, values[index])

@@ -16,7 +16,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 from jaxcausal.gformula.rules import pick_quantile
 from jaxcausal.gformula.steps import NO_MODEL, Code, Draws, Population, Program, Step, Totals
 from jaxcausal.learners.families import Gaussian
-from jaxcausal.learners.protocol import Model, Predictors
+from jaxcausal.learners.protocol import Model, Predictors, unstandardise
 from jaxcausal.sampling.runtime import at, product, put
 from jaxcausal.sampling.variates import open_uniform, to_unit_interval
 
@@ -77,8 +77,7 @@ def _draw_continuous(
 ) -> Drawn:
     conditional = model.conditional(at(draws, step.first), x)
     centre, scale = at(program.encoding[:2], step.place.column)
-    value = centre + scale * conditional.sample(uniform)
-    value = jnp.round(value) if getattr(conditional, "whole", False) else value
+    value = unstandardise(conditional, conditional.sample(uniform), centre, scale)
 
     def logged() -> tuple[Array, Array]:
         # Only a normal's exponential has a known mean. For others, the draw stands in for it.

@@ -122,11 +122,17 @@ class BespokeKernel(Sampled):
         """Start at the priors' medians, and refuse a model that cannot be of these data."""
         constants = Constants(columns.present, *np.float32(columns.response))
         conditional, start = self._try(constants, data.x)
-        few = self._try(constants, jax.tree.map(lambda leaf: leaf[:, :1], data.x))[1]
+        row = int(np.argmax(data.weight))
+        alone, few = self._try(constants, jax.tree.map(lambda leaf: leaf[:, row, None], data.x))
         if any(np.shape(start[name][0]) != np.shape(few[name][0]) for name in start):
             raise ValueError(
                 "A NumPyroLearner cannot have a parameter for each row, since it must simulate new "
                 "people. Integrate those out, as the negative binomial and Student's t do."
+            )
+        if not np.allclose(alone.mean, conditional.mean[row], 0.01, 1e-3, equal_nan=True):
+            raise ValueError(
+                "A row's distribution must not depend on the other rows, as it does if they are "
+                "centred, or an intervention on everyone would cancel. They are standardised already."
             )
         self._check_support(conditional, data)
         return constants, start

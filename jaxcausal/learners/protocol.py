@@ -93,6 +93,12 @@ class Conditional(Protocol):
         """A draw from supplied noise. The same noise gives the same draw."""
 
 
+def unstandardise(conditional: Conditional, y: Array, centre: Array, scale: Array) -> Array:
+    """A standardised response on its own scale, where a count is whole to the last digit."""
+    value = centre + scale * y
+    return value.round() if getattr(conditional, "whole", False) else value
+
+
 def response_density(conditional: Conditional, y: Array, lived: Any) -> Float[Array, " row"]:
     """The log-density of the response; for a model that uses it, with the exact time of death."""
     timed = getattr(conditional, "timed_log_density", None)

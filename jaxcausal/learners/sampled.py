@@ -26,7 +26,7 @@ _TARGET_ACCEPT = 0.85
 
 
 class SiteDraw(NamedTuple):
-    """The program's sampled and deterministic sites, its constants, and whether NUTS diverged."""
+    """The program's sampled sites, its constants, and whether NUTS diverged."""
 
     sites: dict[str, Any]
     constants: PyTree
@@ -74,7 +74,7 @@ class Sampled(ABC):
             frames = [find_mode(energy, frame)]
             (sampler,) = first_states(energy, frames, as_key(0), _UNSETTLED, _TARGET_ACCEPT)
             sites = jax.eval_shape(target.values, frame.origin, given)
-        blank = jax.tree.map(lambda leaf: np.zeros(leaf.shape, np.float32), sites)
+        blank = {name: np.zeros(sites[name].shape, np.float32) for name in start}
         shapes = {name: np.zeros(shape, np.float32) for name, shape in target.sites}
         return SiteState(sampler, shapes, SiteDraw(blank, constants, np.False_))
 
@@ -87,7 +87,9 @@ class Sampled(ABC):
         last = jnp.where(settled, jnp.minimum(tuning.warmup, tuning.count + 1), tuning.warmup)
         sampler = state.sampler._replace(tuning=tuning._replace(warmup=last))
         sampler = NUTSKernel(target, moving=True).step(key, sampler, given, settled)
-        sites = jax.tree.map(jnp.float32, target.values(sampler.position, given))
+        # Deterministic sites are not kept: they may depend on the rows, and must be computed afresh.
+        values = target.values(sampler.position, given)
+        sites = {name: values[name].astype(jnp.float32) for name in state.shapes}
         draw = SiteDraw(sites, state.draw.constants, sampler.stats.diverging)
         return SiteState(sampler, state.shapes, draw)
 

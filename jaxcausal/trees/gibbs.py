@@ -47,32 +47,30 @@ class _Supplied(dist.Distribution):
 
 
 class _Given(Messenger):
-    """Fixes the trees' sites, and gives the level the intercept's prior."""
+    """Fixes the trees' sites."""
 
-    def __init__(self, level: str, view: tuple) -> None:
-        self.level, (self.sites, self.prior) = level, view
+    def __init__(self, sites: dict[str, Array]) -> None:
+        self.sites = sites
         super().__init__()
 
     def process_message(self, msg: dict) -> None:
         if msg["type"] == "sample" and msg["name"] in self.sites:
             value = self.sites[msg["name"]]
-            msg.update(
-                value=value, is_observed=True, fn=dist.Delta(value, event_dim=jnp.ndim(value))
-            )
-        elif msg["type"] == "sample" and msg["name"] == self.level:
-            msg["fn"] = dist.Normal(*self.prior)
+            fixed = dist.Delta(value, event_dim=jnp.ndim(value))
+            msg.update(value=value, is_observed=True, fn=fixed)
 
 
 class Forest:
     """A regression of `y` on soft trees of `X`, plus an offset that the user's model supplies.
 
     The trees own the intercept and, for a continuous `y`, the noise, with the priors of `SoftBART`.
+    The offset's mean over the rows is left to them, so its covariates need no centring.
 
     Args:
         X, y, lags: As for `SoftBART.fit`.
         model: The ensemble. With `family="probit"`, the offset is on the probit scale.
-        name: That of the observed site. The others are `<name>_level`, the forest's mean over the
-            rows, `<name>_trees`, its departure from that in each row, and `<name>_noise`.
+        name: That of the observed site. The others are `<name>_noise` and `<name>_trees`, which is
+            each row's forest plus the offset's mean.
     """
 
     def __init__(
@@ -94,11 +92,9 @@ class Forest:
         y, centre, scale = self.training.y, self.training.centre, self.training.scale
         if jnp.shape(offset) not in ((), y.shape):
             raise ValueError(f"offset must have the shape {y.shape}, not {jnp.shape(offset)}.")
-        if not jnp.shape(offset):
-            offset = jnp.full(y.shape, offset)
-        level = numpyro.sample(f"{self.name}_level", _Supplied(centre))
-        trees = numpyro.sample(f"{self.name}_trees", _Supplied(np.zeros_like(y)))
-        score = level + trees + offset
+        offset = jnp.broadcast_to(offset, y.shape)
+        trees = numpyro.sample(f"{self.name}_trees", _Supplied(np.full_like(y, centre)))
+        score = trees + (offset - offset.mean())
         if self.kernel.family == "gaussian":
             noise = numpyro.sample(f"{self.name}_noise", _Supplied(scale))
             law = dist.Normal(score, noise, validate_args=False)
@@ -109,19 +105,21 @@ class Forest:
         numpyro.sample(self.name, law, obs=y)
 
     def predict(self, mcmc: MCMC, X: Any) -> Float[np.ndarray, "chain draw row"]:
-        """The forest at new rows, without the offset; for a probit, on the probit scale."""
+        """The forest at new rows, to which their offset adds; for a probit, on the probit scale."""
         draws = jax.device_get(mcmc.get_extra_fields(group_by_chain=True)["forest"])
         linear = replace(self.kernel, family="gaussian")
         return self.training.means(linear, draws, self.training.schema.read(X))
 
 
 class GibbsState(NamedTuple):
-    """The sites (unconstrained for NUTS's), both samplers' states, and the trees' latest draw."""
+    """The sites (unconstrained for NUTS's), both samplers' states, the forest, and the
+    offset in the standardised response's units."""
 
     z: dict[str, Array]
     hmc_state: HMCState
     trees: State
     forest: Draw
+    offset: Float[Array, " row"]
     settle: Array
     rng_key: PRNGKeyArray
 
@@ -133,8 +131,6 @@ class GibbsState(NamedTuple):
 
 class TreeGibbs(MCMCKernel):
     """A kernel for `numpyro.infer.MCMC`: a sweep of the trees, then NUTS on all the other sites.
-
-    Both update the intercept, so that it does not hold a random effect's mean in place.
 
     Args:
         model: A NumPyro model that calls `forest.observe` once.
@@ -148,9 +144,7 @@ class TreeGibbs(MCMCKernel):
     def __init__(self, model: Callable[..., object], forest: Forest, **options: Any) -> None:
         self.model, self.forest = model, forest
         self.nuts = NUTS(self._given_trees, **options)
-        self._level, *self._fixed = (
-            f"{forest.name}_{part}" for part in ("level", "trees", "noise")
-        )
+        self._fixed = f"{forest.name}_trees", f"{forest.name}_noise"
 
     def init(
         self,
@@ -164,41 +158,36 @@ class TreeGibbs(MCMCKernel):
         if jax.random.key_data(rng_key).ndim > 1:
             raise ValueError('TreeGibbs needs chain_method="sequential" or "parallel".')
         (key, nuts_key), trees = jax.random.split(rng_key), jax.device_put(self.forest.start)
-        view = self._view(trees)
-        state = self.nuts.init(
-            nuts_key, num_warmup, init_params, model_args, model_kwargs | {"_trees": view}
+        draw = self.forest.kernel.draw(trees)
+        sites = self._sites(draw)
+        options = model_kwargs | {"_trees": sites}
+        state = self.nuts.init(nuts_key, num_warmup, init_params, model_args, options)
+        offset = self._offset(state.z | sites, model_args, model_kwargs)
+        return GibbsState(
+            state.z | sites, state, trees, draw, offset, jnp.asarray(num_warmup // 2), key
         )
-        if self._level not in state.z:
-            raise ValueError("The model must call forest.observe(offset).")
-        draw, settle = self.forest.kernel.draw(trees), jnp.asarray(num_warmup // 2)
-        return GibbsState(state.z | view[0], state, trees, draw, settle, key)
 
     @precise
     def sample(self, state: GibbsState, model_args: tuple, model_kwargs: dict) -> GibbsState:
         """One sweep of each."""
         (key, tree_key), hmc = jax.random.split(state.rng_key), state.hmc_state
-        kernel, training = self.forest.kernel, self.forest.training
-        values = self.postprocess_fn(model_args, model_kwargs)(state.z)
-        offset = self._offset(handlers.substitute(self.model, values), model_args, model_kwargs)
-
-        known, data = (
-            (offset / training.scale).astype(jnp.float32),
-            jax.device_put(training.regression),
-        )
+        kernel, data = self.forest.kernel, jax.device_put(self.forest.training.regression)
+        known = (state.offset - state.offset.mean()).astype(jnp.float32)
         trees = kernel.step(as_key(tree_key), state.trees, data, hmc.i >= state.settle, known)
+        draw = kernel.draw(trees)
+        sites = self._sites(draw)
 
-        sites, (centre, _) = view = self._view(trees)
-        options = model_kwargs | {"_trees": view}
-        level = (centre + training.scale * trees.coefficient[0]).astype(hmc.z[self._level].dtype)
-        z = hmc.z | {self._level: level}
+        options = model_kwargs | {"_trees": sites}
         energy = partial(potential_energy, self._given_trees, model_args, options)
-        value, gradient = jax.value_and_grad(energy)(z)
-        hmc = hmc._replace(z=z, potential_energy=value, z_grad=gradient)
-        hmc = self.nuts.sample(hmc, model_args, options)
+        value, gradient = jax.value_and_grad(energy)(hmc.z)
+        hmc = self.nuts.sample(
+            hmc._replace(potential_energy=value, z_grad=gradient), model_args, options
+        )
 
-        intercept = ((hmc.z[self._level] - centre) / training.scale).astype(jnp.float32)
-        trees = trees._replace(coefficient=trees.coefficient.at[0].set(intercept))
-        return GibbsState(hmc.z | sites, hmc, trees, kernel.draw(trees), state.settle, key)
+        offset = self._offset(hmc.z | sites, model_args, model_kwargs)
+        alone = draw.coefficient.at[0].add(-offset.mean().astype(jnp.float32))
+        forest = draw._replace(coefficient=alone)
+        return GibbsState(hmc.z | sites, hmc, trees, forest, offset, state.settle, key)
 
     def postprocess_fn(self, model_args: tuple, model_kwargs: dict) -> Callable[[dict], dict]:
         """From a state's `z` to the sites' values, the deterministic ones included."""
@@ -206,7 +195,7 @@ class TreeGibbs(MCMCKernel):
         def constrain(z: dict) -> dict:
             sites = {name: z[name] for name in self._fixed if name in z}
             rest = {name: value for name, value in z.items() if name not in sites}
-            options = model_kwargs | {"_trees": (sites, (0.0, 1.0))}
+            options = model_kwargs | {"_trees": sites}
             return self.nuts.postprocess_fn(model_args, options)(rest) | sites
 
         return constrain
@@ -215,27 +204,27 @@ class TreeGibbs(MCMCKernel):
         """What the progress bar says."""
         return self.nuts.get_diagnostics_str(state.hmc_state)
 
-    def _offset(self, model: Callable, model_args: tuple, model_kwargs: dict) -> Array:
-        site = handlers.trace(model).get_trace(*model_args, **model_kwargs)[self.forest.name]
+    def _offset(self, z: dict, model_args: tuple, model_kwargs: dict) -> Float[Array, " row"]:
+        model = handlers.substitute(self.model, self.postprocess_fn(model_args, model_kwargs)(z))
+        site = handlers.trace(model).get_trace(*model_args, **model_kwargs).get(self.forest.name)
         if (
-            site["cond_indep_stack"]
+            not site
+            or site["cond_indep_stack"]
             or site["scale"] is not None
             or not hasattr(site["fn"], "offset")
         ):
-            raise ValueError("forest.observe must be called outside any plate, mask or scale.")
-        return site["fn"].offset
+            raise ValueError(
+                "The model must call forest.observe, outside any plate, mask or scale."
+            )
+        return site["fn"].offset / self.forest.training.scale
 
-    def _given_trees(self, *arguments: Any, _trees: tuple, **keywords: Any) -> None:
-        with _Given(self._level, _trees):
+    def _given_trees(self, *arguments: Any, _trees: dict, **keywords: Any) -> None:
+        with _Given(_trees):
             self.model(*arguments, **keywords)
 
-    def _view(self, trees: State) -> tuple[dict[str, Array], tuple[Array, Array]]:
-        """The trees' sites in the response's units, and the mean and spread of the level's prior."""
+    def _sites(self, draw: Draw) -> dict[str, Array]:
+        """The trees' sites, in the response's units."""
         kernel, training = self.forest.kernel, self.forest.training
-        draw = kernel.draw(trees._replace(coefficient=trees.coefficient.at[0].set(0)))
-        value = training.scale * kernel.score(draw, jax.device_put(training.regression.x))
-        sites = {self._fixed[0]: value - value.mean()}
-        if kernel.family == "gaussian":
-            sites[self._fixed[1]] = training.scale * trees.noise
-        spread = training.scale * trees.term_sd(jnp.asarray(len(training.y)))[0]
-        return sites, (training.centre + value.mean(), spread)
+        score = kernel.score(draw, jax.device_put(training.regression.x))
+        values = training.centre + training.scale * score, training.scale * draw.noise
+        return dict(zip(self._fixed, values[: 1 + (kernel.family == "gaussian")], strict=False))

@@ -31,7 +31,7 @@ def ageing(chains: dict[str, int]) -> tuple[Effects, pd.DataFrame]:
 
 def pbcseq_cohort(
     years: Sequence[int] = range(6),
-    covariates: Sequence[str] = ("protime",),
+    covariates: Sequence[str] = ("ascites",),
     missing: Literal["impute", "truncate"] = "impute",
 ) -> jc.Cohort:
     """The Mayo Clinic's trial in primary biliary cholangitis, with visits assigned to years."""

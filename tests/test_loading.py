@@ -1,5 +1,6 @@
 import datetime
 import decimal
+import fractions
 import hashlib
 import io
 import json
@@ -14,6 +15,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib import pyplot
 from numpyro import distributions as dist
 
 import jaxcausal as jc
@@ -49,6 +51,16 @@ def test_every_file_of_format_1_opens_here_and_in_arviz(path):
     assert ".fit(" in result.origin.specification
     assert result.origin.seed == "1"
     assert len(az.summary(tree, kind="stats"))
+
+
+@pytest.mark.filterwarnings("ignore:Estimated shape parameter", "ignore::FutureWarning")
+@pytest.mark.parametrize("name", ["trees", "gformula", "weibull", "indication"])
+def test_a_fit_drops_straight_into_arviz(name):
+    idata = jc.load(SAVED / f"{name}-fit.nc").idata
+    assert az.plot_trace(idata).viz
+    assert az.plot_ppc_interval(idata).viz
+    assert np.isfinite(idata["log_likelihood"].to_dataset().to_dataarray()).all()
+    pyplot.close("all")
 
 
 @pytest.mark.parametrize("name", ["trees", "gformula", "weibull", "indication"])
@@ -140,12 +152,14 @@ def test_tables_keep_their_types():
             "when": pd.to_datetime(["2020-01-01", None, "2021-03-04"]),
             "zoned": pd.date_range("2020", periods=3, tz="UTC"),
             "mixed": [decimal.Decimal("1.10"), uuid.UUID(int=7), datetime.date(2020, 1, 2)],
+            "spans": pd.Series([datetime.timedelta(3, 0, 7), np.nan, "x"], dtype=object),
             "big": [2**62 + 1, -1, 0],
             "real": [np.inf, np.nan, 0.1],
         }
     )
     indexes = [
         pd.RangeIndex(3),
+        pd.period_range("2020", periods=3, freq="Q"),
         pd.Index(["a", 1, (2, 3)], name="id", tupleize_cols=False),
         pd.MultiIndex.from_tuples([("a", 1), ("a", 2), ("b", 1)], names=["x", None]),
         pd.CategoricalIndex(["a", "b", "a"]),
@@ -153,8 +167,8 @@ def test_tables_keep_their_types():
     for index in indexes:
         for own in table.set_axis(index), table.set_axis(index)[:0]:
             pd.testing.assert_frame_equal(round_trip(own), own, check_exact=True)
-    with pytest.raises(TypeError, match="A Period such as"):
-        round_trip(pd.Index([pd.Period("2020")]))
+    with pytest.raises(TypeError, match=r"Column 'share'.*a Fraction such as"):
+        round_trip(pd.Index([fractions.Fraction(1, 3)], name="share"))
 
 
 @pytest.mark.parametrize(
@@ -245,4 +259,18 @@ def test_saving_again_keeps_a_files_permissions_and_works_while_arviz_has_it_ope
         jc.load(EFFECTS).save(path)
         assert jc.load(path).regimes[0] == "natural"
     assert path.stat().st_mode & 0o777 == 0o600
+    for folder in tmp_path, f"{tmp_path}/new/":
+        with pytest.raises(IsADirectoryError, match="is a folder"):
+            jc.load(EFFECTS).save(folder)
     assert list(tmp_path.iterdir()) == [path]
+
+
+def test_a_loaded_fit_takes_one_row_as_a_dict_and_refuses_a_path_that_it_might_misread():
+    trees, row = jc.load(SAVED / "trees-fit.nc"), analyses.regression_table()[:1]
+    for one in row.iloc[0], row.iloc[0].to_dict():
+        np.testing.assert_array_equal(trees.predict(one), trees.predict(row))
+    hazard, path = jc.load(SAVED / "weibull-fit.nc"), {"bmi": 25, "smoker": 1}
+    with pytest.raises(jc.DataError, match="stray spaces"):
+        hazard.survival(path | {"entry_age ": 50})
+    with pytest.raises(jc.DataError, match="several people"):
+        hazard.survival(pd.DataFrame(path | {"id": [1, 2], "entry_age": [50, 60]}))

@@ -25,8 +25,9 @@ MATHEMATICS = {
 }
 INTERFACE = {
     "trees": "explain fit gibbs plots softbart",
-    "gformula": "check_plots checks compare effects fit imputed plots restore specification tidy",
-    "survival": "fit plots select selection weibull",
+    "gformula": "check_plots checks compare effects fit idata imputed plots pooled restore "
+    "specification tidy",
+    "survival": "fit imputed plots select selection weibull",
     "indication": "effects fit matching plots specification",
 }
 

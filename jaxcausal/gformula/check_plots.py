@@ -1,12 +1,14 @@
 """Figures of the checks and sensitivity analyses."""
 
 from collections.abc import Hashable, Sequence
+from functools import partial
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
+from jaxcausal.gformula.estimands import CONTRASTS
 from jaxcausal.gformula.plots import by_regime, plot_against_observed, plot_effects, time_axis
 from jaxcausal.gformula.posterior import Posterior
 from jaxcausal.results.figures import COLOURS, add_legend, intervals, panels, plain, plot_profile
@@ -127,15 +129,17 @@ def plot_side_by_side(
     """A forest plot, with the analyses of each regime and group together."""
     rows = pd.concat(rows for _, rows in summary.groupby(["regime", "group"], sort=False))
     names = [f"{r}, {g}: {a}" for r, g, a in rows[["regime", "group", "analysis"]].to_numpy()]
-    title = f"{rows['estimand'].iloc[0]}, with {100 * prob:g}% interval"
-    figure = plot_profile(rows.set_axis(pd.Index(names, name="")), title, curve=False)
-    figure.set_figwidth(7.5)
-    return figure
+    estimand = rows["estimand"].iloc[0]
+    title = f"{estimand}, with {100 * prob:g}% interval"
+    neutral = int(estimand == "risk_ratio") if estimand in CONTRASTS else None
+    return plot_profile(
+        rows.set_axis(pd.Index(names, name="")), title, curve=False, neutral=neutral
+    )
 
 
 PAINTERS = {
     "natural_course": plot_natural_course,
-    "between_groups": plot_effects,
+    "between_groups": partial(plot_effects, differences=True),
     "positivity": plot_positivity,
     "saie": plot_saie_grid,
     "analyses": plot_side_by_side,

@@ -26,7 +26,7 @@ _SUPPORT = ("changed", "outside", "unusual", "distance", "invalid")
 
 
 class SupportWarning(UserWarning):
-    """A regime gives treatments that the data say little about."""
+    """A regime or a population has values that the data say little about."""
 
 
 @dataclass(frozen=True)
@@ -115,6 +115,7 @@ def compare(
         raise ValueError(f"reference must be one of {names}, not {reference!r}.")
     sampled = _sample_strata(strata, cohort, strata_key, schedule.chains * schedule.draws)
     start = Start.of(posterior.layout, population)
+    _check_population(start)
     groups = start.groups(by)
     levels = groups.names
     blocks, size = montecarlo.block_sizes(people, max(len(levels), 1))
@@ -164,6 +165,20 @@ def _sample_strata(
             f"monotonicity must lie between 0 and 1, but {strata.monotonicity} does not."
         )
     return sample_uncertain(strata.gap, gap_key, count), monotonicity
+
+
+def _check_population(start: Start) -> None:
+    """Warn if over 1% are beyond the cohort's range in some column, by a tenth of that range."""
+    for node, values in zip(start.nodes, start.given, strict=True):
+        low, high = np.nanmin(node.values), np.nanmax(node.values)
+        share = np.mean(np.abs(values - (low + high) / 2) > 0.6 * (high - low))
+        if share > 0.01:
+            warn(
+                f"In {share:.0%} of the population {node.name!r} is well outside the cohort's range, "
+                f"{low:.4g} to {high:.4g}. Check its units and its codes for unknown. The effects are "
+                "extrapolation, which their intervals do not show.",
+                SupportWarning,
+            )
 
 
 def _check_support(estimands: Estimands, cohort: Cohort, names: Sequence[str]) -> None:

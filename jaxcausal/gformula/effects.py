@@ -17,7 +17,7 @@ from jaxcausal.gformula.tidy import Tidy
 from jaxcausal.results.idata import data_tree
 from jaxcausal.results.origin import recorded
 from jaxcausal.results.result import Result
-from jaxcausal.results.summary import summarise
+from jaxcausal.results.summary import check_convergence, summarise
 from jaxcausal.tables.variables import Outline
 
 if TYPE_CHECKING:
@@ -79,7 +79,10 @@ class Effects(Result):
         return plot_effects(self.outline, self.regimes, self.summary(prob=prob), prob)
 
     def plot_by_age(self, *, prob: float = 0.95) -> Figure:
-        """Trajectories, effects and survival over the lifespan, if the groups are ages at entry."""
+        """Trajectories, effects and survival over the lifespan, if the groups are ages at entry.
+
+        The ages must be in the units of the cohort's time.
+        """
         from jaxcausal.gformula.plots import plot_by_age
 
         if len(self.groups) < 2 or not all(isinstance(g, int | float) for g in self.groups[1:]):
@@ -183,6 +186,14 @@ class Effects(Result):
         ]
         draws = [values[:, :, self._reported(name)] for name, values in self.draws.items()]
         return pd.DataFrame(labels, columns=KEYS), np.concatenate(draws, axis=2)
+
+
+def check_effects(effects: Effects) -> Effects:
+    """The effects, after any warning that the chains are too short for them."""
+    summary = effects.summary()
+    names = ["{} of {!r} at {} in group {}".format(*row) for row in summary[KEYS].to_numpy()]
+    check_convergence(summary, names)
+    return effects
 
 
 @recorded

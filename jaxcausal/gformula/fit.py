@@ -4,27 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
 
 from jaxcausal.gformula import checks, lives, sensitivity
 from jaxcausal.gformula.compare import compare
-from jaxcausal.gformula.effects import KEYS, Effects
+from jaxcausal.gformula.effects import Effects, check_effects
 from jaxcausal.gformula.estimands import Strata
+from jaxcausal.gformula.idata import fit_tree
 from jaxcausal.gformula.imputed import Imputed, check_acceptance
 from jaxcausal.gformula.layout import Layout
-from jaxcausal.gformula.pointwise import observations, pointwise
+from jaxcausal.gformula.pointwise import observations
+from jaxcausal.gformula.pooled import PooledFit
 from jaxcausal.gformula.posterior import Posterior, sample_posterior
 from jaxcausal.gformula.program import NATURAL, Regimes
 from jaxcausal.gformula.tidy import Tidy
 from jaxcausal.learners.protocol import Learner
 from jaxcausal.learners.sampled import SiteDraw
-from jaxcausal.results.idata import data_tree
 from jaxcausal.results.origin import recorded
 from jaxcausal.results.request import start_run
 from jaxcausal.results.result import Result
@@ -35,7 +34,6 @@ from jaxcausal.sampling.notices import warn
 from jaxcausal.sampling.priors import Uncertain, require_number
 from jaxcausal.sampling.runtime import Seed, as_key, require_count
 from jaxcausal.tables.cohort import Cohort
-from jaxcausal.tables.errors import show
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -72,13 +70,6 @@ def checked(fit: GFormulaFit) -> GFormulaFit:
     check_convergence(summary, [f"the fitted mean of {name}" for name in summary.index])
     check_acceptance(fit.imputed())
     return fit
-
-
-def _check_effects(effects: Effects) -> Effects:
-    summary = effects.summary()
-    names = ["{} of {!r} at {} in group {}".format(*row) for row in summary[KEYS].to_numpy()]
-    check_convergence(summary, names)
-    return effects
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -143,7 +134,7 @@ class GFormulaFit(Result):
             people=people,
             progress=progress,
         )
-        return _check_effects(effects)
+        return check_effects(effects)
 
     @recorded
     def check(self, *, seed: Seed, people: int = 4096, progress: bool = True) -> Tidy:
@@ -225,17 +216,19 @@ class GFormulaFit(Result):
 
     def summary(self, *, prob: float = 0.95) -> pd.DataFrame:
         """Each model's mean fitted value, with equal-tailed intervals."""
-        return summarise(self._means, prob).set_axis(pd.Index(self._labels, name="parameter"))
+        return summarise(self.posterior.means, prob).set_axis(
+            pd.Index(self.posterior.labels, name="parameter")
+        )
 
     def pointwise(self, variable: Hashable) -> xr.DataTree:
         """`idata`, with the likelihood and the replicates of another variable, or of "survival"."""
-        return self._with_observations(self._tree(pointwise=False), variable)
+        return fit_tree(self.imputed(), variable)
 
     def sites(self, model: str) -> dict[str, np.ndarray]:
         """The draws of each sampled site of a model that NUTS samples, such as "visits[5]"."""
         found = {
             label: draw.sites
-            for label, draws in zip(self._labels, self.posterior.draws, strict=True)
+            for label, draws in zip(self.posterior.labels, self.posterior.draws, strict=True)
             for draw in jax.tree.leaves(draws, lambda node: isinstance(node, SiteDraw))
             if isinstance(draw, SiteDraw)
         }
@@ -252,46 +245,15 @@ class GFormulaFit(Result):
         found = observations(self.posterior.layout, self._response)
         return self.posterior.fitted[..., 0].size * sum(int(rows.sum()) for rows in found.values())
 
-    def _with_observations(self, tree: xr.DataTree, variable: Hashable) -> xr.DataTree:
-        labels, *values = pointwise(self.posterior, variable)
-        names = "observed_data", "log_likelihood", "posterior_predictive"
-        groups = {name: {"y": own} for name, own in zip(names, values, strict=True)}
-        tree.update(data_tree(groups, {"y": ["observation"]}, {"observation": labels}))
-        return tree
-
     def _tree(self, *, pointwise: bool) -> xr.DataTree:
-        groups = {"posterior": {"fitted_mean": self._means}}
-        dims, coords = {"fitted_mean": ["model"]}, {"model": self._labels}
-        if len(table := self.imputed().acceptance()):
-            counts = self.posterior.counts[..., self.posterior.layout.gaps.any(axis=1)]
-            offered = np.where(counts[:, :, 0] > 0, counts[:, :, 0], np.nan)
-            groups["sample_stats"] = {"acceptance_rate": counts[:, :, 1] / offered}
-            dims["acceptance_rate"] = ["imputed"]
-            coords["imputed"] = [
-                f"{n}[{show(t)}]" for n, t in table[["variable", "time"]].to_numpy()
-            ]
-        tree = data_tree(groups, dims, coords)
-        return (
-            self._with_observations(tree, self._response)
-            if pointwise and self._pointwise_size
-            else tree
-        )
+        wanted = pointwise and self._pointwise_size
+        return fit_tree(self.imputed(), self._response if wanted else None)
 
     def plot(self, *, prob: float = 0.95) -> Figure:
         """Each model's mean fitted value beside the mean that was observed."""
         from jaxcausal.gformula.plots import plot_fit
 
         return plot_fit(self.posterior, self.summary(prob=prob), prob)
-
-    @cached_property
-    def _means(self) -> Float[np.ndarray, "chain draw equation"]:
-        return self.posterior.layout.unstandardise(self.posterior.fitted)
-
-    @property
-    def _labels(self) -> list[str]:
-        return [
-            self.posterior.layout.label(equation) for equation in self.posterior.layout.equations
-        ]
 
     def __repr__(self) -> str:
         layout, schedule = self.posterior.layout, self.posterior.schedule
@@ -306,57 +268,3 @@ class GFormulaFit(Result):
             + imputed * (not rates.empty)
             + "\n".join(dict.fromkeys(map(str, self.learners.values())))
         )
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class PooledFit(Result):
-    """Fits to several imputations of one cohort, each of which counts as a chain."""
-
-    fits: tuple[GFormulaFit, ...]
-
-    def summary(self, *, prob: float = 0.95) -> pd.DataFrame:
-        """Each model's mean fitted value, with equal-tailed intervals."""
-        labels = pd.Index(self.fits[0]._labels, name="parameter")
-        return summarise(self._means, prob).set_axis(labels)
-
-    def plot(self, *, prob: float = 0.95) -> Figure:
-        """Each model's mean fitted value, beside the mean of the first imputation."""
-        from jaxcausal.gformula.plots import plot_fit
-
-        return plot_fit(self.fits[0].posterior, self.summary(prob=prob), prob)
-
-    @property
-    def _means(self) -> Float[np.ndarray, "chain draw equation"]:
-        return np.concatenate([fit._means for fit in self.fits])
-
-    def _tree(self, *, pointwise: bool) -> xr.DataTree:
-        groups = {"posterior": {"fitted_mean": self._means}}
-        return data_tree(groups, {"fitted_mean": ["model"]}, {"model": self.fits[0]._labels})
-
-    def __repr__(self) -> str:
-        return f"PooledFit of {len(self.fits)} imputations, each a {self.fits[0]}"
-
-    @recorded
-    def compare(self, regimes: Regimes, *, seed: Seed, **options: Any) -> Effects:
-        """As `GFormulaFit.compare`, with each imputation as a chain.
-
-        R-hat therefore also shows how much the imputations disagree.
-        """
-        keys = jax.random.split(as_key(seed), len(self.fits))
-        each = [
-            compare(f.posterior, regimes, k, **options)
-            for f, k in zip(self.fits, keys, strict=True)
-        ]
-
-        def join(field: str, how: Any) -> dict[str, np.ndarray]:
-            parts = [getattr(effects, field) for effects in each]
-            return {name: how([part[name] for part in parts], axis=0) for name in parts[0]}
-
-        pooled = replace(
-            each[0],
-            draws=join("draws", np.concatenate),
-            support=join("support", np.concatenate),
-            added_variance=join("added_variance", np.mean),
-            people=min(effects.people for effects in each),
-        )
-        return _check_effects(pooled)

@@ -52,15 +52,20 @@ def _titles(outline: Outline) -> dict[str, tuple[str, str, float | None]]:
 
 
 def _dress(panel: Axes, title: str, neutral: float | None) -> None:
-    panel.set_title(plain(title), size=10)
+    panel.set_title(plain(title, 38), size=10)
     if neutral is not None:
         panel.axhline(neutral, color="0.7", linewidth=0.8, zorder=0)
 
 
 def plot_effects(
-    outline: Outline, regimes: Sequence[str], summary: pd.DataFrame, prob: float
+    outline: Outline,
+    regimes: Sequence[str],
+    summary: pd.DataFrame,
+    prob: float,
+    *,
+    differences: bool = False,
 ) -> Figure:
-    """A panel for each estimand and group, with a series for each regime."""
+    """A panel for each estimand and group, or difference between two, with a series for each regime."""
     titles, groups = _titles(outline), summary["group"].unique()
     shown = [estimand for estimand in titles if estimand in set(summary["estimand"])]
     figure, axes = panels(len(shown) * len(groups), 3 if len(groups) == 1 else len(shown))
@@ -68,6 +73,8 @@ def plot_effects(
         group, estimand = groups[place // len(shown)], shown[place % len(shown)]
         rows = summary[(summary["estimand"] == estimand) & (summary["group"] == group)]
         title, label, neutral = titles[estimand]
+        if differences:
+            label, neutral = "Difference between the groups", 0
         by_regime(panel, rows, regimes, outline.waves)
         _dress(panel, title if list(groups) == ["all"] else f"{title}\n{group}", neutral)
         time_axis(panel, outline.waves, label)
@@ -92,7 +99,8 @@ def plot_by_age(
         else:
             by_regime(panel, own.groupby(["regime", "group"]).tail(1), regimes, ages)
         _dress(panel, title, neutral)
-        panel.set(xlabel="Age" if neutral is None else "Age at the last wave", ylabel=plain(label))
+        age = f"Age at entry + {outline.waves.name}" + ", at the last wave" * (neutral is not None)
+        panel.set(xlabel=plain(age, 50), ylabel=plain(label))
     add_legend(figure, regimes, "Regime", prob)
     return figure
 
@@ -100,7 +108,7 @@ def plot_by_age(
 def plot_against_observed(table: pd.DataFrame, waves: pd.Index, name: str, prob: float) -> Figure:
     """A panel for each `label` of a summary: its intervals over `time`, and what was `observed`."""
     by_label = table.groupby("label", sort=False)
-    figure, axes = panels(len(by_label), 3, size=(3.4, 2.6))
+    figure, axes = panels(len(by_label), 3, size=(3.6, 2.8))
     for panel, (label, rows) in zip(axes, by_label, strict=True):
         intervals(panel, rows["time"], rows, 1)
         panel.plot(rows["time"], rows["observed"], "kx")

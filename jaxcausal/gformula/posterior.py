@@ -37,6 +37,16 @@ class Posterior:
     counts: Float[np.ndarray, "chain draw 2 node"]
     key: PRNGKeyArray
 
+    @property
+    def labels(self) -> list[str]:
+        """Each equation's name."""
+        return [self.layout.label(equation) for equation in self.layout.equations]
+
+    @property
+    def means(self) -> Float[np.ndarray, "chain draw equation"]:
+        """`fitted`, in the units of the history's columns."""
+        return self.layout.unstandardise(self.fitted)
+
     def completions(self, node: int, most: int = 100) -> Float[np.ndarray, "draw person"]:
         """A node's values, with its gaps filled by each of some evenly spaced draws."""
         gaps, count = self.layout.gaps, self.schedule.chains * self.schedule.draws

@@ -50,4 +50,7 @@ class Tidy(Result):
         return PAINTERS[self.name](self.outline, self.regimes, self.summary(prob=prob), prob)
 
     def __repr__(self) -> str:
-        return f"{self.name}\n{self.summary()[[*self.labels, 'mean', 'lower', 'upper']]}"
+        table = self.summary()[[*self.labels, "mean", "lower", "upper"]]
+        return f"{self.name}\n" + table.to_string(
+            index=False, max_rows=30, float_format="{:.3g}".format
+        )

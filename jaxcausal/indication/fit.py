@@ -170,12 +170,12 @@ class IndicationFit(Result):
         groups = {
             "posterior": {name: own for name, own in draws.items() if own.size},
             "sample_stats": self.posterior.stats,
-            "observed_data": {"history": np.minimum(timeline.treated_at, timeline.exit)},
+            "constant_data": {"history": np.minimum(timeline.treated_at, timeline.exit)},
         }
         ends = np.zeros(0)
         if pointwise:
             ends, seen, expected = treatments_by_time(self.posterior)
-            groups["observed_data"]["treatments"] = seen
+            groups["observed_data"] = {"treatments": seen}
             groups["log_likelihood"] = {"history": self.posterior.implied.log_likelihood}
             replicates = as_generator(self.posterior.key).poisson(expected)
             groups["posterior_predictive"] = {"treatments": replicates}

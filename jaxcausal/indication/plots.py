@@ -14,8 +14,8 @@ def plot_effects(summary: pd.DataFrame, horizon: float, prob: float) -> Figure:
     """A panel for the cumulative effect and one for the intervals', with a smooth curve through each."""
     figure, axes = panels(2, 2, size=(4.4, 3.4))
     titles = {
-        "effect": "Indicated within the window",
-        "interval_effect": "Indicated since the window before",
+        "effect": "Starting within the window",
+        "interval_effect": "Starting since the window before",
     }
     for panel, (estimand, title) in zip(axes, titles.items(), strict=True):
         rows = summary[summary["estimand"] == estimand].dropna(subset="mean")

@@ -23,6 +23,14 @@ _TEXT: dict[type, tuple[Callable[[Any], str], Callable[[str], Any]]] = {
     datetime.datetime: (datetime.datetime.isoformat, datetime.datetime.fromisoformat),
     datetime.date: (datetime.date.isoformat, datetime.date.fromisoformat),
     datetime.time: (datetime.time.isoformat, datetime.time.fromisoformat),
+    datetime.timedelta: (
+        lambda span: pd.Timedelta(span).isoformat(),
+        lambda text: pd.Timedelta(text).to_pytimedelta(),
+    ),
+    pd.Period: (
+        lambda period: f"{period.ordinal} {period.freqstr}",
+        lambda text: pd.Period(ordinal=int(text.split()[0]), freq=text.split()[1]),
+    ),
     decimal.Decimal: (str, decimal.Decimal),
     uuid.UUID: (str, uuid.UUID),
     bytes: (bytes.hex, bytes.fromhex),
@@ -106,7 +114,7 @@ class Encoder:
         leaves = [leaf for leaf in jax.tree.leaves(value) if leaf is not value]
         if not (leaves or hasattr(value, "model") or hasattr(value, "step") or callable(value)):
             raise TypeError(
-                f"A {type(value).__name__} such as {value!r} cannot be saved. Use numbers or text "
+                f"a file cannot hold a {type(value).__name__} such as {value!r}. Use numbers or text "
                 "for ids, names and values."
             )
         return self(Unsaved(describe(value), [np.asarray(leaf) for leaf in leaves]))
@@ -137,9 +145,12 @@ class Encoder:
             return {"factor": [self(column.array.codes), self(dtype.categories), dtype.ordered]}
         if isinstance(dtype, np.dtype) and dtype.kind != "O":
             return self(column.to_numpy())
-        codes, distinct = pd.factorize(column)
         name = "object" if isinstance(dtype, pd.ArrowDtype) else str(dtype)
-        return {"coded": [self(codes), self(list(distinct)), name]}
+        try:
+            codes, distinct = pd.factorize(column)
+            return {"coded": [self(codes), self(list(distinct)), name]}
+        except TypeError as error:
+            raise TypeError(f"Column {column.name!r} cannot be saved: {error}") from None
 
 
 @dataclasses.dataclass(frozen=True)

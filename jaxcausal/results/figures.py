@@ -1,5 +1,6 @@
 """What every plot shares: its layout, colours and the handling of the user's names."""
 
+import textwrap
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,9 +15,10 @@ COLOURS = ("#000000", "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#5
 MARKERS = "os^Dv"
 
 
-def plain(name: object) -> str:
-    """A name that Matplotlib shows as it is, never as mathematics."""
-    return str(name).replace("$", r"\$")
+def plain(name: object, width: int = 30) -> str:
+    """A name that Matplotlib shows as it is, never as mathematics, in lines that fit a panel."""
+    lines = (textwrap.fill(line, width, break_on_hyphens=False) for line in str(name).split("\n"))
+    return "\n".join(lines).replace("$", r"\$")
 
 
 def panels(
@@ -60,7 +62,7 @@ def add_legend(
         [plain(name) for name in names[first:]],
         title=f"{title}: posterior means, {100 * prob:g}% intervals",
         loc="outside upper center",
-        ncols=min(len(names), 4),
+        ncols=min(len(names), 4, max(int(figure.get_figwidth() // 2.4), 1)),
         frameon=False,
     )
 
@@ -78,20 +80,36 @@ def plot_band(
     return figure
 
 
-def plot_profile(summary: pd.DataFrame, title: str, *, curve: bool) -> Figure:
-    """A summary against its index: as a curve if that is numeric, or else as a row per label."""
-    figure, (panel,) = panels(1, 1, size=(5.5, 3.8 if curve else 1.2 + 0.22 * len(summary)))
+def plot_profile(
+    summary: pd.DataFrame, title: str, *, curve: bool, neutral: float | None = None
+) -> Figure:
+    """A summary against its index: as a curve if that is numeric, or else as a row per label.
+
+    Rows may have a line at the `neutral` value, and if that is 1, a log scale.
+    """
+    names = [plain(label, 60) for label in summary.index]
+    longest = max(len(line) for name in names for line in name.split("\n"))
+    height = 1.4 + 0.22 * len(names) * (1 + max(name.count("\n") for name in names))
+    figure, (panel,) = panels(1, 1, size=(5.5, 3.8) if curve else (4.8 + 0.08 * longest, height))
     if curve:
         summary = summary.sort_index()
         panel.fill_between(
             summary.index, summary["lower"], summary["upper"], color=COLOURS[1], alpha=0.2
         )
         panel.plot(summary.index, summary["mean"], color=COLOURS[1])
-        panel.set(xlabel=plain(summary.index.name), ylabel=plain(title))
+        panel.set(xlabel=plain(summary.index.name), ylabel=plain(title, 40))
     else:
         rows = -np.arange(len(summary))
         panel.hlines(rows, summary["lower"], summary["upper"], color=COLOURS[1])
         panel.plot(summary["mean"], rows, "o", color=COLOURS[1], markersize=4)
-        panel.set_yticks(rows, [plain(label) for label in summary.index])
+        panel.set_yticks(rows, names)
         panel.set(xlabel=plain(title), ylabel=plain(summary.index.name), ylim=(rows[-1] - 0.6, 0.6))
+    if neutral is not None:
+        panel.axvline(neutral, color="0.7", linewidth=0.8, zorder=0)
+    if neutral == 1:
+        panel.set_xscale("log")
+        panel.xaxis.set_major_formatter("{x:g}")
+        ticks = np.geomspace(*panel.get_xlim(), 7)[1:-1]
+        panel.set_xticks(np.unique([float(f"{tick:.3g}") for tick in ticks]))
+        panel.minorticks_off()
     return figure

@@ -27,6 +27,7 @@ class Profile(Result):
     Attributes:
         name, title: The quantity's name in `idata`, and on a plot's axis.
         curve: Whether the labels are numbers along which it changes continuously.
+        ratio: Whether it is a ratio, to be drawn on a log scale with a line at 1.
     """
 
     name: str
@@ -34,6 +35,7 @@ class Profile(Result):
     labels: pd.Index
     draws: Float[np.ndarray, "chain draw label"]
     curve: bool
+    ratio: bool = False
 
     def summary(self, *, prob: float = 0.95) -> pd.DataFrame:
         """A row per label, with equal-tailed intervals."""
@@ -50,7 +52,8 @@ class Profile(Result):
         if self.labels.empty:
             raise ValueError("There is nothing to plot.")
         title = f"{self.title},\nwith {100 * prob:g}% interval"
-        return plot_profile(self.summary(prob=prob).set_axis(self._flat), title, curve=self.curve)
+        summary = self.summary(prob=prob).set_axis(self._flat)
+        return plot_profile(summary, title, curve=self.curve, neutral=1 if self.ratio else None)
 
     @property
     def _flat(self) -> pd.Index:

@@ -17,7 +17,7 @@ type Report = Callable[[int], object]
 def progress_bar(label: str, total: int, progress: bool) -> tqdm:
     """A context whose `update` is a `Report`. Of several processes, only the first shows it."""
     shown = progress and jax.process_index() == 0
-    return tqdm(total=total, desc=label, disable=not shown, unit_scale=True)
+    return tqdm(total=total, desc=label, disable=not shown)
 
 
 def run_tasks(

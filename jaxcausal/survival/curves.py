@@ -23,15 +23,18 @@ _DRAWS, _POINTS = 200, 101
 
 def along_path(
     posterior: Posterior, path: pd.DataFrame | pd.Series | Mapping, times: Any
-) -> tuple[Float[np.ndarray, " time"], Float[np.ndarray, "chain draw time"]]:
-    """See `WeibullFit.survival`."""
+) -> tuple[float, Float[np.ndarray, " time"], Float[np.ndarray, "chain draw time"]]:
+    """The path's start, the times, and survival to each. See `WeibullFit.survival`."""
     covariates, prior, hazard = posterior.covariates, posterior.data.prior, posterior.hazard
     followup, clock = covariates.followup, covariates.followup.start_name or "start"
     table = path if isinstance(path, pd.DataFrame) else pd.DataFrame([dict(path)])
-    if clock not in table and len(table) == 1:
+    used = {reference.name for reference in covariates.hazard.formula.references()}
+    # Any other column may be the start, misspelt.
+    if len(table) == 1 and clock not in table and (set(table) <= used or not followup.start_name):
         table = table.copy()
         table[clock] = followup.start.min()
-    used = {reference.name for reference in covariates.hazard.formula.references()}
+    if followup.ids.name in table and table[followup.ids.name].nunique() > 1:
+        raise DataError(f"Column {followup.ids.name!r} has several people, but a path is one's.")
     require_columns(table, [clock, *used])
     start = read_like(table[clock], None)
     if not len(start) or start.min() < 0 or len(np.unique(start)) < len(start):
@@ -62,7 +65,7 @@ def along_path(
             total -= np.exp(eta + shape * rows.log_stop).clip(max=1e300) * np.expm1(
                 shape * rows.log_ratio
             )
-    return times, np.exp(-total)
+    return start[0], times, np.exp(-total)
 
 
 def _read_value(variable: Variable, series: pd.Series) -> Float[np.ndarray, " row"]:

@@ -60,7 +60,7 @@ class WeibullFit(Result):
     def hazard_ratios(self) -> Profile:
         """The hazard ratio for one unit of each term."""
         labels, ratios = pd.Index(self._labels, name="term"), np.exp(self.posterior.hazard.slopes)
-        return Profile("hazard_ratio", "Hazard ratio", labels, ratios, curve=False)
+        return Profile("hazard_ratio", "Hazard ratio", labels, ratios, curve=False, ratio=True)
 
     @recorded
     def survival(self, path: pd.DataFrame | pd.Series | Mapping, *, times: Any = None) -> Profile:
@@ -71,9 +71,9 @@ class WeibullFit(Result):
                 holds. One row, or a dict, may leave that out, and then starts with the follow-up.
             times: By default, 101 from the path's start to the end of follow-up.
         """
-        times, draws = curves.along_path(self.posterior, path, times)
+        start, times, draws = curves.along_path(self.posterior, path, times)
         labels = pd.Index(times, name=self.followup.stop_name)
-        return Profile("survival", "Survival", labels, draws, curve=True)
+        return Profile("survival", f"Survival from {start:.4g}", labels, draws, curve=True)
 
     def log_likelihood(self) -> Float[np.ndarray, "chain draw person"]:
         """The log-likelihood of each person's survival, given their covariates or their imputations."""
@@ -165,7 +165,8 @@ class WeibullFit(Result):
         groups = {
             "posterior": {name: draws for name, draws in posterior.items() if draws.size},
             "sample_stats": self.posterior.stats,
-            "observed_data": {"exit": followup.stop[followup.last], "events": events},
+            "observed_data": {"events": events},
+            "constant_data": {"exit": followup.stop[followup.last]},
             "posterior_predictive": {"events": replicates},
         }
         if pointwise:

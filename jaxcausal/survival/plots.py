@@ -36,6 +36,8 @@ def plot_order(selection: Selection) -> Figure:
         panel.plot(table["order"], chosen[name], color=COLOURS[1], label="Chosen", **style)
         panel.plot(beside, others[name], color="0.65", label="Not chosen", **style)
         panel.set(xlabel="Order of selection", ylabel=plain(name))
+        if levels := selection.levels.get(name):
+            panel.set_yticks(range(len(levels)), [plain(level) for level in levels])
         panel.set_xticks([tick for tick in panel.get_xticks() if 0 <= tick <= len(table)])
     figure.legend(
         handles=axes[0].lines, loc="outside upper center", ncols=2, frameon=False, markerscale=3

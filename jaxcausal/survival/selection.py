@@ -38,6 +38,7 @@ class Selection(Result):
         errors: Those standard errors for the whole selection, over posterior draws.
         equivalent: The size of a random sample that is as good.
         assumptions: For each covariate, in words, how it was taken to change.
+        levels: Those of each text covariate, whose positions are in `candidates`.
     """
 
     table: pd.DataFrame
@@ -46,6 +47,7 @@ class Selection(Result):
     errors: Profile
     equivalent: int
     assumptions: dict[Any, str]
+    levels: dict[Any, tuple]
 
     def summary(self, *, prob: float = 0.95) -> pd.DataFrame:
         """The posterior of each target term's standard error, once the chosen have been followed."""
@@ -169,9 +171,9 @@ def describe(
         "standard_error", "Standard error", pd.Index(labels, name="term"), final, curve=False
     )
     assumptions = {name: how for f in reversed(forecasts) for name, how in f.sources.items()}
-    return Selection(
-        table, _last_values(posterior, np.sort(people)), precision, profile, equivalent, assumptions
-    )
+    variables, last = posterior.covariates.variables, _last_values(posterior, np.sort(people))
+    levels = {v.name: v.levels for v in variables if len(v.levels) > 2 or not v.numeric}
+    return Selection(table, last, precision, profile, equivalent, assumptions, levels)
 
 
 def _last_values(posterior: Posterior, people: Int[np.ndarray, " candidate"]) -> pd.DataFrame:

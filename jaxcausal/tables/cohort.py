@@ -253,12 +253,18 @@ class Cohort(Outline):
 
     def __repr__(self) -> str:
         used = np.sum(self.dead[1:] & self.followed[:-1])
+        coded = [
+            f"{v.name} = {v.levels[1]!r}"
+            for v in self.variables
+            if len(v.levels) == 2 and not v.numeric
+        ]
+        ones = f"Counted as 1: {', '.join(coded)}\n" * bool(coded)
         return (
             f"Cohort of {len(self.ids)} people: treatment "
             f"{', '.join(repr(variable.name) for variable in self.treatments)}, "
             f"outcome {repr(self.outcome.name) if self.outcome else 'death'}\n"
             f"{self.measured.sum()} rows used and {np.sum(self._reason != '')} set aside; "
-            f"{used} of {self.dead[-1].sum()} deaths used\n{self.accounting().to_string()}"
+            f"{used} of {self.dead[-1].sum()} deaths used\n{ones}{self.accounting().to_string()}"
         )
 
 

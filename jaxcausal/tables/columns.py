@@ -16,14 +16,20 @@ from jaxcausal.tables.errors import DataError, Locate, refuse, show
 MAX_LEVELS = 100
 _LARGEST = 1e30
 
-_NUMBER_LIKE = re.compile(r"[<>≤≥]?\s*[-+−]?[\d.,\s']*\d[\d.,\s']*([eE][-+]?\d+)?\s*%?")
+_NUMBER_LIKE = re.compile(r"[<>≤≥]?\s*[-+−]?[$€£]?[\d.,\s']*\d[\d.,\s']*([eE][-+]?\d+)?\s*[%$€£]?")
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _DATE_LIKE = re.compile(
-    r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{2,4}"
-    r"|\d\d?[- ]?[A-Za-z]{3}[- ]?(\d\d){1,2})([ T].*)?"
+    r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{2,4}|(19|20)\d\d-(0\d|1[012])"
+    rf"|\d\d?[- ]?([a-z]{{3}}|{_MONTH})[- ]?(\d\d){{1,2}}|{_MONTH}[- ](\d\d?, )?(\d\d){{1,2}})([ T].*)?",
+    re.IGNORECASE,
 )
 _PADDED_INTEGER = re.compile(r"^0*(\d+)(\.0+)?$")
-_PLACEHOLDERS = {"na", "n/a", "#n/a", "nan", "<na>", "null", ".", "-", "?"}
-_NO = {"no", "n", "nein", "nej", "nei", "nee", "ne", "ei", "nie", "non", "não", "false", "falsch"}
+_PLACEHOLDER = re.compile(
+    r"#?n[/.]?a\.?|na[nt]|<na>|null|missing|#.*[!?]|\.[a-z]|\.+|[-–—]+|\?+|-9+"
+)
+_NO = re.compile(
+    r"n|no|nein|nej|nei|nee|ne|ei|nie|non|não|false|falsch|never|none|placebo|control|untreated|unexposed"
+)
 
 
 class Column(NamedTuple):
@@ -50,6 +56,10 @@ def require_columns(table: pd.DataFrame, names: Sequence[Hashable]) -> None:
             hint = f"It has {wide}: give it a row per person and wave, with pd.wide_to_long."
         if any(str(label).strip() == name for label in labels):
             hint = "A name has stray spaces: use table.rename(columns=str.strip)."
+        if any(str(label) in (f"\ufeff{name}", f"ï»¿{name}") for label in labels):
+            hint = 'The file begins with a byte order mark: read it with encoding="utf-8-sig".'
+        if sum(str(label).startswith("Unnamed: ") for label in labels) > len(labels) / 2:
+            hint = "Most columns have no name: if the file has a title, read it with skiprows=."
         if len(labels) == 1 and name in re.split(r"[;\t|]", str(labels[0])):
             hint = "All the names are in one column: give pd.read_csv the file's sep=."
         if name in table.index.names:
@@ -60,13 +70,15 @@ def require_columns(table: pd.DataFrame, names: Sequence[Hashable]) -> None:
 def distinct_values(series: pd.Series) -> tuple[np.ndarray, list[Any]]:
     """Each cell's position among the distinct values, or -1 if it is empty or blank.
 
-    The values are in a categorical's own order, and otherwise sorted, with a word for no first.
+    The values are in a categorical's own order, and otherwise sorted. Of two, a word for no is first.
     """
     codes, uniques = pd.factorize(series, sort=isinstance(series.dtype, pd.CategoricalDtype))
     values = [value.item() if isinstance(value, np.generic) else value for value in uniques]
     order = [i for i, value in enumerate(values) if str(value).strip() and value == value]
     if not isinstance(series.dtype, pd.CategoricalDtype):
         order.sort(key=lambda i: _rank(values[i]))
+    elif len(order) == 2:
+        order.sort(key=lambda i: not _is_word(_NO, values[i]))
     position = np.full(len(values) + 1, -1)
     position[order] = np.arange(len(order))
     return position[codes], [values[i] for i in order]
@@ -123,7 +135,7 @@ def read_column(series: pd.Series, locate: Locate, *, labels: bool = False) -> C
     elif not (labels or (factor and all(str(level).isdigit() for level in levels))):
         _refuse_numbers_as_text(name, codes, levels, locate)
     refuse(
-        cells([str(level).strip().casefold() in _PLACEHOLDERS for level in levels]),
+        cells([_is_word(_PLACEHOLDER, level) for level in levels]),
         name,
         locate,
         lambda row: (
@@ -160,10 +172,14 @@ def read_numbers(series: pd.Series, locate: Locate) -> Float[np.ndarray, " row"]
     return read_column(series, locate).values
 
 
+def _is_word(words: re.Pattern[str], value: object) -> bool:
+    return isinstance(value, str) and bool(words.fullmatch(value.strip().casefold()))
+
+
 def _rank(value: Any) -> tuple[int, Any]:
     if _is_number(value):
         return 0, value
-    return 1 if str(value).strip().casefold() in _NO else 2, str(value)
+    return 1 if _is_word(_NO, value) else 2, str(value)
 
 
 def _is_number(value: object) -> bool:
@@ -205,7 +221,7 @@ def _refuse_numbers_as_text(
         locate,
         lambda row: (
             f"{show(levels[codes[row]])} is text, in a column that is mostly numbers. Convert the "
-            "column to numbers (see decimal= and na_values= in pandas' readers), or, if it holds "
-            "categories, give them names or declare them in a Cohort's kinds=."
+            "column to numbers (see decimal=, thousands= and na_values= in pandas' readers, and "
+            "strip any units), or, if it holds categories, give them names."
         ),
     )

@@ -76,7 +76,11 @@ class Formula:
         try:
             terms = [list(term.factors) for term in formulaic.Formula(text)]  # type: ignore[abstract, attr-defined, unused-ignore]
         except (formulaic.errors.FormulaicError, SyntaxError, AttributeError) as error:
-            raise ValueError(f"The formula {text!r} cannot be read: {error}") from None
+            reason = str(error).splitlines()[0]
+            raise ValueError(
+                f"The formula {text!r} cannot be read: {reason} Put a name with spaces or signs in "
+                "backticks, as in `body mass`."
+            ) from None
         if not terms or terms[0][0].expr != "1":
             raise ValueError(f"The formula {text!r} removes the intercept, which is always there.")
         labels = [":".join(_spelling(factor, text) for factor in term) for term in terms[1:]]

@@ -1,6 +1,6 @@
 """The predictors and response of a single regression, checked and turned into arrays."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -51,6 +51,11 @@ class Schema:
         require_columns(frame, list(frame.columns))
         if frame.empty:
             raise DataError(f"X has {len(frame)} rows and {frame.shape[1]} columns.")
+        for name in frame.filter(regex=r"^Unnamed: \d+$"):
+            raise DataError(
+                f"Column {name!r} looks like a file's row numbers, which would predict whatever the "
+                "rows are sorted by. Drop it, or read the file with index_col=0."
+            )
         return cls(
             {name: read_column(frame[name], _by_label(frame.index)).levels for name in frame}
         )
@@ -64,7 +69,15 @@ class Schema:
         return np.repeat(np.arange(len(widths)), widths)
 
     def read(self, x: Any) -> Float[np.ndarray, "column row"]:
-        """The columns of a DataFrame, found by name, or of an array, found by position."""
+        """The columns of a DataFrame, found by name, or of an array, found by position.
+
+        A dict, or a Series indexed by the columns' names, is one row.
+        """
+        names = all(isinstance(name, str) for name in self.levels)
+        if isinstance(x, Mapping) or (
+            names and isinstance(x, pd.Series) and {*self.levels} <= {*x.index}
+        ):
+            x = pd.DataFrame([dict(x)])
         frame = as_frame(x)
         if not isinstance(x, pd.DataFrame | pd.Series):
             if frame.shape[1] != len(self.levels):

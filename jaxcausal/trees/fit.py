@@ -116,15 +116,17 @@ class SoftBARTFit(Result):
     def _tree(self, *, pointwise: bool) -> xr.DataTree:
         training = self.training
         posterior = {k: v for k, v in self.parameters.items() if not k.startswith("mean")}
+        probes = self._spaced_rows(_PROBES)
+        posterior["mean"] = np.stack([self.parameters[f"mean[{row}]"] for row in probes], axis=-1)
         groups = {"posterior": posterior, "observed_data": {"y": training.y}}
         if pointwise:
-            posterior["mean"] = self._mean(training.table)
+            groups["predictions"] = {"y": (means := self._mean(training.table))}
             density = evaluate.over_draws(
                 evaluate.log_likelihood, self.kernel, self.draws, training.regression
             )
             groups["log_likelihood"] = {"y": density - np.float32(np.log(training.scale))}
-            groups["posterior_predictive"] = {"y": self._replicate(posterior["mean"], self.key)}
-        return data_tree(groups, {"mean": ["row"], "y": ["row"]}, {})
+            groups["posterior_predictive"] = {"y": self._replicate(means, self.key)}
+        return data_tree(groups, {"mean": ["probe"], "y": ["row"]}, {"probe": probes})
 
     def plot(self, *, prob: float = 0.95) -> Figure:
         """The observed response against the fitted mean, for up to 500 evenly spaced rows."""

@@ -175,3 +175,9 @@ def test_a_users_own_learner_takes_part():
     effects = compare(fit_glm(jc.Cohort(TABLE, **ROLES), {"score": AgeOnly()}), REGIMES)
     assert not effects.draws["pcie"][:, :, :, 0].any()
     assert effects.draws["survival_difference"][:, :, 1:, 2].min() > 0
+
+
+def test_a_population_in_other_units_is_warned_of(linear_fit):
+    people = pd.DataFrame({"age": [0.1, 55], "male": [0, 1], "risk": 0.3, "dose": -0.2})
+    with pytest.warns(jc.SupportWarning, match="50% of the population 'age'"):
+        compare(linear_fit, {}, population=people)

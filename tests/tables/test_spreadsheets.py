@@ -122,3 +122,33 @@ def test_a_saved_table_gives_the_same_arrays_or_an_error_with_the_cure(read, sty
     else:
         for own, clean in zip(found, read(table), strict=True):
             np.testing.assert_allclose(own, clean)
+
+
+@pytest.mark.parametrize("levels", [["Yes", "No"], ["ja", "nein"], ["active", "placebo"]])
+@pytest.mark.parametrize("dtype", [object, "category"])
+def test_a_word_for_no_counts_as_0_whatever_the_labels_order(levels, dtype):
+    smoker = pd.Categorical.from_codes(1 - AGEING["smoker"], levels).astype(dtype)
+    np.testing.assert_array_equal(cohort(AGEING.assign(smoker=smoker))[0], cohort(AGEING)[0])
+
+
+@pytest.mark.parametrize("mark", ["#NULL!", "#DIV/0!", ".a", "..", "--", "–", "n.a.", "NaT", "-99"])
+def test_a_mark_for_missing_is_not_a_third_level(mark):
+    smoker = AGEING["smoker"].map({0: "No", 1: "Yes"}).mask(AGEING.index == 3, mark)
+    with pytest.raises(jc.DataError, match="looks like a missing value"):
+        cohort(AGEING.assign(smoker=smoker))
+
+
+@pytest.mark.parametrize("form", ["${},000", "{},50 €", "19{}-01", "Jan-{}", "3 March 19{}"])
+def test_money_and_dates_are_not_categories(form):
+    with pytest.raises(jc.DataError, match=CURES):
+        cohort(AGEING.assign(age=AGEING["age"].astype(int).map(form.format)))
+
+
+def test_a_files_row_numbers_title_or_byte_order_mark_is_named():
+    with pytest.raises(jc.DataError, match="index_col=0"):
+        regression(pd.read_csv(io.StringIO(TABLES[regression][0].to_csv())))
+    text = AGEING.to_csv(index=False)
+    with pytest.raises(jc.DataError, match="skiprows="):
+        cohort(pd.read_csv(io.StringIO("Our study" + "," * 12 + "\n" + text)))
+    with pytest.raises(jc.DataError, match="utf-8-sig"):
+        cohort(pd.read_csv(io.BytesIO(text.encode("utf-8-sig")), encoding="latin-1"))

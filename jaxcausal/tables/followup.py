@@ -138,7 +138,11 @@ class FollowUp:
 
     def keeping(self, columns: Iterable[Hashable]) -> Self:
         """The follow-up without the columns that a model does not use, which may identify people."""
-        other, names = copy.copy(self), list(dict.fromkeys(columns))
+        roles = self.ids.name, self.start_name, self.stop_name, self.event_name
+        other, names = (
+            copy.copy(self),
+            [n for n in dict.fromkeys([*roles, *columns]) if n is not None],
+        )
         require_columns(self.table, names)
         other.table = self.table[names]
         return other

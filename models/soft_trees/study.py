@@ -26,7 +26,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--output", type=Path, default=Path("output"), help="the figures' folder")
     for name in ("draws", "warmup", "chains", "thin"):
         parser.add_argument(f"--{name}", type=int, help="as in SoftBART.fit")
-    chains = {"thin": 3} | vars(parser.parse_args(arguments))
+    chains = {"thin": 10} | vars(parser.parse_args(arguments))
     rows, folder = chains.pop("rows"), chains.pop("output")
     folder.mkdir(parents=True, exist_ok=True)
 

@@ -171,7 +171,7 @@ def test_the_combined_sweep_keeps_the_joint_distribution(failures):
 
 def test_ignoring_later_survival_is_caught(failures):
     def without_survival(data):
-        fatal = data.gaps.places.width[:, None] == 0
+        fatal = data.gaps.sheet.places.width[:, None] == 0
         return data._replace(gaps=data.gaps._replace(power=data.gaps.power * ~fatal))
 
     assert failures(without_survival)

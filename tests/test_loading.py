@@ -274,3 +274,14 @@ def test_a_loaded_fit_takes_one_row_as_a_dict_and_refuses_a_path_that_it_might_m
         hazard.survival(path | {"entry_age ": 50})
     with pytest.raises(jc.DataError, match="several people"):
         hazard.survival(pd.DataFrame(path | {"id": [1, 2], "entry_age": [50, 60]}))
+
+
+def test_results_with_nothing_in_them_are_saved(tmp_path):
+    with analyses.short_chains():
+        linear_fit = analyses.linear(draws=10, **analyses.QUIET)
+        followup = jc.datasets.subcohort_study(seed=0, people=150).followup()
+        hazard = jc.WeibullPH("1").fit(followup, draws=10, **analyses.QUIET)
+        natural = linear_fit.compare({}, **analyses.QUIET)
+    for result in hazard, hazard.imputed(), hazard.process(), linear_fit.imputed(), natural:
+        result.save(tmp_path / "result.nc")
+        analyses.assert_same(jc.load(tmp_path / "result.nc"), result)

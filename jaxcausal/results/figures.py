@@ -8,6 +8,7 @@ import pandas as pd
 from matplotlib import pyplot as plt
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, MaxNLocator
 from numpy.typing import ArrayLike
 
 # Okabe and Ito's palette, which stays distinct under colour blindness.
@@ -109,7 +110,10 @@ def plot_profile(
     if neutral == 1:
         panel.set_xscale("log")
         panel.xaxis.set_major_formatter("{x:g}")
-        ticks = np.geomspace(*panel.get_xlim(), 7)[1:-1]
-        panel.set_xticks(np.unique([float(f"{tick:.3g}") for tick in ticks]))
+        low, high = panel.get_xlim()
+        decades = LogLocator(subs=(1, 2, 5) if high < 500 * low else (1,))
+        panel.xaxis.set_major_locator(
+            MaxNLocator(5, steps=[1, 2, 5]) if high < 8 * low else decades
+        )
         panel.minorticks_off()
     return figure

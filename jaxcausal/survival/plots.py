@@ -54,7 +54,7 @@ def plot_precision(selection: Selection) -> Figure:
         for design, colour, line in (("selected", COLOURS[1], "-"), ("random", COLOURS[2], "--")):
             rows = table[table["design"] == design]
             panel.plot(rows[x], rows[f"se_{term}"], line, color=colour, label=design.capitalize())
-        panel.set(xlabel=label, ylabel=plain(f"Standard error of {term}"))
+        panel.set(xlabel=label, ylabel=plain(f"Standard error of\n{term}"))
     figure.legend(handles=axes[0].lines, loc="outside upper center", ncols=2, frameon=False)
     return figure
 

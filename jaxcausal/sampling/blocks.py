@@ -38,7 +38,6 @@ class Routine(NamedTuple):
 
 
 @partial(jax.jit, static_argnums=0)
-@precise
 def _one(routine: Routine, shared: PyTree, item: PyTree) -> PyTree:
     return routine.function(*routine.constants, shared, item)
 
@@ -104,7 +103,8 @@ class Blocks:
     @classmethod
     def plan(cls, routine: Routine, shared: PyTree, item: PyTree, count: int, most: int) -> Self:
         """For `count` items like this one, of which a core takes `most` in a block."""
-        traced = _one.trace(routine, shared, item)
+        # Under the same settings as the block's, this trace serves it too.
+        traced = precise(_one.trace)(routine, shared, item)
         need = hardware.footprint(traced.jaxpr.jaxpr)
         hardware.require_memory(
             need, "One step of the computation", "Use fewer rows or columns.", on_device=True

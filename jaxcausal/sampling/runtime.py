@@ -1,5 +1,6 @@
 """Seeds, compilation, and the small parts of inner loops."""
 
+import threading
 from collections.abc import Callable, Sequence
 from functools import partial, wraps
 from typing import Any
@@ -11,13 +12,18 @@ from jaxtyping import Array, PRNGKeyArray, PyTree
 
 type Seed = int | PRNGKeyArray
 
+_TRACING = threading.RLock()
+
 
 def precise[**P, R](function: Callable[P, R]) -> Callable[P, R]:
-    """The function, with all its matrix products in full precision. GPUs otherwise round them."""
+    """The function, with all its matrix products in full precision. GPUs otherwise round them.
+
+    One thread at a time traces such a function, since all share NumPyro's stack of handlers.
+    """
 
     @wraps(function)
     def traced(*arguments: P.args, **keywords: P.kwargs) -> R:
-        with jax.default_matmul_precision("highest"):
+        with _TRACING, jax.default_matmul_precision("highest"):
             return function(*arguments, **keywords)
 
     return traced

@@ -1,6 +1,9 @@
+import time
+
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpyro
 import pytest
 
 import jaxcausal as jc
@@ -8,7 +11,8 @@ from benchmarks.worlds import WORLDS
 from jaxcausal.sampling import hardware
 from jaxcausal.sampling.blocks import ENTRY_POINTS, Blocks, Routine, each, map_items
 from jaxcausal.sampling.chains import Job, Run, Schedule, run_chains
-from jaxcausal.sampling.runtime import as_key
+from jaxcausal.sampling.runtime import as_key, compiled
+from jaxcausal.sampling.tasks import run_tasks
 from tests import analyses
 from tests.sampling.test_chains import Walk
 
@@ -49,6 +53,37 @@ def test_vectorised_chains_are_the_threaded_ones(monkeypatch, memory):
     monkeypatch.setattr(hardware, "device_memory", lambda: memory)
     with hardware.vectorised(True):
         np.testing.assert_allclose(run_chains(jobs, run), threaded, rtol=1e-5, atol=1e-5)
+
+
+def test_two_threads_never_run_numpyro_models_at_once():
+    def model(x):
+        with numpyro.handlers.trace() as sites:
+            time.sleep(0.2)
+            numpyro.deterministic(str(x.size), x)
+            time.sleep(0.2)
+        return len(sites)
+
+    def task(size):
+        yield int(compiled(model)(np.zeros(size)))
+
+    counts = []
+    run_tasks([task(1), task(2)], counts.append, threads=2)
+    assert counts == [1, 1]
+
+
+def test_a_kernel_is_traced_once():
+    steps = []
+
+    class Counted(Walk):
+        def step(self, *arguments):
+            steps.append(1)
+            return super().step(*arguments)
+
+    run_chains(
+        [Job(Counted(), np.zeros(3, np.float32), np.float32(1))],
+        Run(as_key(0), Schedule(5, 5, 2, 1)),
+    )
+    assert len(steps) == 1
 
 
 def test_work_stays_on_the_default_device():

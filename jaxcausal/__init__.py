@@ -1,8 +1,5 @@
 """Bayesian models for longitudinal health data, on JAX."""
 
-# ArviZ leaves a lazy stand-in for NumPyro, which must be loaded whole before any of its parts.
-import numpyro  # noqa: F401
-
 from jaxcausal import datasets, gformula, indication, learners, survival, trees
 from jaxcausal.gformula import (
     Custom,

@@ -1,6 +1,6 @@
 """Figures of the checks and sensitivity analyses."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 
 import numpy as np
@@ -137,7 +137,7 @@ def plot_side_by_side(
     )
 
 
-PAINTERS = {
+PAINTERS: dict[str, Callable[..., Figure]] = {
     "natural_course": plot_natural_course,
     "between_groups": partial(plot_effects, differences=True),
     "positivity": plot_positivity,

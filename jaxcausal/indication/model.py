@@ -13,7 +13,7 @@ from numpyro import distributions as dist
 
 from jaxcausal.indication.filters import MAX_RHO, Method
 from jaxcausal.indication.likelihood import Block, Linear, Outcome, Parameters, log_likelihood
-from jaxcausal.sampling.coefficients import Coefficients, Start, factor, sample_site, site_start
+from jaxcausal.sampling.coefficients import Coefficients, Start, sample_site, site_start
 from jaxcausal.sampling.priors import Uncertain
 from jaxcausal.survival import HazardPrior
 
@@ -55,9 +55,11 @@ class LinearPrior(NamedTuple):
         away = numpyro.sample(f"{name}.level", _FLAT) + shift
         level = unit * (self.centre + away)
         if self.intercept is None:
-            factor(f"{name}.prior", dist.Normal(0, LEVEL_WIDTH).log_prob(away))
+            numpyro.factor(f"{name}.prior", dist.Normal(0, LEVEL_WIDTH).log_prob(away))
         else:
-            factor(f"{name}.prior", self.intercept.log_prob(level - at_means) + jnp.log(unit))
+            numpyro.factor(
+                f"{name}.prior", self.intercept.log_prob(level - at_means) + jnp.log(unit)
+            )
         return Linear(level, slopes)
 
     def start(self, name: str) -> Start:
@@ -98,7 +100,7 @@ class RhoPrior(NamedTuple):
         if not isinstance(self.prior, dist.Distribution):
             return jnp.asarray(self.low)
         rho = numpyro.sample("rho", dist.Uniform(self.low, self.high))
-        factor("rho.prior", self.prior.log_prob(rho))
+        numpyro.factor("rho.prior", self.prior.log_prob(rho))
         return rho
 
     def starts(self) -> list[Start]:
@@ -154,7 +156,7 @@ class Model:
         parameters = numpyro.deterministic(
             "parameters", Parameters(indication, trend, rho, assignment, outcome)
         )
-        factor("people", log_likelihood(self.method, parameters, data.blocks))
+        numpyro.factor("people", log_likelihood(self.method, parameters, data.blocks))
 
 
 def _level_shift(centre: Array, rho: Array, log_odds: Array) -> Array:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpyro
 from jaxtyping import Array, Bool, PRNGKeyArray, PyTree
 from numpyro import handlers
 
@@ -16,7 +17,7 @@ from jaxcausal.learners.protocol import (
     Regression,
     response_density,
 )
-from jaxcausal.sampling.coefficients import Start, factor
+from jaxcausal.sampling.coefficients import Start
 from jaxcausal.sampling.nuts import NUTSKernel, NUTSState, first_states
 from jaxcausal.sampling.runtime import as_key, single_precision
 from jaxcausal.sampling.target import Target, find_mode
@@ -61,7 +62,7 @@ class Sampled(ABC):
             (data.x, data.y, data.lived),
         )
         density = response_density(self.program(constants, x), y, lived)
-        factor("_rows", jnp.sum(jnp.where(counts, data.weight * density, 0)))
+        numpyro.factor("_rows", jnp.sum(jnp.where(counts, data.weight * density, 0)))
 
     def init(self, data: Regression, columns: Columns) -> SiteState:
         """A draw from the normal approximation at the mode, which is also the sampler's frame."""

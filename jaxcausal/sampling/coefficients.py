@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 from jaxtyping import Array, Float
-from numpyro.distributions import Distribution, Normal, Unit, biject_to, constraints
+from numpyro.distributions import Distribution, Normal, biject_to, constraints
 
 from jaxcausal.sampling.priors import Uncertain, require_uncertain, sample_uncertain
 from jaxcausal.sampling.runtime import as_key
@@ -28,11 +28,6 @@ def read_priors(priors: Mapping[str, Uncertain], names: Sequence[str]) -> dict[s
         if isinstance(prior, Distribution) and prior.is_discrete:
             raise ValueError(f"The prior of {name!r} must be continuous, or a number.")
     return {known["".join(name.split())]: prior for name, prior in priors.items()}
-
-
-def factor(name: str, log_density: Any) -> None:
-    """`numpyro.factor`, which itself fails if `numpyro.distributions` is first imported after ArviZ."""
-    numpyro.sample(name, Unit(log_density), obs=jnp.empty(0), infer={"is_auxiliary": True})
 
 
 def sample_site(name: str, prior: Any) -> Array:

@@ -16,7 +16,7 @@ import numpyro
 from jaxtyping import Array, Float
 from numpyro import distributions as dist
 
-from jaxcausal.sampling.coefficients import Coefficients, Start, factor, sample_site, site_start
+from jaxcausal.sampling.coefficients import Coefficients, Start, sample_site, site_start
 from jaxcausal.sampling.priors import Uncertain
 
 SLOPE_WIDTH, SHAPE_WIDTH, LEVEL_WIDTH = 2.5, 1.5, 3.0
@@ -87,9 +87,11 @@ class HazardPrior(NamedTuple):
             level = self.rate + LEVEL_WIDTH * numpyro.sample("level", flat)
             log_scale = (shift - level) / shape
             if name == "scale":
-                factor(name, prior.log_prob(jnp.exp(log_scale)) + log_scale - jnp.log(shape))
+                numpyro.factor(
+                    name, prior.log_prob(jnp.exp(log_scale)) + log_scale - jnp.log(shape)
+                )
             else:
-                factor(name, prior.log_prob(level - shift))
+                numpyro.factor(name, prior.log_prob(level - shift))
         else:
             value = sample_site(name, prior)
             level = shift + (-shape * jnp.log(value) if name == "scale" else value)

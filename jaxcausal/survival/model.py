@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpyro
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from jaxcausal.sampling.coefficients import factor
 from jaxcausal.sampling.runtime import at
 from jaxcausal.sampling.variates import open_uniform
 from jaxcausal.survival.hazard import Hazard, HazardPrior
@@ -71,7 +70,7 @@ class Model:
         hazard = data.prior.sample()
         draws = tuple(m.sample(own) for m, own in zip(self.process, data.scalings, strict=True))
         numpyro.deterministic("process", draws)
-        factor("rows", jnp.sum(sum(self.log_densities(hazard, draws, data))))
+        numpyro.factor("rows", jnp.sum(sum(self.log_densities(hazard, draws, data))))
 
     def log_densities(self, hazard: Hazard, draws: tuple[Transition, ...], data: Data) -> list[Any]:
         """Each row's log-likelihood under the hazard, and then under each Markov model."""

@@ -156,6 +156,7 @@ def test_the_plots_follow_the_data(fit):
     np.testing.assert_allclose(curve.draws, special.expit(delta @ [np.ones(25), curve.labels]))
 
 
+@pytest.mark.slow
 def test_a_rush_of_early_treatment_is_noticed_and_a_trend_follows_it():
     rng, n = np.random.default_rng(0), 2000
     day = np.where(rng.random(n) < 0.25, 0, rng.geometric(0.03, n))

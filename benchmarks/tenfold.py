@@ -6,8 +6,8 @@ Each size runs in a process of its own, with one chain. The time of compiling is
 """
 
 import argparse
+import multiprocessing
 import resource
-from concurrent.futures import ProcessPoolExecutor
 
 import jax
 
@@ -38,9 +38,9 @@ def measure(name: str, scale: int) -> tuple[float, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", choices=ANALYSES, default=list(ANALYSES))
-    with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
+    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
         for name in parser.parse_args().models:
-            usual, large = pool.map(measure, [name] * 2, (1, 10))
+            usual, large = (pool.apply(measure, (name, scale)) for scale in (1, 10))
             print(
                 f"{name}: {usual[0]:.1f} and {large[0]:.1f} CPU s, ratio {large[0] / usual[0]:.1f}; "
                 f"peaks {usual[1]:.2f} and {large[1]:.2f} GiB",

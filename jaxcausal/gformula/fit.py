@@ -23,7 +23,6 @@ from jaxcausal.gformula.posterior import Posterior, sample_posterior
 from jaxcausal.gformula.program import NATURAL, Regimes
 from jaxcausal.gformula.tidy import Tidy
 from jaxcausal.learners.protocol import Learner
-from jaxcausal.learners.sampled import SiteDraw
 from jaxcausal.results.origin import recorded
 from jaxcausal.results.request import start_run
 from jaxcausal.results.result import Result
@@ -52,8 +51,8 @@ def sample_cohort(
     schedule.require_room(4 * cohort.gaps.sum())
     run = start_run((learners, cohort.content), seed, schedule, progress, checkpoint)
     posterior = sample_posterior(Layout(cohort), learners, run)
-    for draw in jax.tree.leaves(posterior.draws, lambda node: isinstance(node, SiteDraw)):
-        if isinstance(draw, SiteDraw) and draw.diverging.any():
+    for draw in posterior.site_draws.values():
+        if draw.diverging.any():
             warn(
                 f"In a model that NUTS samples, {draw.diverging.sum()} of {draw.diverging.size} "
                 "trajectories diverged, so part of its posterior may be missed. Fit again with a "
@@ -226,15 +225,10 @@ class GFormulaFit(Result):
 
     def sites(self, model: str) -> dict[str, np.ndarray]:
         """The draws of each sampled site of a model that NUTS samples, such as "visits[5]"."""
-        found = {
-            label: draw.sites
-            for label, draws in zip(self.posterior.labels, self.posterior.draws, strict=True)
-            for draw in jax.tree.leaves(draws, lambda node: isinstance(node, SiteDraw))
-            if isinstance(draw, SiteDraw)
-        }
+        found = self.posterior.site_draws
         if model not in found:
             raise ValueError(f"The models that NUTS samples are {list(found)}, and not {model!r}.")
-        return {name: own.copy() for name, own in found[model].items()}
+        return {name: own.copy() for name, own in found[model].sites.items()}
 
     @property
     def _response(self) -> Hashable:

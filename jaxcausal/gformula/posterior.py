@@ -13,6 +13,7 @@ from jaxcausal.gformula.layout import Layout
 from jaxcausal.gformula.tasks import Task, list_tasks
 from jaxcausal.learners.evaluate import fitted_mean, over_draws
 from jaxcausal.learners.protocol import Learner
+from jaxcausal.learners.sampled import SiteDraw
 from jaxcausal.sampling.chains import Run, Schedule, run_chains
 from jaxcausal.sampling.runtime import require_count
 
@@ -46,6 +47,16 @@ class Posterior:
     def means(self) -> Float[np.ndarray, "chain draw equation"]:
         """`fitted`, in the units of the history's columns."""
         return self.layout.unstandardise(self.fitted)
+
+    @property
+    def site_draws(self) -> dict[str, SiteDraw]:
+        """The draws of the equations that NUTS samples, by label."""
+        return {
+            label: draw
+            for label, draws in zip(self.labels, self.draws, strict=True)
+            for draw in jax.tree.leaves(draws, lambda node: isinstance(node, SiteDraw))
+            if isinstance(draw, SiteDraw)
+        }
 
     def completions(self, node: int, most: int = 100) -> Float[np.ndarray, "draw person"]:
         """A node's values, with its gaps filled by each of some evenly spaced draws."""

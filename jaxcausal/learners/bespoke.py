@@ -12,7 +12,7 @@ from numpyro import handlers
 from numpyro.distributions import Distribution, biject_to
 from numpyro.infer import init_to_median
 
-from jaxcausal.learners.protocol import Columns, Family, Predictors, Regression
+from jaxcausal.learners.protocol import Columns, Family, Predictors, Regression, unstandardise
 from jaxcausal.learners.sampled import Sampled
 from jaxcausal.sampling.coefficients import Start
 from jaxcausal.tables.formula import Formula
@@ -78,8 +78,7 @@ class Standardised:
 
     def value(self, y: Float[Array, " row"]) -> Float[Array, " row"]:
         """The response in the user's units."""
-        value = self.centre + self.unit * y
-        return jnp.round(value) if self.whole else value
+        return unstandardise(self, y, self.centre, self.unit)
 
     def log_density(self, y: Float[Array, " row"]) -> Float[Array, " row"]:
         """The log-density; for a whole number, of its probability spread over a step of 1."""

@@ -1,6 +1,5 @@
 """A pandas column of any dtype, read as numbers or as levels."""
 
-import difflib
 import re
 from collections.abc import Hashable, Sequence
 from decimal import Decimal
@@ -11,7 +10,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from jaxcausal.tables.errors import DataError, Locate, refuse, show
+from jaxcausal.tables.errors import DataError, Locate, refuse, show, suggest
 
 MAX_LEVELS = 100
 _LARGEST = 1e30
@@ -49,8 +48,7 @@ def require_columns(table: pd.DataFrame, names: Sequence[Hashable]) -> None:
             raise DataError(f"The table has {labels.count(name)} columns named {name!r}.")
         if name in labels:
             continue
-        close = difflib.get_close_matches(str(name), map(str, labels), n=1)
-        hint = f"Did you mean {close[0]!r}?" if close else f"It has {labels[:20]}."
+        hint = suggest(name, labels)
         by_wave = re.compile(rf"{re.escape(str(name))}[\W_]*[A-Za-z]?\d+")
         if len(wide := [label for label in labels if by_wave.fullmatch(str(label))]) > 1:
             hint = f"It has {wide}: give it a row per person and wave, with pd.wide_to_long."

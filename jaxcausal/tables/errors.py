@@ -1,6 +1,7 @@
 """The error for a table that cannot be used."""
 
-from collections.abc import Callable, Hashable
+import difflib
+from collections.abc import Callable, Hashable, Iterable
 
 import numpy as np
 from jaxtyping import Bool
@@ -18,6 +19,14 @@ def show(value: object) -> str:
     if isinstance(value, float | np.floating):
         return f"{value:.10g}"
     return repr(value.item() if isinstance(value, np.generic) else value)
+
+
+def suggest(name: Hashable, known: Iterable[Hashable]) -> str:
+    """A sentence that offers the nearest known name, in any case, or else lists them."""
+    names = list(known)
+    folded = {str(other).casefold(): other for other in names}
+    close = difflib.get_close_matches(str(name).casefold(), folded, n=1)
+    return f"Did you mean {folded[close[0]]!r}?" if close else f"It has {names[:20]}."
 
 
 def refuse(

@@ -10,6 +10,7 @@ from jaxtyping import Float
 
 from jaxcausal.tables.columns import read_column, read_numbers
 from jaxcausal.tables.errors import DataError, Locate, refuse, show
+from jaxcausal.tables.plausibility import NOTHING, Accepted, refuse_implausible
 
 Kind = Literal["continuous", "positive", "binary", "absorbing", "categorical"]
 Role = Literal["baseline", "covariate", "treatment", "outcome"]
@@ -22,6 +23,7 @@ class Variable:
     Attributes:
         levels: A discrete variable's values, which arrays hold by position. Empty otherwise.
         waves: The positions of the waves at which it is measured.
+        ordered: False for three or more text levels whose order is only alphabetical.
     """
 
     name: Hashable
@@ -29,6 +31,7 @@ class Variable:
     kind: Kind
     levels: tuple[Any, ...] = ()
     waves: tuple[int, ...] = ()
+    ordered: bool = True
 
     @property
     def numeric(self) -> bool:
@@ -77,7 +80,7 @@ class Outline:
 
 
 def read_variable(
-    series: pd.Series, role: Role, kind: Kind | None, locate: Locate
+    series: pd.Series, role: Role, kind: Kind | None, locate: Locate, accepted: Accepted = NOTHING
 ) -> tuple[Variable, Float[np.ndarray, " row"]]:
     """Read a column as the given kind, or as the kind that its values suggest."""
     name = series.name
@@ -89,6 +92,8 @@ def read_variable(
         values, levels = read_column(series, locate, labels=kind == "categorical")
     if levels and set(levels) <= {0, 1}:  # 1 is the event, whatever a categorical's order
         values, levels = read_numbers(series, locate), None
+    if levels is None:
+        refuse_implausible(name, values, locate, accepted)
     distinct = np.unique(values[~np.isnan(values)])
     if not len(distinct):
         raise DataError(f"Column {name!r} is empty in every row. Leave it out.")

@@ -8,7 +8,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray, PyTree
+from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
+
+from jaxcausal.sampling import hardware
 
 type Seed = int | PRNGKeyArray
 
@@ -16,14 +18,15 @@ _TRACING = threading.RLock()
 
 
 def precise[**P, R](function: Callable[P, R]) -> Callable[P, R]:
-    """The function, with all its matrix products in full precision. GPUs otherwise round them.
+    """The function, with all its matrix products in full precision. See `product`.
 
     One thread at a time traces such a function, since all share NumPyro's stack of handlers.
     """
 
     @wraps(function)
     def traced(*arguments: P.args, **keywords: P.kwargs) -> R:
-        with _TRACING, jax.default_matmul_precision("highest"):
+        as_on_cpu = hardware.devices()[0].platform == "cpu" and not hardware.is_vectorised()
+        with _TRACING, jax.default_matmul_precision("default" if as_on_cpu else "highest"):
             return function(*arguments, **keywords)
 
     return traced
@@ -42,8 +45,19 @@ compiled_chain = _entry_point("LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT")
 """The same for Markov chains. They magnify rounding, so their matrix products go to YNNPACK, whose sums
 do not depend on the number of threads as Eigen's do."""
 
-product = partial(jnp.matmul, precision="highest")
-"""A matrix product in full precision, for functions that users may compile themselves."""
+
+def product(left: ArrayLike, right: ArrayLike) -> Array:
+    """A matrix product in full precision, for functions that users may compile themselves.
+
+    Accelerators round their operands unless asked for the highest precision. A CPU never rounds them,
+    and is not asked: in JAX 0.12.2 the request makes a product with a vector up to 25 times slower.
+    """
+    return jax.lax.platform_dependent(
+        left,
+        right,
+        cpu=partial(jnp.matmul, precision="default"),
+        default=partial(jnp.matmul, precision="highest"),
+    )
 
 
 def clamp(values: Array, low: Array | float, high: Array | float) -> Array:

@@ -53,10 +53,12 @@ def resume(fit: Callable[..., Any]) -> Any:
         record(*arguments)
         raise KeyboardInterrupt
 
-    with mock.patch.object(Checkpoint, "record", record_and_stop):
-        with contextlib.suppress(KeyboardInterrupt):
-            fit(checkpoint="chains")
-            raise AssertionError("The fit was not interrupted.")
+    with (
+        mock.patch.object(Checkpoint, "record", record_and_stop),
+        contextlib.suppress(KeyboardInterrupt),
+    ):
+        fit(checkpoint="chains")
+        raise AssertionError("The fit was not interrupted.")
     assert Path("chains").exists()
     return fit(checkpoint="chains")
 

@@ -32,7 +32,7 @@ def main() -> None:
         data = Regression(Encoding.of(problem.x.T)(problem.x.T), y, np.ones_like(y))
         columns = Columns(np.ones(20, bool), np.arange(20), problem.lags, np.zeros(20, bool), 4)
         state, data = jax.device_put((KERNEL.init(data, columns), data))
-        run = sweeps.lower(as_key(0), state, data).compile()
+        run = sweeps.jit().lower(as_key(0), state, data).compile()
         (seconds,) = best_seconds((run, as_key(1), run(as_key(0), state, data), data), repeats=3)
         memory = run.memory_analysis()
         size = memory.temp_size_in_bytes + memory.argument_size_in_bytes

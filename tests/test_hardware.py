@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import jaxcausal as jc
-from jaxcausal.sampling import blocks, hardware
+from jaxcausal.sampling import blocks, hardware, programs
 from tests import analyses
 
 pytestmark = pytest.mark.slow
@@ -20,16 +20,15 @@ SHORT = {"draws": 7, "warmup": 60, "chains": 3}
 
 
 class Lowering:
-    """Stands in for an entry point, and lowers it for CUDA on each call with new constants."""
+    """Stands in for a compiled program, and lowers it for CUDA on its first call."""
 
-    def __init__(self, function):
-        self.function, self.programs = function, {}
+    def __init__(self, function, lowered):
+        self.function, self.lowered = function, lowered
 
     def __call__(self, *arguments):
-        routine = arguments[0] if isinstance(arguments[0], blocks.Routine) else None
-        if routine not in self.programs:
+        if self not in self.lowered:
             exported = jax.export.export(self.function, platforms=["cuda"])(*arguments)
-            self.programs[routine] = exported.mlir_module()
+            self.lowered[self] = exported.mlir_module()
         return self.function(*arguments)
 
 
@@ -44,22 +43,24 @@ def test_the_accelerators_programs_lower_for_cuda_and_agree_with_the_threaded_on
                 assert len(found["fit"].histories(seed=0))
         return results
 
-    threaded, entry_points = run(), {}
-    for key, function in blocks.ENTRY_POINTS.items():
-        monkeypatch.setitem(
-            blocks.ENTRY_POINTS, key, entry_points.setdefault(key, Lowering(function))
-        )
-    for path, module in list(sys.modules.items()):
-        for name, value in vars(module).items() if path.startswith("jaxcausal.") else ():
-            if isinstance(value, jax.stages.Wrapped) and value is not blocks._one:
-                monkeypatch.setattr(module, name, entry_points.setdefault(name, Lowering(value)))
+    threaded, lowered, jit = run(), {}, programs.EntryPoint.jit
+    monkeypatch.setattr(programs.EntryPoint, "jit", lambda self: Lowering(jit(self), lowered))
+    for module in (programs, blocks):
+        monkeypatch.setattr(module, "STORE", programs.Store(1000))
     with hardware.vectorised(True):
         vectorised = run()
 
-    assert all(own.programs for own in entry_points.values())
-    programs = "\n".join(text for own in entry_points.values() for text in own.programs.values())
-    assert not re.search(r"callback|stablehlo\.(send|recv|infeed|outfeed)|lapack", programs)
-    products = re.findall(r"stablehlo\.(?:dot_general|convolution).*", programs)
+    entry_points = {
+        value.__name__
+        for path, module in list(sys.modules.items())
+        if path.startswith("jaxcausal.")
+        for value in vars(module).values()
+        if isinstance(value, programs.EntryPoint)
+    }
+    assert {own.function.__name__ for own in lowered} == entry_points | {"block"}
+    text = "\n".join(lowered.values())
+    assert not re.search(r"callback|stablehlo\.(send|recv|infeed|outfeed)|lapack", text)
+    products = re.findall(r"stablehlo\.(?:dot_general|convolution).*", text)
     assert len(products) > 100
     assert all("HIGHEST" in line for line in products)
     for key, tree in threaded.items():

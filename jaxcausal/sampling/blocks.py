@@ -4,7 +4,6 @@ On a CPU a block's items run in turn, and each core has a block of its own. On a
 at once, as many as its memory holds. With several devices, a block is sharded across them.
 """
 
-import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -15,8 +14,9 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Int, PyTree
 
-from jaxcausal.sampling import hardware
+from jaxcausal.sampling import hardware, limits
 from jaxcausal.sampling.processes import exchange, own_share
+from jaxcausal.sampling.programs import STORE, signature
 from jaxcausal.sampling.runtime import compiled, compiled_chain, precise
 from jaxcausal.sampling.tasks import Report, run_tasks
 
@@ -37,9 +37,23 @@ class Routine(NamedTuple):
     chain: bool = False
 
 
-@partial(jax.jit, static_argnums=0)
-def _one(routine: Routine, shared: PyTree, item: PyTree) -> PyTree:
-    return routine.function(*routine.constants, shared, item)
+class _Trace:
+    """A routine for one item of some shape. Planning and compiling a block share its one trace."""
+
+    def __init__(self, routine: Routine) -> None:
+        def one(shared: PyTree, item: PyTree) -> PyTree:
+            return routine.function(*routine.constants, shared, item)
+
+        self.one = jax.jit(one)
+        self._measures: tuple[int, PyTree] | None = None
+
+    def measure(self, shared: PyTree, item: PyTree) -> tuple[int, PyTree]:
+        """The bytes that the routine needs as it runs, and the shapes of its result."""
+        if self._measures is None:
+            # Under the same settings as the block's, this trace serves it too.
+            traced = precise(self.one.trace)(shared, item)
+            self._measures = hardware.footprint(traced.jaxpr.jaxpr), traced.out_info
+        return self._measures
 
 
 def _equal_parts(count: int, most: int) -> int:
@@ -65,23 +79,23 @@ def each(function: Callable[[Any], Any], items: PyTree) -> Any:
     return jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2)[:count], parts)
 
 
-def _block(routine: Routine, mesh: Mesh | None, shared: PyTree, items: PyTree) -> PyTree:
-    def local(shared: PyTree, items: PyTree) -> PyTree:
-        one = partial(_one, routine, shared)
+def _mesh(devices: tuple[jax.Device, ...]) -> Mesh | None:
+    return Mesh(np.array(devices), ("item",)) if len(devices) > 1 else None
+
+
+def _block_program(trace: _Trace, mesh: Mesh | None, *, chain: bool) -> jax.stages.Wrapped:
+    """The function of what is shared and a block of items. It compiles when it is first called."""
+
+    def block(shared: PyTree, items: PyTree) -> PyTree:
+        one = partial(trace.one, shared)
         return jax.vmap(one)(items) if hardware.is_vectorised() else jax.lax.map(one, items)
 
-    if mesh is None:
-        return local(shared, items)
-    whole, split = PartitionSpec(), PartitionSpec("item")
-    return jax.shard_map(
-        local, mesh=mesh, in_specs=(whole, split), out_specs=split, check_vma=False
-    )(shared, items)
-
-
-ENTRY_POINTS = {
-    False: compiled(_block, static_argnums=(0, 1)),
-    True: compiled_chain(_block, static_argnums=(0, 1)),
-}
+    if mesh is not None:
+        whole, split = PartitionSpec(), PartitionSpec("item")
+        block = jax.shard_map(
+            block, mesh=mesh, in_specs=(whole, split), out_specs=split, check_vma=False
+        )
+    return (compiled_chain if chain else compiled)(block).jit()
 
 
 @dataclass(frozen=True)
@@ -89,12 +103,13 @@ class Blocks:
     """How a routine's items are run.
 
     Attributes:
+        program: The compiled function of what is shared and a full block of items.
         size: The items in a block, over all devices.
         threads: How many blocks may be running at once.
         shapes: Those of one item's result.
     """
 
-    routine: Routine
+    program: jax.stages.Wrapped
     size: int
     threads: int
     shapes: PyTree
@@ -103,23 +118,27 @@ class Blocks:
     @classmethod
     def plan(cls, routine: Routine, shared: PyTree, item: PyTree, count: int, most: int) -> Self:
         """For `count` items like this one, of which a core takes `most` in a block."""
-        # Under the same settings as the block's, this trace serves it too.
-        traced = precise(_one.trace)(routine, shared, item)
-        need = hardware.footprint(traced.jaxpr.jaxpr)
+        key = routine, signature((shared, item)), hardware.is_vectorised()
+        trace = STORE.get(key, partial(_Trace, routine))
+        need, shapes = trace.measure(shared, item)
         hardware.require_memory(
             need, "One step of the computation", "Use fewer rows or columns.", on_device=True
         )
-        room, devices = hardware.device_memory() // 2, hardware.devices()[: max(count, 1)]
-        carried = hardware.size_of((item, traced.out_info))
+        room, devices = hardware.device_memory() // 2, tuple(hardware.devices()[: max(count, 1)])
+        carried = hardware.size_of((item, shapes))
         if hardware.is_vectorised():
             most = min(room // (_IN_FLIGHT * (need + carried)), _WIDEST)
             width, threads = _equal_parts(max(-(-count // len(devices)), 1), most), _IN_FLIGHT
         else:
             # A width that ignores the count lets fits of any length share their compiled code.
             width = int(np.clip(_CORE_BYTES // carried, 1, most))
-            threads = os.cpu_count() or 1
+            threads = limits.cores()
         threads = int(np.clip(room // (need + width * carried), 1, threads))
-        return cls(routine, width * len(devices), threads, traced.out_info, tuple(devices))
+        program = STORE.get(
+            (key, width, devices),
+            lambda: _block_program(trace, _mesh(devices), chain=routine.chain),
+        )
+        return cls(program, width * len(devices), threads, shapes, devices)
 
     def split(self, numbers: Int[np.ndarray, " item"]) -> list[Int[np.ndarray, " _own"]]:
         """Some items in blocks. The last may be short."""
@@ -135,14 +154,10 @@ class Blocks:
 
     def __call__(self, shared: PyTree, items: PyTree) -> PyTree:
         """Each item's result, still on its device."""
-        return ENTRY_POINTS[self.routine.chain](self.routine, self._mesh, shared, items)
-
-    @property
-    def _mesh(self) -> Mesh | None:
-        return Mesh(np.array(self.devices), ("item",)) if len(self.devices) > 1 else None
+        return self.program(shared, items)
 
     def _sharding(self, *axes: str) -> jax.Device | NamedSharding:
-        if (mesh := self._mesh) is None:
+        if (mesh := _mesh(self.devices)) is None:
             return self.devices[0]
         return NamedSharding(mesh, PartitionSpec(*axes))
 

@@ -14,6 +14,7 @@ from jaxcausal.sampling.blocks import Blocks, Routine
 from jaxcausal.sampling.checkpoint import Checkpoint, Reached
 from jaxcausal.sampling.hardware import require_memory, size_of
 from jaxcausal.sampling.processes import exchange, own_share
+from jaxcausal.sampling.programs import STORE
 from jaxcausal.sampling.runtime import require_count, stack
 from jaxcausal.sampling.tasks import progress_bar, run_tasks
 
@@ -138,10 +139,14 @@ class _Family:
             lambda leaf: np.empty(shape + leaf.shape[1:], leaf.dtype), self.blocks.shapes[1]
         )
 
+    def resumed(self) -> dict[int, Reached]:
+        """How far the checkpoint has each of this process's rows that it holds."""
+        saved = self.run.checkpoint.chains if self.run.checkpoint else {}
+        return {row: saved[self.first + row] for row in self.rows if self.first + row in saved}
+
     def tasks(self) -> list[Iterator[int]]:
         """A task for each block. The chains of a block are equally far on."""
-        saved = self.run.checkpoint.chains if self.run.checkpoint else {}
-        reached = {row: saved[self.first + row] for row in self.rows if self.first + row in saved}
+        reached = self.resumed()
         sweeps = np.array([reached[row].sweeps if row in reached else 0 for row in self.rows])
         return [
             self._run(rows, int(sweep), reached)
@@ -171,7 +176,6 @@ class _Family:
         for row in filter(reached.__contains__, rows):
             for target, draws in zip(out, reached[row].draws, strict=True):
                 target[row, : len(draws)] = draws
-        yield sweep * len(rows)
         key, (common, places, states, own) = (
             self.blocks.share(self.run.key),
             self._place(rows, reached),
@@ -208,6 +212,7 @@ class _Family:
         }
 
 
+@STORE.together()
 def run_chains(jobs: Sequence[Job], run: Run) -> list[PyTree]:
     """Sample every job, on all cores, devices and processes. Each gives arrays led by (chain, draw)."""
     alike: dict[tuple, dict[int, Job]] = {}
@@ -215,23 +220,25 @@ def run_chains(jobs: Sequence[Job], run: Run) -> list[PyTree]:
         leaves, structure = jax.tree.flatten((job.state, job.data))
         alike.setdefault((job.kernel, structure, *map(np.shape, leaves)), {})[number] = job
     chains = run.schedule.chains
-    families: list[_Family] = []
     draws = (jax.eval_shape(job.kernel.draw, job.state) for job in jobs)
     run.schedule.require_room(sum(map(size_of, draws)))
-    for members in alike.values():
-        families.append(_Family(members, sum(len(f.places) for f in families), run))
-
-    # Taking the families in turn compiles their code side by side.
-    tasks = sorted((k, j, task) for j, f in enumerate(families) for k, task in enumerate(f.tasks()))
-    total = sum(len(family.rows) for family in families) * run.schedule.sweeps
-    try:
-        with progress_bar("Sampling", total, run.progress) as bar:
+    own_chains = sum(len(own_share(len(members) * chains)) for members in alike.values())
+    with progress_bar("Sampling", own_chains * run.schedule.sweeps, run.progress) as bar:
+        families: list[_Family] = []
+        for members in alike.values():
+            families.append(_Family(members, sum(len(f.places) for f in families), run))
+        bar.skip(sum(chain.sweeps for f in families for chain in f.resumed().values()))
+        # Taking the families in turn compiles their code side by side.
+        tasks = sorted(
+            (k, j, task) for j, f in enumerate(families) for k, task in enumerate(f.tasks())
+        )
+        try:
             run_tasks(
                 [task[2] for task in tasks], bar.update, min(f.blocks.threads for f in families)
             )
-    finally:
-        if run.checkpoint:
-            run.checkpoint.flush()
+        finally:
+            if run.checkpoint:
+                run.checkpoint.flush()
     exchange([family.draws for family in families])
     results = {
         number: jax.tree.map(lambda leaf, k=k: leaf[k * chains : (k + 1) * chains], family.draws)

@@ -1,13 +1,13 @@
 """The devices that work runs on, and what their memory can hold."""
 
-import functools
 from collections.abc import Iterator
 
 import jax
 import numpy as np
-import psutil
 from jax.extend.core import Jaxpr, subjaxprs
 from jaxtyping import PyTree
+
+from jaxcausal.sampling import limits
 
 _LIVE_ARRAYS = 8
 
@@ -16,7 +16,7 @@ vectorised = jax.make_user_context(None)
 
 
 class TooLargeError(MemoryError, ValueError):
-    """A request that this machine's memory cannot hold. The message names what to lower."""
+    """A request that this process's memory cannot hold. The message names what to lower."""
 
 
 def devices() -> list[jax.Device]:
@@ -31,13 +31,13 @@ def is_vectorised() -> bool:
 
 
 def host_memory() -> int:
-    """The machine's memory, in bytes."""
-    return psutil.virtual_memory().total
+    """The main memory that this process may use, in bytes."""
+    return limits.memory()
 
 
 def device_memory() -> int:
-    """What JAX may allocate on one device, in bytes. A CPU has the machine's memory."""
-    return (devices()[0].memory_stats() or {}).get("bytes_limit", host_memory())
+    """What JAX may allocate on one device, in bytes. A CPU has the process's main memory."""
+    return (devices()[0].memory_stats() or {}).get("bytes_limit") or host_memory()
 
 
 def require_memory(size: float, what: str, cure: str, *, on_device: bool = False) -> None:
@@ -45,8 +45,9 @@ def require_memory(size: float, what: str, cure: str, *, on_device: bool = False
     memory = device_memory() if on_device else host_memory()
     if size > memory / 2:
         raise TooLargeError(
-            f"{what} would take {size / 2**30:,.1f} GiB, and the limit is half of this "
-            f"{'device' if on_device else 'machine'}'s {memory / 2**30:,.1f} GiB. {cure}"
+            f"{what} would take {size / 2**30:,.1f} GiB, and the limit is half of the "
+            f"{memory / 2**30:,.1f} GiB that this process may use"
+            f"{' on its device' if on_device else ''}. {cure}"
         )
 
 
@@ -59,7 +60,6 @@ def size_of(tree: PyTree) -> int:
     )
 
 
-@functools.lru_cache(maxsize=256)
 def footprint(program: Jaxpr) -> int:
     """About how many bytes a traced function needs as it runs: those of its largest few arrays."""
 

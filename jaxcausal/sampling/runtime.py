@@ -12,6 +12,8 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
 
 from jaxcausal.sampling import hardware
 
+from jaxcausal.sampling.programs import EntryPoint
+
 type Seed = int | PRNGKeyArray
 
 _TRACING = threading.RLock()
@@ -35,7 +37,7 @@ def precise[**P, R](function: Callable[P, R]) -> Callable[P, R]:
 def _entry_point(fusion: str) -> Callable[..., Any]:
     # XLA stops at 256-bit vectors unless asked; wider ones double the speed of the gates.
     options = {"xla_cpu_prefer_vector_width": 512, "xla_cpu_experimental_ynn_fusion_type": fusion}
-    return lambda function, **more: jax.jit(precise(function), compiler_options=options, **more)
+    return lambda function, **more: EntryPoint(precise(function), compiler_options=options, **more)
 
 
 compiled = _entry_point("")

@@ -1,23 +1,23 @@
 """The threads that keep every core or device busy, and their progress bar."""
 
-import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import jax
-from tqdm.auto import tqdm
 
+from jaxcausal.sampling import limits
 from jaxcausal.sampling.hardware import vectorised
+from jaxcausal.sampling.progress import Progress, open_display
 
 type Report = Callable[[int], object]
 """Is told how much more work has been done."""
 
 
-def progress_bar(label: str, total: int, progress: bool) -> tqdm:
+def progress_bar(label: str, total: int, progress: bool) -> Progress:
     """A context whose `update` is a `Report`. Of several processes, only the first shows it."""
     shown = progress and jax.process_index() == 0
-    return tqdm(total=total, desc=label, disable=not shown)
+    return Progress(total, open_display(label, total) if shown else None)
 
 
 def run_tasks(
@@ -42,7 +42,7 @@ def run_tasks(
             stop.set()
             raise
 
-    with ThreadPoolExecutor(threads or os.cpu_count()) as pool:
+    with ThreadPoolExecutor(threads or limits.cores()) as pool:
         try:
             for future in [pool.submit(drain, task) for task in tasks]:
                 future.result()

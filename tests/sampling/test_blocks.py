@@ -9,7 +9,7 @@ import pytest
 import jaxcausal as jc
 from benchmarks.worlds import WORLDS
 from jaxcausal.sampling import hardware
-from jaxcausal.sampling.blocks import ENTRY_POINTS, Blocks, Routine, each, map_items
+from jaxcausal.sampling.blocks import Blocks, Routine, each, map_items
 from jaxcausal.sampling.chains import Job, Run, Schedule, run_chains
 from jaxcausal.sampling.runtime import as_key, compiled
 from jaxcausal.sampling.tasks import run_tasks
@@ -30,7 +30,7 @@ def test_an_accelerators_blocks_fill_its_memory_and_no_more(monkeypatch, memory)
     items, routine = np.arange(100, dtype=np.float32), Routine(spread)
     with hardware.vectorised(True):
         blocks = Blocks.plan(routine, GRID, items[0], 100, most=7)
-        code = ENTRY_POINTS[False].lower(routine, None, GRID, items[: blocks.size]).compile()
+        code = blocks.program.lower(GRID, items[: blocks.size]).compile()
         values = map_items(routine, GRID, items.__getitem__, 100, most=7)
     used = blocks.threads * code.memory_analysis().temp_size_in_bytes
     assert used < memory / 2

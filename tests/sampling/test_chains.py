@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from jaxcausal.sampling import limits
 from jaxcausal.sampling.chains import Job, Run, Schedule, run_chains
 from jaxcausal.sampling.runtime import as_key
 from jaxcausal.sampling.tasks import run_tasks
@@ -38,14 +39,14 @@ def test_warmup_thinning_and_settling_reach_the_kernel():
 def test_draws_do_not_depend_on_the_threads(monkeypatch):
     results = []
     for threads in (1, 5):
-        monkeypatch.setattr(os, "cpu_count", lambda threads=threads: threads)
+        monkeypatch.setattr(limits, "cores", lambda threads=threads: threads)
         results.append(walk(Schedule(200, 30, 4, 1), seed=jax.random.key(0)))
     np.testing.assert_array_equal(*results)
     np.testing.assert_array_equal(results[0], walk(Schedule(200, 30, 4, 1), seed=0))
 
 
 def test_an_interruption_stops_the_other_tasks(monkeypatch):
-    monkeypatch.setattr(os, "cpu_count", lambda: 2)
+    monkeypatch.setattr(limits, "cores", lambda: 2)
     finished = []
 
     def long():

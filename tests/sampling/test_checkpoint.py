@@ -100,14 +100,14 @@ def test_the_users_own_learners_are_told_apart():
 
 
 FIT = """
-import os, signal, sys
+import signal, sys
 import jax
-from jaxcausal.sampling import checkpoint
+from jaxcausal.sampling import checkpoint, limits
 from tests import analyses
 
 jax.config.update("jax_compilation_cache_dir", sys.argv[1] + "/cache")
 checkpoint.SECONDS_BETWEEN = 0.05
-os.cpu_count = lambda: 1  # so that it lasts long enough on any machine
+limits.cores = lambda: 1  # so that it lasts long enough on any machine
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits none
 fit = analyses.analyse(sys.argv[2], checkpoint=sys.argv[1] + "/chains", **eval(sys.argv[3]))["fit"]
 fit.save(sys.argv[1] + "/fit.nc")

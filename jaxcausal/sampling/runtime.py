@@ -11,7 +11,6 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
 
 from jaxcausal.sampling import hardware
-
 from jaxcausal.sampling.programs import EntryPoint
 
 type Seed = int | PRNGKeyArray

@@ -36,7 +36,7 @@ class Columns(NamedTuple):
         cls, followup: FollowUp, text: str, treated: Hashable, used: Bool[np.ndarray, " row"]
     ) -> Self:
         """Read a formula, whose columns must be filled in on the rows that are used."""
-        formula = Formula.parse(text)
+        formula = Formula.parse(text, past="")
         variables, values = read_covariates(followup, [formula])
         for variable, own in zip(variables, values, strict=True):
             if variable.name == treated:

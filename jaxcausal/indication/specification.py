@@ -75,7 +75,7 @@ class Indication:
                 f"That is {count:,.0f} periods, and the limit is {MAX_PERIODS:,}. Use a longer step=."
             )
         for text in (self.formula, self.assignment, self.hazard or "1"):
-            Formula.parse(text)
+            Formula.parse(text, past="")
         object.__setattr__(self, "priors", MappingProxyType(dict(self.priors)))
 
     @recorded

@@ -59,9 +59,11 @@ class Timeline:
             ),
         )
         origin = followup.start[followup.first][followup.person]
+        # Nine digits of the longest follow-up, or nine decimals, in whatever unit.
+        decimals = 9 - min(int(np.log10((followup.stop - origin).max())), 0)
         start, stop, cut = (
-            (followup.start - origin).round(9),
-            (followup.stop - origin).round(9),
+            (followup.start - origin).round(decimals),
+            (followup.stop - origin).round(decimals),
             end * (1 - 1e-10),
         )
         when = np.minimum.reduceat(

@@ -14,6 +14,7 @@ from jaxcausal.survival.posterior import Posterior
 from jaxcausal.tables.columns import require_columns
 from jaxcausal.tables.errors import DataError, show
 from jaxcausal.tables.followup import FollowUp
+from jaxcausal.tables.frames import as_pandas
 from jaxcausal.tables.matrix import read_like
 from jaxcausal.tables.variables import Variable
 
@@ -27,6 +28,7 @@ def along_path(
     """The path's start, the times, and survival to each. See `WeibullFit.survival`."""
     covariates, prior, hazard = posterior.covariates, posterior.data.prior, posterior.hazard
     followup, clock = covariates.followup, covariates.followup.start_name or "start"
+    path = as_pandas(path)
     table = path if isinstance(path, pd.DataFrame) else pd.DataFrame([dict(path)])
     used = {reference.name for reference in covariates.hazard.formula.references()}
     # Any other column may be the start, misspelt.

@@ -61,8 +61,9 @@ class WeibullPH:
         for name in ("priors", "process"):
             if isinstance(value := getattr(self, name), Mapping):
                 object.__setattr__(self, name, MappingProxyType(dict(value)))
-        for text in (self.formula, *self.process.values()):
-            Formula.parse(text)
+        Formula.parse(self.formula, past="")
+        for text in self.process.values():
+            Formula.parse(text, past="lag(x)")
 
     def model(self, family: Family) -> WeibullKernel:
         """The kernel for a g-computation."""

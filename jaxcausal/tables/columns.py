@@ -1,7 +1,7 @@
 """A pandas column of any dtype, read as numbers or as levels."""
 
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from decimal import Decimal
 from numbers import Real
 from typing import Any, NamedTuple
@@ -11,6 +11,9 @@ import pandas as pd
 from jaxtyping import Float
 
 from jaxcausal.tables.errors import DataError, Locate, refuse, show, suggest
+from jaxcausal.tables.ordering import arrange, bands, negations
+from jaxcausal.tables.plausibility import NOTHING, Accepted, refuse_implausible
+from jaxcausal.tables.wording import is_non_answer, is_placeholder, spelling, unit
 
 MAX_LEVELS = 100
 _LARGEST = 1e30
@@ -23,19 +26,19 @@ _DATE_LIKE = re.compile(
     re.IGNORECASE,
 )
 _PADDED_INTEGER = re.compile(r"^0*(\d+)(\.0+)?$")
-_PLACEHOLDER = re.compile(
-    r"#?n[/.]?a\.?|na[nt]|<na>|null|missing|#.*[!?]|\.[a-z]|\.+|[-–—]+|\?+|-9+"
-)
-_NO = re.compile(
-    r"n|no|nein|nej|nei|nee|ne|ei|nie|non|não|false|falsch|never|none|placebo|control|untreated|unexposed"
-)
+_FEW_LEVELS = 10
 
 
 class Column(NamedTuple):
-    """Numbers, or, if there are `levels`, positions among them. An empty cell is NaN."""
+    """Numbers, or, if there are `levels`, positions among them. An empty cell is NaN.
+
+    Attributes:
+        ordered: False for three or more text levels whose order is only alphabetical.
+    """
 
     values: Float[np.ndarray, " row"]
     levels: tuple[Any, ...] | None
+    ordered: bool = True
 
 
 def require_columns(table: pd.DataFrame, names: Sequence[Hashable]) -> None:
@@ -68,15 +71,13 @@ def require_columns(table: pd.DataFrame, names: Sequence[Hashable]) -> None:
 def distinct_values(series: pd.Series) -> tuple[np.ndarray, list[Any]]:
     """Each cell's position among the distinct values, or -1 if it is empty or blank.
 
-    The values are in a categorical's own order, and otherwise sorted. Of two, a word for no is first.
+    The values are in a categorical's own order, and otherwise sorted.
     """
     codes, uniques = pd.factorize(series, sort=isinstance(series.dtype, pd.CategoricalDtype))
     values = [value.item() if isinstance(value, np.generic) else value for value in uniques]
     order = [i for i, value in enumerate(values) if str(value).strip() and value == value]
     if not isinstance(series.dtype, pd.CategoricalDtype):
         order.sort(key=lambda i: _rank(values[i]))
-    elif len(order) == 2:
-        order.sort(key=lambda i: not _is_word(_NO, values[i]))
     position = np.full(len(values) + 1, -1)
     position[order] = np.arange(len(order))
     return position[codes], [values[i] for i in order]
@@ -84,20 +85,19 @@ def distinct_values(series: pd.Series) -> tuple[np.ndarray, list[Any]]:
 
 def refuse_lookalikes(name: Hashable, codes: np.ndarray, levels: list[Any], locate: Locate) -> None:
     """Refuse values that differ only in case, spacing or type, or as "007" does from 7."""
-    first: dict[str, int] = {}
-    for code, level in enumerate(levels):
-        plain = _PADDED_INTEGER.sub(r"\1", "".join(str(level).split()).casefold())
-        twin = first.setdefault(plain, code)
-        if twin != code:
-            rarer = min(twin, code, key=lambda c: np.sum(codes == c))
-            row = int(np.argmax(codes == rarer))
-            raise DataError(
-                f"Column {name!r}, {locate(row)}: {show(levels[twin])} and {show(level)} differ "
-                "only in case, spacing, type or zeros. Spell them one way, or tell them apart."
-            )
+    _refuse_twins(
+        name,
+        codes,
+        levels,
+        locate,
+        lambda level: _PADDED_INTEGER.sub(r"\1", "".join(str(level).split()).casefold()),
+        "differ only in case, spacing, type or zeros. Spell them one way, or tell them apart.",
+    )
 
 
-def read_column(series: pd.Series, locate: Locate, *, labels: bool = False) -> Column:
+def read_column(
+    series: pd.Series, locate: Locate, *, labels: bool = False, accepted: Accepted = NOTHING
+) -> Column:
     """Read numbers as numbers, and text or categoricals as levels. `labels` forces levels."""
     name, series = series.name, series.infer_objects()
     if series.dtype.kind in "biuf" and not labels:
@@ -130,24 +130,21 @@ def read_column(series: pd.Series, locate: Locate, *, labels: bool = False) -> C
         _refuse_unbounded(name, values, locate)
         if not (labels or factor):
             return Column(values, None)
-    elif not (labels or (factor and all(str(level).isdigit() for level in levels))):
+    elif not (labels or _are_bands(levels) or (factor and all(str(v).isdigit() for v in levels))):
         _refuse_numbers_as_text(name, codes, levels, locate)
-    refuse(
-        cells([_is_word(_PLACEHOLDER, level) for level in levels]),
-        name,
-        locate,
-        lambda row: (
-            f"{show(levels[codes[row]])} looks like a missing value. Leave such cells empty "
-            "(na_values= in pandas' readers), or rename it if it is a real level."
-        ),
-    )
-    refuse_lookalikes(name, codes, levels, locate)
+    if not accepted.whole(name):
+        _refuse_non_answers(name, codes, levels, locate, accepted)
+        _refuse_two_spellings(name, codes, levels, locate)
+        if not (labels or (factor and len(levels) <= _FEW_LEVELS)):
+            _refuse_quantities(name, codes, levels, locate)
     if len(levels) > MAX_LEVELS:
         raise DataError(
             f"Column {name!r} has {len(levels)} levels, such as {show(levels[0])}, and the limit "
             f"is {MAX_LEVELS}. Merge some, or convert the column to numbers."
         )
-    return Column(np.where(codes < 0, np.nan, codes), tuple(levels))
+    order, ordered = _order(series, levels)
+    positions = np.append(np.argsort(order), np.nan)[codes]
+    return Column(positions, tuple(levels[k] for k in order), ordered)
 
 
 def read_numbers(series: pd.Series, locate: Locate) -> Float[np.ndarray, " row"]:
@@ -167,17 +164,44 @@ def read_numbers(series: pd.Series, locate: Locate) -> Float[np.ndarray, " row"]
                 "and leave unknown values empty."
             ),
         )
+        if not all(map(_is_number, levels)):
+            _refuse_numbers_as_text(series.name, codes, levels, locate)
     return read_column(series, locate).values
 
 
-def _is_word(words: re.Pattern[str], value: object) -> bool:
-    return isinstance(value, str) and bool(words.fullmatch(value.strip().casefold()))
+def check_numbers(name: Hashable, column: Column, locate: Locate, accepted: Accepted) -> None:
+    """Refuse codes for unknown and typos among a variable's numbers, or its numbered levels."""
+    if not column.levels:
+        refuse_implausible(name, column.values, locate, accepted, "measurements")
+    elif all(map(_is_number, column.levels)):
+        positions = np.nan_to_num(column.values, nan=-1).astype(int)
+        numbers = np.array([*column.levels, np.nan], float)[positions]
+        refuse_implausible(name, numbers, locate, accepted, "labels")
+
+
+def _order(series: pd.Series, levels: list[Any]) -> tuple[list[int], bool]:
+    """The positions of the levels from first to last, and whether that order means anything."""
+    given = list(range(len(levels)))
+    if all(map(_is_number, levels)):
+        return given, True
+    if isinstance(series.dtype, pd.CategoricalDtype):
+        # `astype("category")` sorts the levels, which is no choice of the user's.
+        names = list(map(str, series.cat.categories))
+        if series.cat.ordered or names != sorted(names):
+            if len(levels) == 2:
+                given.sort(key=negations(levels).__getitem__)
+            return given, True
+    return arrange(levels)
 
 
 def _rank(value: Any) -> tuple[int, Any]:
-    if _is_number(value):
-        return 0, value
-    return 1 if _is_word(_NO, value) else 2, str(value)
+    return (0, value) if _is_number(value) else (1, str(value))
+
+
+def _are_bands(levels: list[Any]) -> bool:
+    """Whether they are ranges such as "<5" and ">5", and not numbers with a limit of detection."""
+    bare = sum(_looks_numeric(level) and bands([level]) is None for level in levels)
+    return bare <= len(levels) / 2 and bands(levels) is not None
 
 
 def _is_number(value: object) -> bool:
@@ -221,5 +245,78 @@ def _refuse_numbers_as_text(
             f"{show(levels[codes[row]])} is text, in a column that is mostly numbers. Convert the "
             "column to numbers (see decimal=, thousands= and na_values= in pandas' readers, and "
             "strip any units), or, if it holds categories, give them names."
+        ),
+    )
+
+
+def _refuse_non_answers(
+    name: Hashable, codes: np.ndarray, levels: list[Any], locate: Locate, accepted: Accepted
+) -> None:
+    empty = [
+        (is_placeholder(level) or is_non_answer(level)) and not accepted.level(name, level)
+        for level in levels
+    ]
+    found = [level for level, flagged in zip(levels, empty, strict=True) if flagged]
+    refuse(
+        np.array([*empty, False])[codes],
+        name,
+        locate,
+        lambda row: (
+            f"{show(levels[codes[row]])} looks like a missing value. Leave such cells empty "
+            f"(na_values={found} in pandas' readers). If it is a level of its own, pass "
+            f"accept={{{name!r}: {found}}}."
+        ),
+    )
+
+
+def _refuse_two_spellings(
+    name: Hashable, codes: np.ndarray, levels: list[Any], locate: Locate
+) -> None:
+    refuse_lookalikes(name, codes, levels, locate)
+    problem = (
+        "look like one level, in two spellings or Unicode forms. Spell them one way. If they do "
+        f"differ, pass accept=[{name!r}]."
+    )
+    _refuse_twins(name, codes, levels, locate, spelling, problem)
+
+
+def _refuse_twins(
+    name: Hashable,
+    codes: np.ndarray,
+    levels: list[Any],
+    locate: Locate,
+    key: Callable[[Any], str],
+    problem: str,
+) -> None:
+    """Refuse two levels with the same key, at a row of the rarer."""
+    first: dict[str, int] = {}
+    for code, level in enumerate(levels):
+        twin = first.setdefault(key(level), code)
+        if twin != code:
+            rarer = min(twin, code, key=lambda c: np.sum(codes == c))
+            row = int(np.argmax(codes == rarer))
+            raise DataError(
+                f"Column {name!r}, {locate(row)}: {show(levels[twin])} and {show(level)} {problem}"
+            )
+
+
+def _refuse_quantities(
+    name: Hashable, codes: np.ndarray, levels: list[Any], locate: Locate
+) -> None:
+    """Refuse levels that are mostly numbers with a unit, which "1 never" and "2 former" are not."""
+    units = [unit(level) for level in levels]
+    found = [own for own in units if own]
+    if len(found) <= max(2, len(levels) / 2) or len(set(found)) > len(found) / 2:
+        return
+    if len(levels) <= _FEW_LEVELS and bands(levels):
+        return
+    refuse(
+        np.array([*map(bool, units), False])[codes],
+        name,
+        locate,
+        lambda row: (
+            f"{show(levels[codes[row]])} is a measurement written as text, and each of the "
+            f"{len(levels)} values would be a category. Convert the column to numbers: strip the "
+            f"unit, or split a pair into two columns. If they are categories, pass accept=[{name!r}]."
         ),
     )

@@ -7,6 +7,7 @@ import pandas as pd
 
 from jaxcausal.tables.columns import read_numbers, require_columns
 from jaxcausal.tables.errors import DataError, refuse, show
+from jaxcausal.tables.plausibility import Accepted, refuse_implausible
 from jaxcausal.tables.visits import Visits, read_people, read_visits
 
 ROUNDING = 1e-10
@@ -22,6 +23,7 @@ def episodes(
     event: Hashable,
     rounds: Sequence[float],
     tolerance: float,
+    accepted: Accepted,
 ) -> pd.DataFrame:
     """A row per visit or missed round. See `FollowUp.from_visits`."""
     require_columns(visits, [id, time])
@@ -32,7 +34,13 @@ def episodes(
     visits, people = visits.dropna(how="all"), people.dropna(how="all")
     seen = read_visits(visits[id], visits[time])
     people = _align(people, id, seen.ids)
-    end = read_numbers(people[exit], lambda row: f"person {show(seen.ids[row])}")
+
+    def by_person(row: int) -> str:
+        return f"person {show(seen.ids[row])}"
+
+    end = read_numbers(people[exit], by_person)
+    refuse_implausible(time, seen.time, seen.locate, accepted)
+    refuse_implausible(exit, end, by_person, accepted)
     rounding = ROUNDING * np.abs(end)
     refuse(
         ~(seen.time <= (end + rounding)[seen.person]),

@@ -1,8 +1,9 @@
 """A table of intervals at risk, checked and sorted."""
 
 import copy
-from collections.abc import Hashable, Iterable, Sequence
-from typing import Self
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,8 @@ from jaxtyping import Bool, Float, Int
 from jaxcausal.tables.columns import distinct_values, read_numbers, require_columns
 from jaxcausal.tables.episodes import ROUNDING, episodes
 from jaxcausal.tables.errors import DataError, Locate, refuse, show
+from jaxcausal.tables.frames import as_table
+from jaxcausal.tables.plausibility import Accept, Accepted, refuse_implausible
 from jaxcausal.tables.visits import read_people
 
 
@@ -18,11 +21,14 @@ class FollowUp:
     """People followed over intervals `(start, stop]`, each with its own covariates.
 
     Args:
-        table: A row per person and interval. It is not changed.
+        table: A pandas, polars or Arrow table with a row per person and interval. It is not changed.
         id: The column that names the person.
         start, stop: The interval's ends. Without `start`, every row starts at 0.
         event: A 0/1 column: the event happens at `stop`.
         lost: A 0/1 column that marks, on any of their rows, people who cannot be measured again.
+        accept: What is real, though it looks like a code for unknown, a typo or a non-answer: a
+            column, a list of columns, or a dict from a column to its values. Times are checked
+            here, and covariates when a model uses them.
 
     Attributes:
         ids: Everyone with time at risk, sorted.
@@ -31,6 +37,7 @@ class FollowUp:
         start, stop, event: Each row's values.
         lost: Whether each person is lost to follow-up.
         thinned: Whether these are only some of the table's people, as after matching.
+        accept: For each column named in `accept=`, its real values, or None if all are.
         set_aside: Every row that is not used, under its own index label, with the `reason`.
 
     Raises:
@@ -42,26 +49,33 @@ class FollowUp:
     stop: Float[np.ndarray, " row"]
     event: Bool[np.ndarray, " row"]
     thinned: bool = False
+    accept: Mapping[Hashable, tuple[Any, ...] | None] = MappingProxyType({})
 
     def __init__(
         self,
-        table: pd.DataFrame,
+        table: Any,
         *,
         id: Hashable,
         stop: Hashable,
         event: Hashable,
         start: Hashable | None = None,
         lost: Hashable | None = None,
+        accept: Accept = None,
     ) -> None:
+        table = as_table(table)
         names = [name for name in (id, start, stop, event, lost) if name is not None]
         require_columns(table, names)
         if len(set(names)) < len(names):
             raise DataError(f"A column is given twice among {names}, but can have only one role.")
+        accepted = Accepted.of(accept, table.columns)
+        self.accept = accepted.real
         blank = np.all([distinct_values(table[name])[0] < 0 for name in names], axis=0)
         rows = table[~blank]
         person, ids, locate = read_people(rows[id])
         begin = np.zeros(len(rows)) if start is None else _read_times(rows[start], locate)
         end, happens = _read_times(rows[stop], locate), read_event(rows[event], locate)
+        refuse_implausible(start, begin, locate, accepted)
+        refuse_implausible(stop, end, locate, accepted)
         rounding = ROUNDING * np.maximum(np.abs(begin), np.abs(end))
         _check_lengths(end - begin, rounding, happens, stop, event, locate)
         gone = (
@@ -87,8 +101,8 @@ class FollowUp:
     @classmethod
     def from_visits(
         cls,
-        visits: pd.DataFrame,
-        people: pd.DataFrame,
+        visits: Any,
+        people: Any,
         *,
         id: Hashable,
         time: Hashable,
@@ -97,6 +111,7 @@ class FollowUp:
         lost: Hashable | None = None,
         rounds: Sequence[float] = (),
         tolerance: float = 0,
+        accept: Accept = None,
     ) -> Self:
         """Intervals from each visit to the next, and from the last to the person's exit.
 
@@ -107,15 +122,22 @@ class FollowUp:
             time, exit: When the visit was, and when follow-up ended, on one clock. They become the
                 intervals' start and stop.
             event: A 0/1 column: follow-up ended with the event.
-            lost: As for `FollowUp`.
+            lost, accept: As for `FollowUp`.
             rounds: When measurements were due, as times since each person's first visit. Someone
                 still followed who has no visit at one gets a row with empty covariates, to be imputed.
             tolerance: How far from a round its visit may be.
         """
+        visits, people = as_table(visits), as_table(people)
         require_columns(people, [id, exit, event])
+        accepted = Accepted.of(accept, [*visits.columns, *people.columns])
         read_event(people[event].dropna(), read_people(people[id][people[event].notna()])[2])
-        table = episodes(visits, people, id, time, exit, event, rounds, tolerance)
-        return cls(table, id=id, start=time, stop=exit, event=event, lost=lost)
+        table = episodes(visits, people, id, time, exit, event, rounds, tolerance, accepted)
+        # The times have been checked as the user gave them, before visits became stops.
+        followup = cls(
+            table, id=id, start=time, stop=exit, event=event, lost=lost, accept=[time, exit]
+        )
+        followup.accept = accepted.real
+        return followup
 
     @property
     def first(self) -> Bool[np.ndarray, " row"]:

@@ -65,8 +65,13 @@ class Formula:
     terms: tuple[tuple[str, tuple[Expression, ...]], ...]
 
     @classmethod
-    def parse(cls, text: str) -> Self:
-        """Read a formula in Wilkinson's notation. There is always an intercept."""
+    def parse(cls, text: str, *, past: str = "lag(x, waves), running_mean(x)") -> Self:
+        """Read a formula in Wilkinson's notation. There is always an intercept.
+
+        Args:
+            text: The right-hand side.
+            past: The functions of earlier rows that the model allows, for an error to offer.
+        """
         import formulaic
 
         if not isinstance(text, str) or "~" in re.sub(r"`[^`]*`", "", text):
@@ -84,7 +89,7 @@ class Formula:
         if not terms or terms[0][0].expr != "1":
             raise ValueError(f"The formula {text!r} removes the intercept, which is always there.")
         labels = [":".join(_spelling(factor, text) for factor in term) for term in terms[1:]]
-        parts = [tuple(map(_factor, term)) for term in terms[1:]]
+        parts = [tuple(_factor(factor, past) for factor in term) for term in terms[1:]]
         return cls(tuple(zip(labels, parts, strict=True)))
 
     def expand(self, factors: Mapping[str, tuple[Any, ...]]) -> Self:
@@ -154,7 +159,7 @@ def _spelling(factor: Any, text: str) -> str:
     return found[0] if found else factor.expr
 
 
-def _factor(factor: Any) -> Expression:
+def _factor(factor: Any, past: str) -> Expression:
     if factor.eval_method.value == "lookup":
         return Reference(factor.expr)
     quoted = re.findall(r"`([^`]*)`", factor.expr)
@@ -191,7 +196,7 @@ def _factor(factor: Any) -> Expression:
                 return Call(name, tuple(map(read, arguments)))
         raise ValueError(
             f"The term {factor.expr!r} is not allowed. A formula may use columns, arithmetic, "
-            f"comparisons, I(), lag(x, waves), running_mean(x) and {', '.join(FUNCTIONS)}."
+            f"comparisons, {', '.join(filter(None, ['I()', past, *FUNCTIONS]))}."
         )
 
     return read(ast.parse(source, mode="eval").body)

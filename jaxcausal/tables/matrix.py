@@ -8,13 +8,22 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 
-from jaxcausal.tables.columns import distinct_values, read_column, read_numbers, require_columns
+from jaxcausal.tables.columns import (
+    check_numbers,
+    distinct_values,
+    read_column,
+    read_numbers,
+    require_columns,
+)
 from jaxcausal.tables.errors import DataError, Locate, refuse, show
+from jaxcausal.tables.frames import as_pandas
+from jaxcausal.tables.plausibility import NOTHING, Accept, Accepted, refuse_new_codes
 from jaxcausal.tables.variables import Kind, Variable, read_variable
 
 
 def as_frame(x: Any) -> pd.DataFrame:
-    """A DataFrame as it is, or an array with a row per observation."""
+    """A table of any library as a DataFrame, or an array with a row per observation."""
+    x = as_pandas(x)
     if isinstance(x, pd.DataFrame | pd.Series):
         return pd.DataFrame(x)
     if np.ndim(x) not in (1, 2):
@@ -46,7 +55,7 @@ class Schema:
     levels: dict[Hashable, tuple[Any, ...] | None]
 
     @classmethod
-    def of(cls, frame: pd.DataFrame) -> Self:
+    def of(cls, frame: pd.DataFrame, accepted: Accepted = NOTHING) -> Self:
         """Learn the variables of a table."""
         require_columns(frame, list(frame.columns))
         if frame.empty:
@@ -56,9 +65,12 @@ class Schema:
                 f"Column {name!r} looks like a file's row numbers, which would predict whatever the "
                 "rows are sorted by. Drop it, or read the file with index_col=0."
             )
-        return cls(
-            {name: read_column(frame[name], _by_label(frame.index)).levels for name in frame}
-        )
+        levels, locate = {}, _by_label(frame.index)
+        for name in frame:
+            column = read_column(frame[name], locate, accepted=accepted)
+            check_numbers(name, column, locate, accepted)
+            levels[name] = column.levels
+        return cls(levels)
 
     @property
     def variable(self) -> Int[np.ndarray, " column"]:
@@ -73,7 +85,22 @@ class Schema:
 
         A dict, or a Series indexed by the columns' names, is one row.
         """
-        names = all(isinstance(name, str) for name in self.levels)
+        frame = self._frame(x)
+        return np.vstack([_read(frame[name], levels) for name, levels in self.levels.items()])
+
+    def read_new(
+        self, x: Any, fitted: Float[np.ndarray, "column fitted"], accept: Accept
+    ) -> Float[np.ndarray, "column row"]:
+        """As `read`, refusing codes for unknown that lie beyond the `fitted` columns' ranges."""
+        frame, accepted = self._frame(x), Accepted.of(accept, self.levels)
+        table, first = self.read(frame), np.searchsorted(self.variable, range(len(self.levels)))
+        for k, (name, levels) in zip(first, self.levels.items(), strict=True):
+            if not levels:
+                refuse_new_codes(name, table[k], fitted[k], _by_label(frame.index), accepted)
+        return table
+
+    def _frame(self, x: Any) -> pd.DataFrame:
+        x, names = as_pandas(x), all(isinstance(name, str) for name in self.levels)
         if isinstance(x, Mapping) or (
             names and isinstance(x, pd.Series) and {*self.levels} <= {*x.index}
         ):
@@ -86,7 +113,7 @@ class Schema:
                 )
             frame.columns = list(self.levels)
         require_columns(frame, list(self.levels))
-        return np.vstack([_read(frame[name], levels) for name, levels in self.levels.items()])
+        return frame
 
 
 def _read(series: pd.Series, levels: tuple[Any, ...] | None) -> Float[np.ndarray, "column row"]:
@@ -112,17 +139,27 @@ def read_like(series: pd.Series, levels: tuple[Any, ...] | None) -> Float[np.nda
     return values
 
 
-def read_response(y: Any, x: Any, kind: Kind) -> tuple[Variable, Float[np.ndarray, " row"]]:
-    """The response, which must pair off with the rows of `x`."""
-    index = as_frame(x).index
+def as_response(y: Any, x: Any) -> pd.Series:
+    """The response as a named Series, which must pair off with the rows of `x`."""
+    index, labelled = as_frame(x).index, isinstance(y, pd.Series)
+    y = as_pandas(y)
     if np.shape(y) != (len(index),):
         raise DataError(f"y has the shape {np.shape(y)}, but X has {len(index)} rows.")
     if not isinstance(y, pd.Series):
         y = pd.Series(y if isinstance(y, pd.Categorical | list) else np.asanyarray(y), index)
+    elif not labelled:
+        y = y.set_axis(index)
     elif isinstance(x, pd.DataFrame | pd.Series) and not y.index.equals(index):
         raise DataError("X and y have different indexes. Align them, or pass y.to_numpy().")
-    y = y.rename("y" if y.name is None else y.name)
-    variable, values = read_variable(y, "outcome", kind, _by_label(y.index))
+    return y.rename("y" if y.name is None else y.name)
+
+
+def read_response(
+    y: Any, x: Any, kind: Kind, accepted: Accepted = NOTHING
+) -> tuple[Variable, Float[np.ndarray, " row"]]:
+    """The response, with none of it missing."""
+    y = as_response(y, x)
+    variable, values = read_variable(y, "outcome", kind, _by_label(y.index), accepted)
     _refuse_empty(y.name, np.isnan(values), y.index)
     if kind == "continuous" and np.ptp(values) == 0:
         raise DataError(f"Column {y.name!r} is {show(values[0])} in every row: nothing to model.")

@@ -13,6 +13,7 @@ from jaxcausal.tables.columns import require_columns
 from jaxcausal.tables.errors import DataError, Locate, refuse
 from jaxcausal.tables.followup import FollowUp
 from jaxcausal.tables.formula import Formula, Reference
+from jaxcausal.tables.plausibility import Accepted
 from jaxcausal.tables.variables import Variable, read_variable
 
 _COLLINEAR = 1e-11
@@ -27,14 +28,15 @@ def read_covariates(
     require_columns(followup.table, names)
     for name in {followup.stop_name, followup.event_name}.intersection(names):
         raise DataError(f"Column {name!r} is the outcome, so it cannot be in a formula.")
+    # The start has been checked as a time, among which a 9 is no code.
+    clock = Accepted({followup.start_name: None})
     read = [
-        read_variable(
-            followup.table[n],
-            "covariate",
-            "continuous" if n == followup.start_name else None,
-            followup.locate,
+        read_variable(followup.table[name], "covariate", "continuous", followup.locate, clock)
+        if name == followup.start_name
+        else read_variable(
+            followup.table[name], "covariate", None, followup.locate, Accepted(followup.accept)
         )
-        for n in names
+        for name in names
     ]
     values = np.reshape([values for _, values in read], (len(names), len(followup.person)))
     return tuple(variable for variable, _ in read), values

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from jaxcausal.tables.columns import read_column, read_numbers
+from jaxcausal.tables.columns import Column, check_numbers, read_column, read_numbers
 from jaxcausal.tables.errors import DataError, Locate, refuse, show
-from jaxcausal.tables.plausibility import NOTHING, Accepted, refuse_implausible
+from jaxcausal.tables.plausibility import NOTHING, Accepted
 
 Kind = Literal["continuous", "positive", "binary", "absorbing", "categorical"]
 Role = Literal["baseline", "covariate", "treatment", "outcome"]
@@ -87,13 +87,12 @@ def read_variable(
     if kind is not None and kind not in get_args(Kind):
         raise ValueError(f"kinds[{name!r}] is {kind!r}; it must be one of {get_args(Kind)}.")
     if kind in ("continuous", "positive"):
-        values, levels = read_numbers(series, locate), None
+        values, levels, ordered = read_numbers(series, locate), None, True
     else:
-        values, levels = read_column(series, locate, labels=kind == "categorical")
+        labels = kind == "categorical"
+        values, levels, ordered = read_column(series, locate, labels=labels, accepted=accepted)
     if levels and set(levels) <= {0, 1}:  # 1 is the event, whatever a categorical's order
         values, levels = read_numbers(series, locate), None
-    if levels is None:
-        refuse_implausible(name, values, locate, accepted)
     distinct = np.unique(values[~np.isnan(values)])
     if not len(distinct):
         raise DataError(f"Column {name!r} is empty in every row. Leave it out.")
@@ -112,6 +111,8 @@ def read_variable(
                 "Correct it, or declare the column continuous."
             ),
         )
+    if kind not in ("binary", "absorbing") or len(distinct) <= 2:
+        check_numbers(name, Column(values, levels), locate, accepted)
     if kind in ("binary", "absorbing"):
         if len(distinct) > 2:
             counts = pd.Series(values).value_counts().sort_index().nlargest(2)
@@ -132,4 +133,4 @@ def read_variable(
             f"Column {name!r} has the levels {list(levels or ())}, but an outcome must have a "
             "mean. Recode it as numbers, or as two levels."
         )
-    return Variable(name, role, kind, levels or ()), values
+    return Variable(name, role, kind, levels or (), ordered=ordered), values

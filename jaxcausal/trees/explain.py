@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 
+from jaxcausal.tables.errors import suggest
 from jaxcausal.tables.matrix import Schema
 from jaxcausal.trees.flat import Splits
 
@@ -32,7 +33,7 @@ def grid(
 ) -> tuple[pd.Index, Float[np.ndarray, "column value"]]:
     """Values of one variable, and the columns that each of them sets."""
     if name not in schema.levels:
-        raise ValueError(f"{name!r} is not one of the columns {list(schema.levels)}.")
+        raise ValueError(f"{name!r} is not one of the columns of X. {suggest(name, schema.levels)}")
     levels = schema.levels[name]
     if values is None:
         column = table[schema.variable == list(schema.levels).index(name)][0]

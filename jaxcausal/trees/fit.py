@@ -18,6 +18,7 @@ from jaxcausal.results.profile import Profile
 from jaxcausal.results.result import Result
 from jaxcausal.results.summary import summarise
 from jaxcausal.sampling.runtime import Seed, as_generator
+from jaxcausal.tables.plausibility import Accept
 from jaxcausal.trees import explain
 from jaxcausal.trees.kernel import Draw, SoftTreeKernel
 from jaxcausal.trees.training import Training
@@ -51,13 +52,24 @@ class SoftBARTFit(Result):
         """The model as a function of one draw."""
         return self.model.model(self.model.family)
 
-    def predict(self, X: Any) -> Float[np.ndarray, "chain draw row"]:
-        """The mean of y in each row; for a probit, the probability of its second level."""
-        return self._mean(self.training.schema.read(X))
+    def predict(self, X: Any, *, accept: Accept = None) -> Float[np.ndarray, "chain draw row"]:
+        """The mean of y in each row; for a probit, the probability of its second level.
 
-    def posterior_predictive(self, X: Any, *, seed: Seed) -> Float[np.ndarray, "chain draw row"]:
-        """A new y for each draw and row; for a probit, 1 stands for the second level."""
-        return self._replicate(self.predict(X), seed)
+        Args:
+            X: New rows, with the columns of the fit.
+            accept: Columns, or values by column, that are real though they look like codes for
+                unknown and lie beyond the fitted range.
+
+        Returns:
+            The draws of each row's mean.
+        """
+        return self._mean(self.training.schema.read_new(X, self.training.table, accept))
+
+    def posterior_predictive(
+        self, X: Any, *, seed: Seed, accept: Accept = None
+    ) -> Float[np.ndarray, "chain draw row"]:
+        """A new y for each draw and row, as in `predict`; for a probit, 1 is the second level."""
+        return self._replicate(self.predict(X, accept=accept), seed)
 
     @recorded
     def importance(self, by: Literal["column", "wave"] = "column") -> Profile:
@@ -99,7 +111,8 @@ class SoftBARTFit(Result):
         """The draws that `summary` reports."""
         parameters = {"splits": np.asarray(self.draws.splits.ends)[..., -1]}
         if self.kernel.family == "gaussian":
-            parameters["noise"] = np.float32(self.training.scale) * np.asarray(self.draws.noise)
+            scale = self.training.precision(self.training.scale)
+            parameters["noise"] = scale * np.asarray(self.draws.noise)
         rows = self._spaced_rows(_PROBES)
         means = self._mean(self.training.table[:, rows])
         return parameters | {f"mean[{row}]": means[..., k] for k, row in enumerate(rows)}

@@ -20,6 +20,8 @@ from numpyro.infer.util import potential_energy
 from numpyro.primitives import Messenger
 
 from jaxcausal.sampling.runtime import as_key, precise
+from jaxcausal.tables.errors import DataError
+from jaxcausal.tables.plausibility import Accept
 from jaxcausal.trees.kernel import Draw
 from jaxcausal.trees.softbart import SoftBART
 from jaxcausal.trees.state import State
@@ -67,7 +69,7 @@ class Forest:
     The offset's mean over the rows is left to them, so its covariates need no centring.
 
     Args:
-        X, y, lags: As for `SoftBART.fit`.
+        X, y, lags, accept: As for `SoftBART.fit`.
         model: The ensemble. With `family="probit"`, the offset is on the probit scale.
         name: That of the observed site. The others are `<name>_noise` and `<name>_trees`, which is
             each row's forest plus the offset's mean.
@@ -80,16 +82,23 @@ class Forest:
         model: SoftBART | None = None,
         *,
         lags: Lags | None = None,
+        accept: Accept = None,
         name: str = "y",
     ) -> None:
         model = model or SoftBART()
         self.kernel, self.name = model.model(model.family), name
-        self.training = Training.of(X, y, model.family, lags)
+        self.training = Training.of(X, y, model.family, lags, accept)
         self.start = self.kernel.init(self.training.regression, self.training.columns)
 
     def observe(self, offset: ArrayLike = 0.0) -> None:
         """Inside a model, declare y ~ Normal(forest + offset, noise), or its probit."""
         y, centre, scale = self.training.y, self.training.centre, self.training.scale
+        if self.training.precision is np.float64 and jnp.result_type(float) != np.float64:
+            raise DataError(
+                f"Column {self.training.response.name!r} has the mean {centre:.6g} and the standard "
+                f"deviation {scale:.3g}, so your model's single precision would lose its digits. "
+                "Centre and scale it, or call numpyro.enable_x64() first."
+            )
         if jnp.shape(offset) not in ((), y.shape):
             raise ValueError(f"offset must have the shape {y.shape}, not {jnp.shape(offset)}.")
         offset = jnp.broadcast_to(offset, y.shape)
@@ -104,11 +113,14 @@ class Forest:
         law.offset = offset
         numpyro.sample(self.name, law, obs=y)
 
-    def predict(self, mcmc: MCMC, X: Any) -> Float[np.ndarray, "chain draw row"]:
+    def predict(
+        self, mcmc: MCMC, X: Any, *, accept: Accept = None
+    ) -> Float[np.ndarray, "chain draw row"]:
         """The forest at new rows, to which their offset adds; for a probit, on the probit scale."""
         draws = jax.device_get(mcmc.get_extra_fields(group_by_chain=True)["forest"])
         linear = replace(self.kernel, family="gaussian")
-        return self.training.means(linear, draws, self.training.schema.read(X))
+        table = self.training.schema.read_new(X, self.training.table, accept)
+        return self.training.means(linear, draws, table)
 
 
 class GibbsState(NamedTuple):

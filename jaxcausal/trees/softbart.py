@@ -13,6 +13,7 @@ from jaxcausal.sampling.chains import Job, Schedule, run_chains
 from jaxcausal.sampling.files import PathLike
 from jaxcausal.sampling.notices import warn
 from jaxcausal.sampling.runtime import Seed, require_count
+from jaxcausal.tables.plausibility import Accept
 from jaxcausal.trees.fit import SoftBARTFit
 from jaxcausal.trees.kernel import Draw, SoftTreeKernel, SplitPrior
 from jaxcausal.trees.state import widest_prior
@@ -66,6 +67,7 @@ class SoftBART:
         *,
         seed: Seed,
         lags: Lags | None = None,
+        accept: Accept = None,
         draws: int = 1000,
         warmup: int = 1000,
         chains: int = 4,
@@ -76,11 +78,14 @@ class SoftBART:
         """Sample the posterior of the regression of `y` on `X`.
 
         Args:
-            X: A DataFrame, in which text and categoricals are factors, or an array (row, column).
+            X: A pandas, polars or Arrow table, in which text and categoricals are factors, or an
+                array (row, column).
             y: The response, one value per row.
             seed: An integer or a JAX key.
             lags: How many waves back each column was measured, in order or by name: 0 for current
                 and baseline columns. Without them, L-DART is DART.
+            accept: What is real, though it looks like a code for unknown or a typo: a column, a
+                list of columns, or a dict from a column to its values. An unnamed response is "y".
             draws: Draws kept per chain.
             warmup: Sweeps discarded at the start of each chain.
             chains: The number of chains.
@@ -89,7 +94,7 @@ class SoftBART:
             progress: Whether to show a progress bar.
         """
         schedule = Schedule(draws, warmup, chains, thin)
-        training = Training.of(X, y, self.family, lags)
+        training = Training.of(X, y, self.family, lags, accept)
         run = start_run((self, training), seed, schedule, progress, checkpoint)
         kernel, data = self.model(self.family), training.regression
         (sampled,) = run_chains([Job(kernel, kernel.init(data, training.columns), data)], run)

@@ -12,7 +12,8 @@ from jaxtyping import Float, Int
 from jaxcausal.learners import evaluate
 from jaxcausal.learners.encoding import Encoding
 from jaxcausal.learners.protocol import Columns, Family, Regression
-from jaxcausal.tables.matrix import Schema, as_frame, read_response
+from jaxcausal.tables.matrix import Schema, as_frame, as_response, read_response
+from jaxcausal.tables.plausibility import Accept, Accepted
 from jaxcausal.tables.variables import Variable
 from jaxcausal.trees.kernel import Draw, SoftTreeKernel
 
@@ -40,11 +41,13 @@ class Training:
     scale: float
 
     @classmethod
-    def of(cls, X: Any, y: Any, family: Family, lags: Lags | None) -> Self:
+    def of(cls, X: Any, y: Any, family: Family, lags: Lags | None, accept: Accept = None) -> Self:
         """Read the arguments of `SoftBART.fit`."""
-        schema, gaussian = Schema.of(as_frame(X)), family == "gaussian"
-        table = schema.read(X)
-        response, values = read_response(y, X, "continuous" if gaussian else "binary")
+        frame, y, gaussian = as_frame(X), as_response(y, X), family == "gaussian"
+        accepted = Accepted.of(accept, [*frame.columns, y.name])
+        schema = Schema.of(frame, accepted)
+        table = schema.read(frame)
+        response, values = read_response(y, X, "continuous" if gaussian else "binary", accepted)
         centre, scale = (values.mean(), values.std()) if gaussian else (0.0, 1.0)
         lag = _read_lags(lags, list(schema.levels))
         return cls(schema, table, Encoding.of(table), lag, response, values, centre, scale)
@@ -54,6 +57,12 @@ class Training:
         """The standardised data."""
         standard = ((self.y - self.centre) / self.scale).astype(np.float32)
         return Regression(self.encoding(self.table), standard, np.ones_like(standard))
+
+    @property
+    def precision(self) -> type[np.floating]:
+        """Single precision, which halves the memory of draws, if it holds the response's digits."""
+        roomy = abs(self.centre) < 1e3 * self.scale and 1e-12 < self.scale < 1e12
+        return np.float32 if roomy else np.float64
 
     @property
     def columns(self) -> Columns:
@@ -74,7 +83,8 @@ class Training:
         # Padding lets most tables share one compiled function.
         rows = table.shape[1]
         x = self.encoding(np.pad(table, ((0, 0), (0, -rows % _ROW_BLOCK))))
-        means = evaluate.over_draws(evaluate.mean, kernel, draws, x)[..., :rows].copy()
+        means = evaluate.over_draws(evaluate.mean, kernel, draws, x)[..., :rows]
+        means = means.astype(self.precision)
         means *= self.scale
         means += self.centre
         return means

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import jaxcausal as jc
 from jaxcausal.tables.formula import Formula, Reference
 
 
@@ -42,3 +43,13 @@ def test_a_factor_becomes_its_indicators():
 def test_anything_else_is_refused(text):
     with pytest.raises(ValueError, match="formula"):
         Formula.parse(text)
+
+
+def test_an_error_offers_only_the_functions_that_the_model_allows():
+    with pytest.raises(ValueError, match="not allowed") as error:
+        jc.WeibullPH("poly(age, 2)")
+    assert "sqrt" in str(error.value)
+    assert "lag" not in str(error.value)
+    assert "running_mean" not in str(error.value)
+    with pytest.raises(ValueError, match=r"lag\(x\)"):
+        jc.WeibullPH("age", process={"age": "poly(age, 2)"})

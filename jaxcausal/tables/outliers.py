@@ -169,7 +169,7 @@ def _far_above(tally: Tally) -> Values:
     far = (distance[1:] >= _TIMES_AS_FAR * reach[:-1]) & (distance[:-1] >= 0) & _few(tally)[1:]
     # A slip of the finger changes a number's size or sign: 104 among values near 100 is none.
     far &= np.diff(tally.values) >= np.minimum(np.abs(tally.values[:-1]), np.abs(tally.values[1:]))
-    for cut in np.flatnonzero(far) + 1:
+    for cut in (np.flatnonzero(far) + 1).tolist():
         if (
             _chance_in_power_tail(tally, cut) < _UNLIKELY
             or _chance_of_holes(tally, cut) < _UNLIKELY**3
@@ -186,7 +186,8 @@ def _far_too_small(tally: Tally) -> Values:
     if tally.values[0] <= 0:
         return np.zeros(0)
     mirror = tally.mirrored()
-    for cut in np.flatnonzero((mirror.values[1:] >= mirror.values[:-1] / 4) & _few(mirror)[1:]) + 1:
+    far = (mirror.values[1:] >= mirror.values[:-1] / 4) & _few(mirror)[1:]
+    for cut in (np.flatnonzero(far) + 1).tolist():
         clear_of_zero = -mirror.values[cut - 1] >= tally.median / 3
         if clear_of_zero and _chance_of_gap(mirror, cut) < _UNUSUAL:
             return -mirror.values[cut:]

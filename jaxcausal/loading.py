@@ -64,6 +64,7 @@ CLASSES = {
     for kind in (getattr(module, name) for name in names.split())
 }
 """Their names and fields are part of the file format: a change to either needs a migration."""
+archive.LISTED.update(CLASSES)
 
 
 def load(path: PathLike, *, learners: restore.Learners | None = None) -> Any:
@@ -73,12 +74,21 @@ def load(path: PathLike, *, learners: restore.Learners | None = None) -> Any:
         path: The file.
         learners: For a g-computation that used your own: the learner, or a dict of them by name.
 
+    Returns:
+        The result, of the class that was saved.
+
     Raises:
         FileError: If the file is damaged, or of a newer format.
+        ValueError: If `learners` are missing, are not those of the fit, or would not be used.
     """
-    result = archive.read(path, CLASSES)
+    result = archive.read(path)
     if isinstance(result, gformula.PooledFit):
         return replace(result, fits=tuple(restore.with_learners(f, learners) for f in result.fits))
     if isinstance(result, gformula.GFormulaFit):
         return restore.with_learners(result, learners)
+    if learners is not None:
+        raise ValueError(
+            f"{path} holds a result of class {type(result).__name__}, which uses no learners. "
+            "Leave out learners=."
+        )
     return result

@@ -1,12 +1,16 @@
 import datetime
 import decimal
 import fractions
+import gc
 import hashlib
 import io
 import json
+import os
 import re
 import shutil
+import sys
 import uuid
+from dataclasses import replace
 from pathlib import Path
 
 import arviz as az
@@ -22,6 +26,7 @@ import jaxcausal as jc
 from benchmarks.worlds import REGIMES, WORLDS
 from jaxcausal.loading import CLASSES
 from jaxcausal.results.codec import Decoder, Encoder
+from jaxcausal.results.idata import data_tree
 from tests import analyses
 
 SAVED = Path(__file__).parent / "saved" / "format1"
@@ -29,7 +34,7 @@ EFFECTS = SAVED / "gformula-effects.nc"
 
 
 def round_trip(value):
-    encode = Encoder()
+    encode = Encoder(CLASSES)
     text = json.dumps(encode(value))
     return Decoder([array.copy() for array in encode.arrays], CLASSES)(json.loads(text))
 
@@ -285,3 +290,107 @@ def test_results_with_nothing_in_them_are_saved(tmp_path):
     for result in hazard, hazard.imputed(), hazard.process(), linear_fit.imputed(), natural:
         result.save(tmp_path / "result.nc")
         analyses.assert_same(jc.load(tmp_path / "result.nc"), result)
+
+
+@pytest.mark.parametrize("mode", [0o444, 0o400, 0o464])
+def test_a_write_protected_file_is_not_replaced_even_through_a_link(tmp_path, mode):
+    (path := tmp_path / "final.nc").write_bytes(b"published")
+    path.chmod(mode)
+    (link := tmp_path / "link.nc").symlink_to(path)
+    for given in path, link:
+        with pytest.raises(PermissionError, match=f"write-protected.*{re.escape(str(given))}"):
+            jc.load(EFFECTS).save(given)
+    assert path.read_bytes() == b"published"
+    assert set(tmp_path.iterdir()) == {path, link}
+
+
+def test_a_failure_to_write_names_the_users_path(tmp_path, monkeypatch):
+    def read_only(path, *arguments, real=Path.open, **options):
+        if path.parent == tmp_path:
+            raise PermissionError(13, "Permission denied", str(path))
+        return real(path, *arguments, **options)
+
+    effects, path = jc.load(EFFECTS), tmp_path / "effects.nc"
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with pytest.raises(OSError, match=r"not an ordinary file.*pipe"):
+        effects.save(pipe)
+    assert pipe.is_fifo()
+    effects.save(longest := tmp_path / ("n" * 255))
+    analyses.assert_same(jc.load(longest), effects)
+    # No folder is closed to an administrator, who may be running the tests.
+    monkeypatch.setattr(Path, "open", read_only)
+    with pytest.raises(PermissionError) as caught:
+        effects.save(path)
+    assert str(caught.value) == f"[Errno 13] Permission denied: '{path}'"
+
+
+def test_a_damaged_header_gives_one_error_and_prints_nothing(tmp_path, monkeypatch):
+    whole, path, ignored = EFFECTS.read_bytes(), tmp_path / "effects.nc", []
+    monkeypatch.setattr(sys, "unraisablehook", ignored.append)
+    header = whole.index(b"OHDR")
+    for k in range(header, header + 100, 10):
+        path.write_bytes(whole[:k] + bytes([whole[k] ^ 255]) + whole[k + 1 :])
+        with pytest.raises(jc.FileError, match="is damaged"):
+            jc.load(path)
+    gc.collect()
+    assert not ignored
+
+
+def test_any_names_and_labels_go_into_netcdf_and_stay_distinct(tmp_path):
+    names = ["a/b", "a_b", "a\nb", "chain", "draw", "time", "time_2", "", ".", "end ", "\udce9"]
+    names += ["é" * 300, "é" * 301, "µg per l"]
+    labels = ["a/b", "a\0b", ""]
+    draws = {name: np.full((1, 2, 3), float(k)) for k, name in enumerate(names)}
+    tree = data_tree({"posterior": draws}, dict.fromkeys(names, ("time",)), {"time": labels})
+    tree.to_netcdf(tmp_path / "tree.nc", engine="h5netcdf")
+    with az.from_netcdf(tmp_path / "tree.nc") as stored:
+        found = {name: own.load() for name, own in stored["posterior"].data_vars.items()}
+    assert sorted(own.mean().item() for own in found.values()) == list(range(len(names)))
+    assert all(own.dims == ("chain", "draw", "time") for own in found.values())
+    for name in "a_b", "time_2", "µg per l":
+        assert found[name].mean() == names.index(name)
+    assert found["a_b_2"].attrs["long_name"] == "a/b"
+    assert found["a_b"]["time"].values.tolist() == ["a/b", r"a\x00b", ""]
+
+
+def test_effects_of_a_treatment_with_a_slash_in_its_name_are_saved(tmp_path):
+    effects = jc.load(EFFECTS)
+    share = effects.draws["intervened"]
+    effects = replace(effects, draws=effects.draws | {"intervened_sbp mm/Hg": share})
+    np.testing.assert_array_equal(effects.idata["posterior"]["intervened_sbp mm_Hg"], share)
+    effects.save(tmp_path / "effects.nc")
+    assert list(jc.load(tmp_path / "effects.nc").draws) == list(effects.draws)
+
+
+def test_what_could_not_be_loaded_is_not_saved(tmp_path):
+    class Mine(type(profile := jc.load(SAVED / "trees-importance.nc"))):
+        pass
+
+    odd_zone = datetime.timezone(datetime.timedelta(hours=1), "clinic time")
+    for result in (
+        replace(profile, curve=jc.learners.Gaussian(0.0, 1.0)),
+        replace(profile, curve=np.zeros(2, jax.numpy.bfloat16)),
+        replace(profile, curve=pd.date_range("2020", periods=2, tz=odd_zone)),
+        Mine(**vars(profile)),
+    ):
+        with pytest.raises(TypeError, match=r"cannot hold|could not be loaded"):
+            result.save(tmp_path / "result.nc")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_listed_prior_around_one_that_cannot_be_rebuilt_is_named():
+    inner = dist.TransformedDistribution(dist.Normal(), dist.transforms.ExpTransform())
+    assert "TransformedDistribution(" in repr(round_trip(inner.expand([2])))
+
+
+def test_learners_that_loading_would_ignore_are_refused():
+    path = SAVED / "gformula-fit.nc"
+    assert jc.load(path, learners={"score": jc.SoftBART(trees=3)}).learners["score"].trees == 3
+    with pytest.raises(ValueError, match="'score' does not reproduce"):
+        jc.load(path, learners={"score": jc.SoftBART(trees=4)})
+    with pytest.raises(ValueError, match="does not reproduce"):
+        jc.load(path, learners=jc.GLM())
+    with pytest.raises(ValueError, match="learner for 'Score'"):
+        jc.load(path, learners={"Score": jc.GLM()})
+    with pytest.raises(ValueError, match="Leave out learners="):
+        jc.load(EFFECTS, learners=jc.GLM())

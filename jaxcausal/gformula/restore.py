@@ -6,11 +6,14 @@ from dataclasses import replace
 import jax
 import numpy as np
 
+from jaxcausal.gformula.densities import density_norms, with_densities
 from jaxcausal.gformula.fit import GFormulaFit
 from jaxcausal.gformula.pointwise import evaluate
+from jaxcausal.gformula.posterior import Posterior
 from jaxcausal.gformula.tasks import list_tasks
 from jaxcausal.learners.protocol import Learner
 from jaxcausal.results.codec import Unsaved
+from jaxcausal.results.origin import describe
 
 type Learners = Learner | Mapping[Hashable, Learner]
 
@@ -20,10 +23,11 @@ _TOLERANCE = 1e-3
 def with_learners(fit: GFormulaFit, given: Learners | None) -> GFormulaFit:
     """The fit with these learners for the unsaved ones, which they must reproduce."""
     wanted = {name: own for name, own in fit.learners.items() if isinstance(own, Unsaved)}
+    if not isinstance(given, Mapping):
+        given = {} if given is None else dict.fromkeys(wanted or fit.learners, given)
+    _check_given(fit, given)
     if not wanted:
         return fit
-    if not isinstance(given, Mapping):
-        given = {} if given is None else dict.fromkeys(wanted, given)
     if missing := {name: own for name, own in wanted.items() if name not in given}:
         raise ValueError(
             f"This fit used your own learners, whose code is not in the file: {missing}. Pass them "
@@ -52,13 +56,35 @@ def with_learners(fit: GFormulaFit, given: Learners | None) -> GFormulaFit:
                 )
     posterior = replace(posterior, models=tuple(models), draws=tuple(draws))
     for k, name in changed.items():
-        fitted = evaluate(posterior, k, slice(1)).fitted
-        if not np.allclose(fitted, posterior.fitted[:, :1, k], _TOLERANCE, _TOLERANCE):
+        if not _reproduces(posterior, k):
             raise _mismatch(name, wanted[name])
-    return replace(fit, learners=learners, posterior=posterior)
+    return replace(fit, learners=learners, posterior=with_densities(posterior))
 
 
-def _mismatch(name: Hashable, original: Unsaved) -> ValueError:
+def _reproduces(posterior: Posterior, position: int) -> bool:
+    """Whether a model gives the saved fitted means, and any saved densities, under the first draws."""
+    evaluated = evaluate(posterior, position, slice(1))
+    pairs = [(evaluated.fitted, posterior.fitted[:, :1, position])]
+    if posterior.densities and position in posterior.densities:
+        pairs.append((density_norms(evaluated), posterior.densities[position]))
+    return all(np.allclose(new, old, _TOLERANCE, _TOLERANCE, equal_nan=True) for new, old in pairs)
+
+
+def _check_given(fit: GFormulaFit, given: Mapping[Hashable, Learner]) -> None:
+    """Refuse a learner that would be ignored. One that the file holds may be given again as it was."""
+    for name, learner in given.items():
+        if name not in fit.learners:
+            raise ValueError(
+                f"There is a learner for {name!r}, but the models are of {list(fit.learners)}."
+            )
+        if isinstance(learner, type) or not isinstance(learner, Learner):
+            raise TypeError(f"A learner is such as jc.NumPyroLearner(function), not {learner!r}.")
+        saved = fit.learners[name]
+        if not isinstance(saved, Unsaved) and describe(learner) != describe(saved):
+            raise _mismatch(name, saved)
+
+
+def _mismatch(name: Hashable, original: object) -> ValueError:
     return ValueError(
         f"The learner given for {name!r} does not reproduce the saved fit, which used {original}."
     )

@@ -1,6 +1,7 @@
 """A conditional model that is a NumPyro program, sampled with NUTS."""
 
 from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -10,6 +11,7 @@ import numpyro
 from jaxtyping import Array, Bool, PRNGKeyArray, PyTree
 from numpyro import handlers
 
+from jaxcausal.learners.pinned import has_users_code
 from jaxcausal.learners.protocol import (
     Columns,
     Conditional,
@@ -18,6 +20,7 @@ from jaxcausal.learners.protocol import (
     response_density,
 )
 from jaxcausal.sampling.coefficients import Start
+from jaxcausal.sampling.fingerprint import fingerprint
 from jaxcausal.sampling.nuts import NUTSKernel, NUTSState, first_states
 from jaxcausal.sampling.runtime import as_key, single_precision
 from jaxcausal.sampling.target import Target, find_mode
@@ -71,6 +74,9 @@ class Sampled(ABC):
         with jax.enable_x64(True):
             target, frame = Target.of(self, start)
             given = jax.tree.map(_double, (constants, data))
+            if has_users_code(self):
+                code = fingerprint(target.potential, frame.origin, given, x64=True)
+                target = replace(target, model=_Version(self, object() if code.opaque else code))
             energy = target.energy(given)
             frames = [find_mode(energy, frame)]
             (sampler,) = first_states(energy, frames, as_key(0), _UNSETTLED, _TARGET_ACCEPT)
@@ -101,6 +107,17 @@ class Sampled(ABC):
     def conditional(self, draw: SiteDraw, x: Predictors) -> Conditional:
         """The response's distribution at `x`."""
         return handlers.substitute(self.program, draw.sites)(draw.constants, x)
+
+
+@dataclass(frozen=True)
+class _Version:
+    """A user's program, which shares compiled code only with those that have the same `mark`."""
+
+    model: Sampled
+    mark: object
+
+    def __call__(self, given: tuple[PyTree, Regression]) -> None:
+        self.model(given)
 
 
 def _double(leaf: np.ndarray) -> np.ndarray:

@@ -9,14 +9,13 @@ from __future__ import annotations
 import hashlib
 import io
 import json
-from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxcausal.results.codec import Decoder, Encoder
+from jaxcausal.results.codec import Decoder, Encoder, is_code
 from jaxcausal.sampling.files import PathLike, replacing
 
 if TYPE_CHECKING:
@@ -25,6 +24,10 @@ if TYPE_CHECKING:
 FORMAT = 1
 _GROUP = "jaxcausal"
 _ALIGNMENT = 64
+_UNREADABLE = OSError, LookupError, RuntimeError, TypeError, ValueError, AttributeError
+
+LISTED: dict[str, type] = {}
+"""The classes that a file may hold, by name, for writing and reading alike. `loading` fills it in."""
 
 
 class FileError(ValueError):
@@ -32,15 +35,20 @@ class FileError(ValueError):
 
 
 def write(path: PathLike, result: Any, tree: xr.DataTree) -> None:
-    """Save a result, with these groups for ArviZ."""
+    """Save a result, with these groups for ArviZ.
+
+    Raises:
+        TypeError: If it holds something that `read` could not give back. Nothing is written.
+    """
     import h5netcdf
 
-    encode = Encoder()
+    encode = Encoder(LISTED)
     root, listed, size = encode(result), [], 0
     for array in encode.arrays:
         listed.append((array.dtype.str, array.shape, size))
         size += array.nbytes + -array.nbytes % _ALIGNMENT
     manifest = json.dumps({"result": root, "arrays": listed}).encode()
+    _require_readable(result, manifest, encode)
 
     # HDF5 can crash the process when a disk fills up, so it only ever writes to memory.
     memory, digest = io.BytesIO(), hashlib.sha256(manifest)
@@ -65,16 +73,34 @@ def write(path: PathLike, result: Any, tree: xr.DataTree) -> None:
         target.write(memory.getbuffer())
 
 
-def read(path: PathLike, classes: Mapping[str, type]) -> Any:
-    """The result in a file, which may be made of these classes only."""
-    import h5netcdf
+def _require_readable(result: Any, manifest: bytes, encode: Encoder) -> None:
+    """Decode the result as `read` will."""
+    refusal = f"This {type(result).__name__} cannot be saved, since it could not be loaded again"
+    # Only a user's own learner, which is given again on loading, can rebuild a class that is not listed.
+    unlisted = [own for own in encode.unsaved if type(own).__module__.startswith("jaxcausal.")]
+    if unlisted and not any(map(is_code, encode.unsaved)):
+        raise TypeError(f"{refusal}: a file cannot hold its {type(unlisted[0]).__name__}.")
+    try:
+        decoded = Decoder(encode.arrays, LISTED)(json.loads(manifest)["result"])
+    except _UNREADABLE as error:
+        raise TypeError(
+            f"{refusal}: {error!r}. Use numbers or text for ids, names and values."
+        ) from error
+    if type(decoded) is not type(result):
+        raise TypeError(f"{refusal}: it is not one of jaxcausal's own results.")
+
+
+def read(path: PathLike) -> Any:
+    """The result in a file, which may be made of the listed classes only."""
+    # Not h5netcdf, which prints a second error when it discards a file that it could not open.
+    import h5py  # type: ignore[import-untyped]
 
     with Path(path).expanduser().open("rb") as source:
         try:
-            with h5netcdf.File(source, "r") as file:
+            with h5py.File(source, "r") as file:
                 if "format_version" not in file.attrs:
                     raise FileError(f"{path} is a NetCDF file, but not one that jaxcausal saved.")
-                if (found := file.attrs["format_version"]) > FORMAT:
+                if (found := file.attrs["format_version"].item()) > FORMAT:
                     raise FileError(
                         f"{path} is of format {found}, and this jaxcausal reads up to {FORMAT}. "
                         "Upgrade jaxcausal."
@@ -90,8 +116,8 @@ def read(path: PathLike, classes: Mapping[str, type]) -> Any:
                 np.frombuffer(stored, dtype, int(np.prod(shape)), offset).reshape(shape)
                 for dtype, shape, offset in contents["arrays"]
             ]
-            return Decoder(arrays, classes)(contents["result"])
+            return Decoder(arrays, LISTED)(contents["result"])
         except FileError:
             raise
-        except (OSError, LookupError, RuntimeError, TypeError, ValueError, AttributeError) as error:
+        except _UNREADABLE as error:
             raise FileError(f"{path} is damaged, or is no saved result: {error!r}") from error

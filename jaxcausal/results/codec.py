@@ -65,17 +65,38 @@ def _fields(value: Any) -> dict[str, Any]:
     return value._asdict() if hasattr(value, "_asdict") else vars(value)
 
 
-def _can_rebuild(prior: Distribution) -> bool:
-    """Whether it is a listed distribution that keeps all its arguments."""
-    listed = _PRIORS.get(type(prior).__name__) is type(prior)
-    return listed and argument_names(prior) == list(arguments_of(prior))
+def is_code(value: Any) -> bool:
+    """Whether it is a function, a learner or a kernel."""
+    return callable(value) or hasattr(value, "model") or hasattr(value, "step")
+
+
+def _is_numeric(value: Any) -> bool:
+    return isinstance(value, int | float | np.generic | np.ndarray | jax.Array)
+
+
+def _can_rebuild(value: Any) -> bool:
+    """Whether it is a listed distribution that keeps all its arguments, and they hold no code."""
+    if type(value) in (list, tuple):
+        return all(map(_can_rebuild, value))
+    if not isinstance(value, Distribution):
+        return value is None or _is_numeric(value)
+    listed, arguments = _PRIORS.get(type(value).__name__) is type(value), arguments_of(value)
+    complete = argument_names(value) == list(arguments)
+    return listed and complete and _can_rebuild(list(arguments.values()))
 
 
 class Encoder:
-    """Turns a value into JSON: itself, a list, or {tag: contents}. Arrays go to `arrays`, each once."""
+    """Turns a value into JSON: itself, a list, or {tag: contents}. Arrays go to `arrays`, each once.
 
-    def __init__(self) -> None:
+    Attributes:
+        classes: Those of ours that are encoded field by field; by default, all.
+        unsaved: The values that an `Unsaved` stands for.
+    """
+
+    def __init__(self, classes: Mapping[str, type] | None = None) -> None:
+        self.classes = classes
         self.arrays: list[np.ndarray] = []
+        self.unsaved: list[Any] = []
         self._seen: dict[int, tuple[Any, Any]] = {}
 
     def __call__(self, value: Any) -> Any:
@@ -101,23 +122,26 @@ class Encoder:
         if isinstance(value, Distribution):
             if _can_rebuild(value):
                 return {"prior": [type(value).__name__, self(arguments_of(value))]}
-        elif type(value).__module__.startswith("jaxcausal."):
-            fields = _fields(value)
-            if "function" not in fields or isinstance(fields["function"], str):
-                return {
-                    "record": [class_name(type(value)), {k: self(v) for k, v in fields.items()}]
-                }
+        elif self._is_listed(type(value)):
+            fields = {name: self(own) for name, own in _fields(value).items()}
+            return {"record": [class_name(type(value)), fields]}
         return self.foreign(value)
 
     def foreign(self, value: Any) -> Any:
         """What stands for a user's learner, kernel, draws or prior."""
-        leaves = [leaf for leaf in jax.tree.leaves(value) if leaf is not value]
-        if not (leaves or hasattr(value, "model") or hasattr(value, "step") or callable(value)):
+        leaves = jax.tree.leaves(value)
+        if any(leaf is value for leaf in leaves) and not is_code(value):
             raise TypeError(
                 f"a file cannot hold a {type(value).__name__} such as {value!r}. Use numbers or text "
                 "for ids, names and values."
             )
-        return self(Unsaved(describe(value), [np.asarray(leaf) for leaf in leaves]))
+        self.unsaved.append(value)
+        arrays = [np.asarray(leaf) for leaf in leaves if _is_numeric(leaf)]
+        return self(Unsaved(describe(value), arrays))
+
+    def _is_listed(self, kind: type) -> bool:
+        ours = kind.__module__.startswith("jaxcausal.")
+        return ours and (self.classes is None or self.classes.get(class_name(kind)) is kind)
 
     def _data(self, value: Any) -> Any:
         if isinstance(value, pd.DataFrame):
@@ -133,6 +157,10 @@ class Encoder:
         value = np.asarray(value)
         if value.dtype.kind in "OU":
             return {"objects": [self._column(pd.Series(value.ravel(), dtype=object)), value.shape]}
+        if np.dtype(value.dtype.str) != value.dtype:
+            raise TypeError(
+                f"a file cannot hold an array of {value.dtype}. Use a NumPy number type."
+            )
         # A repeated axis is stored once. The order in memory is kept, since rounding depends on it.
         order = np.argsort(np.negative(value.strides), kind="stable").tolist()
         once = value[(..., *(slice(None if stride else 1) for stride in value.strides))]

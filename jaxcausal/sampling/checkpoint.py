@@ -1,5 +1,6 @@
 """A file of every chain's state and draws so far, from which an interrupted fit goes on."""
 
+import itertools
 import threading
 import time
 import zipfile
@@ -15,6 +16,7 @@ from jaxcausal.sampling.notices import warn
 
 SECONDS_BETWEEN = 2.0
 _MOST_TIME = 0.05
+_DAMAGE = ValueError, KeyError, EOFError, OSError, RuntimeError, zipfile.BadZipFile
 
 
 class Reached(NamedTuple):
@@ -71,25 +73,30 @@ class Checkpoint:
         index = [(k, own.sweeps, len(own.state), len(own.draws)) for k, own in chains.items()]
         arrays = [array for own in chains.values() for array in (*own.state, *own.draws)]
         with replacing(self.path) as file:
-            np.savez(file, *arrays, index=index, jaxcausal=self._digest, allow_pickle=False)
+            np.savez(file, *arrays, index=index, jaxcausal=self._digest)
 
     def _read(self) -> dict[int, Reached]:
-        try:
-            with self.path.open("rb") as file, np.lib.npyio.NpzFile(file) as stored:
-                digest, index = stored["jaxcausal"], stored["index"].tolist()
-                arrays = iter([stored[f"arr_{k}"] for k in range(len(stored) - 2)])
-        except (ValueError, KeyError, EOFError, NotImplementedError, zipfile.BadZipFile) as error:
-            raise ValueError(
-                f"{self.path} is not a checkpoint, or is damaged ({error}). Give another path as "
-                "checkpoint=, or delete the file."
-            ) from None
+        with self.path.open("rb") as file:
+            try:
+                # NumPy stops where a header says to, which may be short of the checksum.
+                if damaged := zipfile.ZipFile(file).testzip():
+                    raise ValueError(f"the checksum of {damaged} does not match")
+                with np.lib.npyio.NpzFile(file) as stored:
+                    digest, index = str(stored["jaxcausal"]), stored["index"].tolist()
+                    arrays = (stored[f"arr_{k}"] for k in itertools.count())
+                    chains = {
+                        chain: Reached(sweeps, *([next(arrays) for _ in range(n)] for n in sizes))
+                        for chain, sweeps, *sizes in index
+                    }
+            except _DAMAGE as error:
+                raise ValueError(
+                    f"{self.path} is not a checkpoint, or is damaged ({error}). Give another path "
+                    "as checkpoint=, or delete the file."
+                ) from None
         if digest != self._digest:
             raise ValueError(
-                f"The checkpoint {self.path} was made from other data, settings or seed, by another "
-                "version of jaxcausal, or with another number of processes. Give another path as "
-                "checkpoint=, or delete the file."
+                f"The checkpoint {self.path} was made from other data, settings or seed, with a "
+                "learner or prior that computed something else, by another version, or with another "
+                "number of processes. Give another path as checkpoint=, or delete the file."
             )
-        return {
-            chain: Reached(sweeps, *([next(arrays) for _ in range(size)] for size in sizes))
-            for chain, sweeps, *sizes in index
-        }
+        return chains

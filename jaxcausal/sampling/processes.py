@@ -39,6 +39,6 @@ def require_agreement(digest: str) -> None:
     digests = process_allgather(np.frombuffer(bytes.fromhex(digest), np.uint8))
     if (digests != digests[0]).any():
         raise ValueError(
-            "The processes differ in their data, settings or seed. They share the work of one "
-            "analysis, so each must run the same program on the whole table."
+            "The processes differ in their data, model, settings or seed. They share the work of "
+            "one analysis, so each must run the same program on the whole table."
         )

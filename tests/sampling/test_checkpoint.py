@@ -1,17 +1,17 @@
 import re
 import signal
 import time
-from dataclasses import dataclass, replace
+import zipfile
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import jaxcausal as jc
 from benchmarks.worlds import WORLDS
-from jaxcausal.results.request import digest_of
 from jaxcausal.sampling import hardware
 from jaxcausal.sampling.chains import Job, Run, Schedule, run_chains
-from jaxcausal.sampling.checkpoint import Checkpoint
+from jaxcausal.sampling.checkpoint import Checkpoint, Reached
 from jaxcausal.sampling.runtime import as_key
 from tests import analyses
 from tests.sampling.test_chains import Walk
@@ -85,18 +85,49 @@ def test_another_request_or_file_is_refused_and_left_alone(tmp_path):
         assert path.read_bytes() == contents
 
 
-def test_the_users_own_learners_are_told_apart():
-    @dataclass(frozen=True)
-    class Own:
-        width: float
-        model = None
+def test_a_checkpoint_is_written_and_read_as_numpy_2_0_does_it(tmp_path, monkeypatch):
+    def savez(file, *arrays, **named):
+        """Before NumPy 2.2, every keyword names an array."""
+        with zipfile.ZipFile(file, "w") as archive:
+            for name, array in (named | {f"arr_{k}": a for k, a in enumerate(arrays)}).items():
+                with archive.open(f"{name}.npy", "w") as member:
+                    np.save(member, array)
 
-    def scaled(width):
-        return jc.NumPyroLearner(lambda x: width * x)
+    monkeypatch.setattr(np, "savez", savez)
+    written(tmp_path / "chains")
+    assert_as_written(Checkpoint(tmp_path / "chains", "a"))
 
-    learners = [Own(1), Own(2), scaled(1), scaled(2), jc.NumPyroLearner(lambda x: x + 1)]
-    assert len({digest_of(learner) for learner in learners}) == len(learners)
-    assert digest_of([Own(1), scaled(1)]) == digest_of([Own(1), scaled(1)])
+
+def written(path):
+    checkpoint = Checkpoint(path, "a")
+    checkpoint.record({3: Reached(7, [np.arange(4.0)], [np.ones((2, 1))])})
+    checkpoint.flush()
+    return path.read_bytes()
+
+
+def assert_as_written(checkpoint):
+    np.testing.assert_equal(checkpoint.chains, {3: (7, [np.arange(4.0)], [np.ones((2, 1))])})
+
+
+def test_any_damaged_byte_is_harmless_or_is_called_damage(tmp_path):
+    whole, refusals = written(path := tmp_path / "chains"), []
+    for k, byte in enumerate(whole):
+        path.write_bytes(whole[:k] + bytes([byte ^ 9]) + whole[k + 1 :])
+        try:
+            assert_as_written(Checkpoint(path, "a"))
+        except ValueError as error:
+            refusals.append(str(error))
+    assert len(refusals) > len(whole) / 2
+    assert all("is not a checkpoint, or is damaged" in refusal for refusal in refusals)
+
+
+def test_a_write_protected_checkpoint_is_read_and_never_replaced(tmp_path):
+    before = written(path := tmp_path / "chains")
+    path.chmod(0o444)
+    assert_as_written(checkpoint := Checkpoint(path, "a"))
+    with pytest.warns(UserWarning, match="was not updated.*write-protected"):
+        checkpoint.record({0: Reached(1, [], [])}) or checkpoint.flush()
+    assert path.read_bytes() == before
 
 
 FIT = """

@@ -12,6 +12,7 @@ import pandas as pd
 
 from jaxcausal.gformula import checks, lives, sensitivity
 from jaxcausal.gformula.compare import compare
+from jaxcausal.gformula.densities import require_unchanged, with_densities
 from jaxcausal.gformula.effects import Effects, check_effects
 from jaxcausal.gformula.estimands import Strata
 from jaxcausal.gformula.idata import fit_tree
@@ -21,6 +22,7 @@ from jaxcausal.gformula.pointwise import observations
 from jaxcausal.gformula.pooled import PooledFit
 from jaxcausal.gformula.posterior import Posterior, sample_posterior
 from jaxcausal.gformula.program import NATURAL, Regimes
+from jaxcausal.gformula.tasks import identify_tasks, list_tasks
 from jaxcausal.gformula.tidy import Tidy
 from jaxcausal.learners.protocol import Learner
 from jaxcausal.results.origin import recorded
@@ -49,8 +51,11 @@ def sample_cohort(
 ) -> GFormulaFit:
     """Sample every model of a cohort."""
     schedule.require_room(4 * cohort.gaps.sum())
-    run = start_run((learners, cohort.content), seed, schedule, progress, checkpoint)
-    posterior = sample_posterior(Layout(cohort), learners, run)
+    layout = Layout(cohort)
+    tasks = list_tasks(layout, learners)
+    request = identify_tasks(layout, tasks), cohort.content
+    run = start_run(request, seed, schedule, progress, checkpoint)
+    posterior = with_densities(sample_posterior(layout, tasks, run))
     for draw in posterior.site_draws.values():
         if draw.diverging.any():
             warn(
@@ -121,6 +126,7 @@ class GFormulaFit(Result):
                 posterior variance of every contrast, up to 32,768.
             progress: Whether to show a progress bar.
         """
+        require_unchanged(self.posterior)
         effects = compare(
             self.posterior,
             regimes,
@@ -143,6 +149,7 @@ class GFormulaFit(Result):
         Survival is against the life table of all recorded deaths.
         Text and categories count as their levels' positions.
         """
+        require_unchanged(self.posterior)
         return checks.check_natural_course(self.posterior, as_key(seed), people, progress)
 
     @recorded
@@ -158,6 +165,7 @@ class GFormulaFit(Result):
         There is a row per regime, person and wave alive, and `natural_<treatment>` beside the
         treatment given. Draws are numbered through the chains, end to end.
         """
+        require_unchanged(self.posterior)
         return lives.simulate_histories(self.posterior, regimes or {}, as_key(seed), people, draw)
 
     @recorded
@@ -173,6 +181,7 @@ class GFormulaFit(Result):
     ) -> GFormulaFit:
         """Refit without the people whose treatment is `above` a threshold, at a wave from `start`
         on, while their propensity score is outside the range of those at or below it."""
+        require_unchanged(self.posterior)
         require_number("above", above)
         names = [
             t.name for t in self.cohort.treatments if not t.levels and treatment in (None, t.name)
@@ -203,6 +212,7 @@ class GFormulaFit(Result):
         It is drawn at each later wave from its last model, with the history moved forward. Each
         imputation has a `checkpoint` of its own, named after the one given.
         """
+        require_unchanged(self.posterior)
         require_count("imputations", imputations)
         schedule, fits = replace(self.posterior.schedule, chains=1), []
         keys = jax.random.split(as_key(seed), (imputations, 2))
@@ -221,6 +231,7 @@ class GFormulaFit(Result):
 
     def pointwise(self, variable: Hashable) -> xr.DataTree:
         """`idata`, with the likelihood and the replicates of another variable, or of "survival"."""
+        require_unchanged(self.posterior)
         return fit_tree(self.imputed(), variable)
 
     def sites(self, model: str) -> dict[str, np.ndarray]:
@@ -240,6 +251,7 @@ class GFormulaFit(Result):
         return self.posterior.fitted[..., 0].size * sum(int(rows.sum()) for rows in found.values())
 
     def _tree(self, *, pointwise: bool) -> xr.DataTree:
+        require_unchanged(self.posterior)
         wanted = pointwise and self._pointwise_size
         return fit_tree(self.imputed(), self._response if wanted else None)
 

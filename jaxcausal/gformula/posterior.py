@@ -1,6 +1,6 @@
 """The draws of every conditional model, and of the gaps."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,9 +10,8 @@ from jaxtyping import Float, PRNGKeyArray, PyTree
 
 from jaxcausal.gformula.joint import joint_job
 from jaxcausal.gformula.layout import Layout
-from jaxcausal.gformula.tasks import Task, list_tasks
+from jaxcausal.gformula.tasks import Task
 from jaxcausal.learners.evaluate import fitted_mean, over_draws
-from jaxcausal.learners.protocol import Learner
 from jaxcausal.learners.sampled import SiteDraw
 from jaxcausal.sampling.chains import Run, Schedule, run_chains
 from jaxcausal.sampling.runtime import require_count
@@ -27,6 +26,7 @@ class Posterior:
         imputed: The values in the layout's gaps.
         counts: How many values of each node were offered in the draw's last sweep, and accepted.
         key: What predictive draws come from.
+        densities: By equation, what the user's own learners must reproduce when they are given again.
     """
 
     layout: Layout
@@ -37,6 +37,7 @@ class Posterior:
     imputed: Float[np.ndarray, "chain draw gap"]
     counts: Float[np.ndarray, "chain draw 2 node"]
     key: PRNGKeyArray
+    densities: dict[int, np.ndarray] | None = None
 
     @property
     def labels(self) -> list[str]:
@@ -75,10 +76,10 @@ class Posterior:
         return divmod(draw, self.schedule.draws)
 
 
-def sample_posterior(layout: Layout, learners: Mapping[Hashable, Learner], run: Run) -> Posterior:
+def sample_posterior(layout: Layout, tasks: list[Task], run: Run) -> Posterior:
     """Run every model's chains: each on its own, unless gaps tie them together."""
     sample = _sample_jointly if layout.gaps.any() else _sample_apart
-    return sample(layout, list_tasks(layout, learners), run)
+    return sample(layout, tasks, run)
 
 
 def _sample_apart(layout: Layout, tasks: list[Task], run: Run) -> Posterior:

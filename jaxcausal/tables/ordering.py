@@ -17,7 +17,7 @@ _NEGATIONS = (
     _NO,
     re.compile(r"(non|(no|not|never|without|nicht|kein\w*|sans|sin)\b|w/o ).*"),
     re.compile(r"(.*\W)?(no|not|non|never|without|absent|absence|negative|neg|free)(\W.*)?"),
-    re.compile(r".*n't\b.*|(.*\W)?un\w+ed(\W.*)?|.*negative|.*-(ve)?\)?"),
+    re.compile(r".*n't\b.*|(.*\W)?un(?!ited)\w+ed(\W.*)?|.*negative|.*-(ve)?\)?"),
 )
 _DENYING_PREFIXES = "un", "in", "im", "ir", "a", "dis"
 

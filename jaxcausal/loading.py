@@ -16,7 +16,7 @@ from jaxcausal.sampling.files import PathLike
 from jaxcausal.survival import covariates, learner, process
 from jaxcausal.survival import model as survival_model
 from jaxcausal.survival import posterior as survival_posterior
-from jaxcausal.tables import cohort, followup, formula, matrix, terms, variables
+from jaxcausal.tables import cohort, followup, formula, matrix, outline, terms, variables
 from jaxcausal.trees import kernel, state, training
 
 _CLASSES = {
@@ -30,7 +30,8 @@ _CLASSES = {
     formula: "Call Formula Reference",
     matrix: "Schema",
     terms: "Terms",
-    variables: "Outline Variable",
+    outline: "Outline",
+    variables: "Variable",
     learners: "Encoding GLM",
     bespoke: "Constants",
     encoding: "RankMap",

@@ -3,12 +3,15 @@
 from jaxcausal.datasets.ageing import AgeingCohort, ageing_cohort
 from jaxcausal.datasets.records import IndicationStudy, indication_study
 from jaxcausal.datasets.rounds import SubcohortStudy, subcohort_study
+from jaxcausal.datasets.strokes import StrokeCohort, stroke_cohort
 
 __all__ = [
     "AgeingCohort",
     "IndicationStudy",
+    "StrokeCohort",
     "SubcohortStudy",
     "ageing_cohort",
     "indication_study",
+    "stroke_cohort",
     "subcohort_study",
 ]

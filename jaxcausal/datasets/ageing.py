@@ -126,14 +126,14 @@ def _intervention(regime: Regime, seed: Seed) -> Intervene:
         if not (isinstance(regime, Custom) and rule.active[wave]):
             return np.asarray(rule(natural, wave, noise))
         names = [(0, name) for name in BASELINE]
-        names += [(k, name) for k in range(wave + 1) for name in (*COVARIATES, "sbp", "memory")][
-            :-2
-        ]
-        known = tuple((_variable(name), k, range(c, c + 1)) for c, (k, name) in enumerate(names))
+        names += [(k, name) for k in range(len(YEARS)) for name in (*COVARIATES, "sbp", "memory")]
+        listed = tuple((_variable(name), k, range(c, c + 1)) for c, (k, name) in enumerate(names))
+        names = names[: names.index((wave, "sbp"))]
+        known, later = listed[: len(names)], listed[len(names) : -2]
         raw = jnp.float32(
             np.stack([past[k]["male" if name == "sex" else name] for k, name in names])
         )
-        function = Bespoke(regime.function, _TREATMENT, int(YEARS[wave]), wave, known)
+        function = Bespoke(regime.function, _TREATMENT, int(YEARS[wave]), wave, known, later)
         return np.asarray(function(natural, raw, noise))
 
     return intervene

@@ -8,11 +8,18 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from jaxcausal.gformula.estimands import CONTRASTS
-from jaxcausal.gformula.plots import by_regime, plot_against_observed, plot_effects, time_axis
+from jaxcausal.gformula.checks import risk_names
+from jaxcausal.gformula.estimands import CONTRASTS, RATIOS
+from jaxcausal.gformula.plots import (
+    by_regime,
+    plot_against_observed,
+    plot_effects,
+    survival_label,
+    time_axis,
+)
 from jaxcausal.gformula.posterior import Posterior
 from jaxcausal.results.figures import COLOURS, add_legend, intervals, panels, plain, plot_profile
-from jaxcausal.tables.variables import Outline
+from jaxcausal.tables.outline import Outline
 
 _BOX = (0.025, 0.25, 0.5, 0.75, 0.975)
 _MEASURES = {
@@ -28,9 +35,10 @@ def plot_natural_course(
 ) -> Figure:
     """Simulated means and survival, and the observed ones."""
     labels: dict[Hashable, str] = {
-        "survival": "Probability of being alive",
-        "attendance": "Share of survivors returning",
+        "survival": survival_label(outline),
+        "attendance": f"Share {'of survivors ' * outline.mortal}returning",
     }
+    labels |= {name: f"R{name[1:]}" for name in risk_names(outline)}
     named = {
         v.name: f"Mean {'level of ' * (len(v.levels) > 2 or not v.numeric)}{v.name}"
         for v in outline.variables
@@ -59,7 +67,7 @@ def plot_imputed(posterior: Posterior) -> Figure:
             ):
                 x = waves[node.wave] + side * dodge
                 if values.size and level is None:
-                    low, lower, median, upper, high = np.quantile(values, _BOX)
+                    low, lower, median, upper, high = node.offset + np.quantile(values, _BOX)
                     panel.vlines(
                         [x, x], [low, lower], [high, upper], color=colour, linewidth=[1, 5]
                     )
@@ -95,7 +103,7 @@ def plot_positivity(
         by_regime(panel, rows, regimes, outline.waves)
         time_axis(panel, outline.waves, _MEASURES[measure])
         panel.set_title(plain(treatment), size=10)
-        panel.set_ylim(bottom=0)
+        panel.axhline(0, color="0.7", linewidth=0.8, zorder=0)
     add_legend(figure, regimes, "Regime", prob, first=1)
     return figure
 
@@ -131,7 +139,7 @@ def plot_side_by_side(
     names = [f"{r}, {g}: {a}" for r, g, a in rows[["regime", "group", "analysis"]].to_numpy()]
     estimand = rows["estimand"].iloc[0]
     title = f"{estimand}, with {100 * prob:g}% interval"
-    neutral = int(estimand == "risk_ratio") if estimand in CONTRASTS else None
+    neutral = int(estimand in RATIOS) if estimand in CONTRASTS else None
     return plot_profile(
         rows.set_axis(pd.Index(names, name="")), title, curve=False, neutral=neutral
     )

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, PRNGKeyArray
 
+from jaxcausal.gformula.incidence import LifeTable
 from jaxcausal.gformula.layout import Layout
 from jaxcausal.gformula.montecarlo import Estimands, Simulation, block_sizes, require_finite
 from jaxcausal.gformula.population import Start
@@ -11,24 +12,22 @@ from jaxcausal.gformula.posterior import Posterior
 from jaxcausal.gformula.program import make_plan
 from jaxcausal.gformula.steps import Totals
 from jaxcausal.gformula.tidy import Tidy
+from jaxcausal.tables.outline import Outline
 
 
-def life_table(layout: Layout) -> Float[np.ndarray, " wave"]:
-    """Survival over all recorded deaths, with the censored at risk for the share they were seen."""
-    cohort = layout.cohort
-    dead, observed, watched = (
-        a[:, layout.people] for a in (cohort.dead, cohort.observed, cohort.watched)
-    )
-    at_risk = layout.weights * layout.starters * (watched & ~dead)[:-1] * observed[1:]
-    return np.cumprod([1, *(1 - np.sum(at_risk * dead[1:], axis=1) / at_risk.sum(axis=1))])
+def risk_names(outline: Outline) -> tuple[str, str]:
+    """What the check calls the risk of the event of interest, and that of the competing cause."""
+    if outline.event is None:
+        return "risk of the cause of interest", "risk of the competing cause"
+    return f"risk of {outline.event}", f"risk of death before {outline.event}"
 
 
 def _observed(layout: Layout, index: int, values: Float[np.ndarray, " person"]) -> float:
+    """The attenders' mean of a node, or the share of the last wave's attenders who come again."""
     node = layout.nodes[index]
-    if node.role == "survival":
-        return life_table(layout)[node.wave]
     attending = layout.weights * layout.starters * layout.cohort.measured[node.wave, layout.people]
-    return np.average(np.nan_to_num(values), weights=attending if node.variable else node.weight)
+    mean = np.average(np.nan_to_num(values), weights=attending if node.variable else node.weight)
+    return node.offset + float(mean)
 
 
 def check_natural_course(
@@ -40,7 +39,6 @@ def check_natural_course(
     plan = make_plan(posterior, {}, key, roles=roles)
     kept = [place for place, node in enumerate(plan.reported) if not node.given]
     nodes = [plan.reported[place] for place in kept]
-    ends = np.array([node.ends for node in nodes])
 
     def estimate(totals: Totals) -> Estimands:
         role = np.array([node.role for node in plan.reported])[:, None]
@@ -48,22 +46,34 @@ def check_natural_course(
         returning = totals.attending / np.maximum(np.roll(totals.attending, 1, axis=2), 1e-300)
         means = np.where(role == "attendance", returning, means)
         means = np.where(role == "survival", totals.alive / totals.alive[:, :, :1], means)
-        return {"means": means[:, 0, kept, 0]}
+        fatal = role[:, 0] == "survival"
+        risk = np.cumsum((totals.failed / totals.alive[:, :, :1])[:, 0, fatal, 0], axis=1)
+        risks = np.stack([risk, 1 - means[:, 0, fatal, 0] - risk], axis=1)
+        return {"means": means[:, 0, kept, 0], "risks": risks}
 
     start, (blocks, size) = Start.of(layout), block_sizes(people, 1)
     simulation = Simulation(plan, start.population(start.groups(), size), key, estimate)
-    means = simulation.run(blocks, progress=progress).estimands["means"]
-    require_finite(means)
+    estimands = simulation.run(blocks, progress=progress).estimands
+    require_finite(estimands["means"])
+
+    cohort, life = layout.cohort, LifeTable.of(layout.cohort)
     values = layout.completed(posterior.imputed.mean(axis=(0, 1), dtype=float))
-    indices = plan.found[0, kept]  # every node is run, so steps and nodes are numbered alike
-    observed = np.array([_observed(layout, index, values[index]) for index in indices])
-    means, observed = (ends[:, 0] + (ends[:, 1] - ends[:, 0]) * a for a in (means, observed))
-    labels = pd.DataFrame(
-        {
-            "variable": [node.name for node in nodes],
-            "time": [layout.cohort.waves[node.wave] for node in nodes],
-            "observed": observed,
-        }
-    )
-    draws = means.reshape(schedule.chains, schedule.draws, -1)
-    return Tidy("natural_course", labels, draws, layout.cohort.outline)
+    indices = [next(k for k, other in enumerate(layout.nodes) if other is node) for node in nodes]
+    observed = [
+        life.survival[node.wave] if node.fatal else _observed(layout, index, values[index])
+        for node, index in zip(nodes, indices, strict=True)
+    ]
+    low, high = np.reshape([node.ends for node in nodes], (-1, 2)).T
+    names, times = [node.name for node in nodes], [cohort.waves[node.wave] for node in nodes]
+    rows = [
+        pd.DataFrame({"variable": names, "time": times, "observed": low + (high - low) * observed})
+    ]
+    draws = [low + (high - low) * estimands["means"]]
+    causes = 2 if cohort.competing is not None else int(cohort.event is not None)
+    for cause, (name, risk) in enumerate(zip(risk_names(cohort)[:causes], life[1:], strict=False)):
+        rows.append(
+            pd.DataFrame({"variable": name, "time": cohort.waves[1:], "observed": risk[1:]})
+        )
+        draws.append(estimands["risks"][:, cause])
+    by_chain = np.hstack(draws).reshape(schedule.chains, schedule.draws, -1)
+    return Tidy("natural_course", pd.concat(rows, ignore_index=True), by_chain, cohort.outline)

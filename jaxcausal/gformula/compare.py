@@ -10,7 +10,8 @@ from jaxtyping import PRNGKeyArray
 
 from jaxcausal.gformula import montecarlo
 from jaxcausal.gformula.effects import Effects
-from jaxcausal.gformula.estimands import Strata, saie
+from jaxcausal.gformula.estimands import Strata, restricted_mean, saie
+from jaxcausal.gformula.incidence import draw_lateness
 from jaxcausal.gformula.montecarlo import Estimands, Simulation
 from jaxcausal.gformula.population import EVERYONE, Start
 from jaxcausal.gformula.posterior import Posterior
@@ -19,9 +20,11 @@ from jaxcausal.gformula.steps import Totals
 from jaxcausal.results.summary import ConvergenceWarning
 from jaxcausal.sampling.notices import warn
 from jaxcausal.sampling.priors import Uncertain, require_uncertain, sample_uncertain
+from jaxcausal.sampling.runtime import as_generator
 from jaxcausal.tables.cohort import Cohort
 
 MAX_SHARE = {"outside": 0.05, "unusual": 0.25}
+_LEAST_PROBABILITY = 1e-9
 _SUPPORT = ("changed", "outside", "unusual", "distance", "invalid")
 
 
@@ -31,29 +34,34 @@ class SupportWarning(UserWarning):
 
 @dataclass(frozen=True)
 class _Estimator:
-    """Turns the totals of a plan's nodes into estimands, led by (draw, regime, wave, group)."""
+    """Turns the totals of a plan's nodes into estimands, led by (draw, regime, wave, group).
+
+    Attributes:
+        reference: The position of the regime that the others are contrasted with.
+        strata: Each draw's gap and monotonicity, if the SAIE is wanted.
+        lateness: Each draw's timing of the events within each interval.
+    """
 
     cohort: Cohort
     plan: Plan
     reference: int
     strata: tuple[np.ndarray, np.ndarray] | None
+    lateness: np.ndarray
 
     def __call__(self, totals: Totals) -> Estimands:
         alive = np.maximum(totals.alive, 1e-300)
-        passed = alive / alive[:, :, :1]
-        survival = self._by_wave(passed, "survival", 1.0)
-        estimands = {"survival": survival, "survival_difference": self._contrast(survival)}
-        if outcome := self.cohort.outcome:
-            low, high = outcome.scores or (0, 1)
-            means = low + (high - low) * (totals.mean / alive + self.plan.origins[:, None])
-            mean = self._by_wave(means, "outcome", np.nan)
-            estimands = {"mean": mean, "pcie": self._contrast(mean)} | estimands
+        everyone = alive[:, :, :1]
+        survival = self._by_wave(alive / everyone, "survival", 1.0)
+        estimands = {} if self.cohort.outcome is None else self._means(totals.mean / alive)
+        estimands |= {"survival": survival, "survival_difference": self._contrast(survival)}
         if self.strata is not None:
             gap, monotonicity = (values[:, None, None, None] for values in self.strata)
             reference = survival[:, [self.reference]]
             estimands["saie"] = saie(estimands["pcie"], survival, reference, gap, monotonicity)
-        if outcome is None or self.cohort.competing is not None:
-            estimands |= self._risks(passed, survival)
+        if self.cohort.has_risks:
+            estimands |= self._risks(totals.failed / everyone, survival)
+        if self.cohort.mortal:
+            estimands |= self._restricted_means(survival)
         for measure in _SUPPORT:
             shares = getattr(totals, measure) / alive
             each = [self._by_wave(shares, "treatment", 0.0, t.name) for t in self.cohort.treatments]
@@ -72,20 +80,41 @@ class _Estimator:
     def _contrast(self, values: np.ndarray) -> np.ndarray:
         return values - values[:, [self.reference]]
 
-    def _risks(self, passed: np.ndarray, survival: np.ndarray) -> Estimands:
-        """The cumulative incidence of death from the cause of interest, and from the other."""
+    def _ratio(self, values: np.ndarray) -> np.ndarray:
+        floored = np.maximum(values, _LEAST_PROBABILITY)
+        return floored / floored[:, [self.reference]]
+
+    def _means(self, departures: np.ndarray) -> Estimands:
+        """The outcome's mean among survivors, and its contrasts."""
+        outcome = self.cohort.outcome
+        assert outcome is not None
+        mean = self._by_wave(departures + self.plan.origins[:, None], "outcome", np.nan)
+        estimands = {"mean": outcome.shown(mean), "pcie": self._contrast(outcome.shown(mean))}
+        if outcome.levels:
+            estimands["mean_ratio"] = self._ratio(mean)
+            estimands["odds_ratio"] = self._ratio(mean) / self._ratio(1 - mean)
+        return estimands
+
+    def _risks(self, failed: np.ndarray, survival: np.ndarray) -> Estimands:
+        """The cumulative incidence of the event of interest, and of any competing death."""
         risk, competing = 1 - survival, {}
         if self.cohort.competing is not None:
-            risk = np.cumsum(self._by_wave(passed, "competing", 1.0) - survival, axis=2)
+            risk = np.cumsum(self._by_wave(failed, "survival", 0.0), axis=2)
             competing = {"competing_risk": 1 - survival - risk}
-        floored = np.maximum(risk, 1e-9)
-        ratio = floored / floored[:, [self.reference]]
+        ratio = self._ratio(risk)
         ratio[:, :, 0] = np.nan
         return {
             "risk": risk,
             "risk_difference": self._contrast(risk),
             "risk_ratio": ratio,
         } | competing
+
+    def _restricted_means(self, survival: np.ndarray) -> Estimands:
+        """The time alive and free of the event, from the first wave to each later time point."""
+        times, lateness = self.cohort.waves.to_numpy(float), self.lateness[:, None, None]
+        time = restricted_mean(survival.swapaxes(2, 3), times, lateness).swapaxes(2, 3)
+        time[:, :, 0] = np.nan
+        return {"restricted_mean": time, "restricted_mean_difference": self._contrast(time)}
 
 
 def compare(
@@ -108,19 +137,27 @@ def compare(
         require_uncertain("dropout_shift", dropout_shift)
         if cohort.outcome is None or cohort.outcome.kind != "continuous":
             raise ValueError("dropout_shift needs a continuous outcome.")
-    roles = "competing", "survival", "treatment", "outcome"
+        if not any(node.presence for node in posterior.layout.nodes):
+            raise ValueError(
+                f"dropout_shift would change nothing: everyone alive has {cohort.outcome.name!r} "
+                "wherever it is measured. (Under truncation, those with a gap at the first wave are "
+                "left out altogether.)"
+            )
+    roles = "survival", "treatment", "outcome"
     plan = make_plan(posterior, regimes, rule_key, roles=roles, dropout_shift=dropout_shift)
     names = (NATURAL, *regimes)
     if reference not in names:
         raise ValueError(f"reference must be one of {names}, not {reference!r}.")
-    sampled = _sample_strata(strata, cohort, strata_key, schedule.chains * schedule.draws)
+    count = schedule.chains * schedule.draws
+    sampled = _sample_strata(strata, cohort, strata_key, count)
+    lateness = draw_lateness(cohort, as_generator(strata_key), count)
     start = Start.of(posterior.layout, population)
     _check_population(start)
     groups = start.groups(by)
     levels = groups.names
     blocks, size = montecarlo.block_sizes(people, max(len(levels), 1))
 
-    estimator = _Estimator(cohort, plan, names.index(reference), sampled)
+    estimator = _Estimator(cohort, plan, names.index(reference), sampled, lateness)
     simulation = Simulation(
         plan, start.population(groups, size), simulation_key, estimator, bool(levels)
     )
@@ -138,7 +175,11 @@ def compare(
 
     for place, treatment in enumerate(cohort.treatments):
         name = "intervened" if len(cohort.treatments) == 1 else f"intervened_{treatment.name}"
-        estimands[name], added[name] = estimands["changed"][:, place], added["changed"][place]
+        estimands[name], added[name] = (
+            estimands["changed"][:, place].copy(),
+            added["changed"][place],
+        )
+        estimands[name][:, :, cohort.visit_waves :] = np.nan
     draws = {
         name: values.reshape(schedule.chains, schedule.draws, *values.shape[1:])
         for name, values in estimands.items()
@@ -175,8 +216,8 @@ def _check_population(start: Start) -> None:
         if share > 0.01:
             warn(
                 f"In {share:.0%} of the population {node.name!r} is well outside the cohort's range, "
-                f"{low:.4g} to {high:.4g}. Check its units and its codes for unknown. The effects are "
-                "extrapolation, which their intervals do not show.",
+                f"{node.offset + low:.6g} to {node.offset + high:.6g}. Check its units and its "
+                "codes for unknown. The effects are extrapolation, which their intervals do not show.",
                 SupportWarning,
             )
 

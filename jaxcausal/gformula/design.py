@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from jaxcausal.gformula.history import offset_error
 from jaxcausal.gformula.layout import Equation, Layout
 from jaxcausal.gformula.nodes import Node
 from jaxcausal.learners.encoding import Encoding
@@ -88,7 +89,41 @@ class OnFormula:
             return Gaussian(
                 design.shift + design.stretch * result.mean, design.stretch * result.scale
             )
-        return result
+        return (
+            Rescaled(result, design.shift, design.stretch) if hasattr(result, "scale") else result
+        )
+
+
+@dataclass(frozen=True)
+class Rescaled:
+    """The distribution of `shift` + `stretch` · y, for any continuous distribution of y."""
+
+    inner: Any
+    shift: Array
+    stretch: Array
+
+    @property
+    def mean(self) -> Float[Array, " row"]:
+        """The conditional mean."""
+        return self.shift + self.stretch * self.inner.mean
+
+    @property
+    def scale(self) -> Float[Array, " row"]:
+        """The conditional standard deviation."""
+        return self.stretch * self.inner.scale
+
+    @property
+    def whole(self) -> bool:
+        """Whether the user's values are whole numbers."""
+        return getattr(self.inner, "whole", False)
+
+    def log_density(self, y: Float[Array, " row"]) -> Float[Array, " row"]:
+        """The log-density."""
+        return self.inner.log_density((y - self.shift) / self.stretch) - jnp.log(self.stretch)
+
+    def sample(self, uniform: Float[Array, " row"]) -> Float[Array, " row"]:
+        """A draw from supplied noise."""
+        return self.shift + self.stretch * self.inner.sample(uniform)
 
 
 def on_formula(layout: Layout, inner: Model, text: str, node: Node) -> OnFormula:
@@ -106,6 +141,11 @@ def on_formula(layout: Layout, inner: Model, text: str, node: Node) -> OnFormula
     ):
         if not exists:
             raise ValueError(f"The term {label!r} has no value at any wave of {node.name!r}.")
+    for variable in (variable for variable in variables if variable.offset):
+        for term, (label, parts) in enumerate(formula.terms):
+            plain = len(parts) == 1 and isinstance(parts[0], Reference)
+            if not plain and any(r.name == variable.name for r in formula.references(term)):
+                raise offset_error(variable, f"The term {label!r}")
     factors = {str(v.name): v.levels for v in variables if len(v.levels) > 2 or not v.numeric}
     return OnFormula(inner, formula.expand(factors))
 
@@ -114,9 +154,11 @@ def _locate(layout: Layout, index: int, reference: Reference) -> tuple[np.ndarra
     """A reference as a linear function of the history before a node, if it exists yet."""
     node, select = layout.nodes[index], np.zeros(len(layout.owner))
     # Survival and attendance come first in a wave, so their present is the wave before.
-    wave = node.wave - (node.variable is None) - reference.lag
+    present = node.wave - (node.variable is None and node.presence != "outcome_seen")
     if reference.name == layout.cohort.waves.name:
+        wave = present - reference.lag
         return (select, layout.cohort.waves[wave]) if wave >= 0 else None
+    wave = min(present, layout.cohort.visit_waves - 1) - reference.lag
     past = [n for n in layout.past(reference.name, index) if n.wave <= wave or n.role == "baseline"]
     too_soon = any(n.name == reference.name and n.wave == wave for n in layout.nodes[index:])
     if too_soon and not reference.running:

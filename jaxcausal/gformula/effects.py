@@ -18,7 +18,7 @@ from jaxcausal.results.idata import data_tree
 from jaxcausal.results.origin import recorded
 from jaxcausal.results.result import Result
 from jaxcausal.results.summary import check_convergence, summarise
-from jaxcausal.tables.variables import Outline
+from jaxcausal.tables.outline import Outline
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -33,8 +33,10 @@ class Effects(Result):
 
     The estimands are `mean` (of the outcome, among survivors), `survival`, `pcie`,
     `survival_difference`, `intervened` (the share of survivors whose treatment was changed) and,
-    given strata, `saie`. If death is the outcome or has a competing cause, there are also `risk`,
-    `risk_difference`, `risk_ratio` and `competing_risk`.
+    given strata, `saie`. A binary outcome also has `mean_ratio` and `odds_ratio`. With deaths or
+    events there are `restricted_mean` and `restricted_mean_difference`. If there is an event, or death
+    is the outcome or has a competing cause, there are `risk`, `risk_difference`, `risk_ratio` and
+    `competing_risk`. Where there is an event, survivors are those alive and free of it.
 
     Attributes:
         draws: Each estimand's draws; NaN at waves where it is not defined.
@@ -163,11 +165,15 @@ class Effects(Result):
     def __repr__(self) -> str:
         table = self.summary()
         table = table[(table["group"] == self.groups[0]) & table["estimand"].isin(CONTRASTS)]
+        table = table[(table["estimand"] != "survival_difference") | self.outline.mortal]
         last = table.groupby(["estimand", "regime"], sort=False).tail(1)
         shown = last[[*KEYS[:3], "mean", "lower", "upper"]]
+        changed = self.support["changed"].any(axis=(0, 1, 2, 4))
+        idle = [name for name, acts in zip(self.regimes[1:], changed[1:], strict=True) if not acts]
         return (
             f"Effects against {self.reference!r}. {self.people:,} pseudo-persons per draw added at "
             f"most {worst_added_variance(self.added_variance):.1%} to the variance of a contrast.\n"
+            + "".join(f"Regime {name!r} changed nobody's treatment.\n" for name in idle)
             + shown.to_string(index=False, float_format="{:.3g}".format)
         )
 

@@ -5,11 +5,20 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Float
 
+from jaxcausal.gformula.incidence import mean_position
 from jaxcausal.sampling.priors import Uncertain, require_uncertain
 
 type Values = Float[np.ndarray, "..."]
 
-CONTRASTS = ("pcie", "survival_difference", "saie", "risk_difference", "risk_ratio")
+RATIOS = ("mean_ratio", "odds_ratio", "risk_ratio")
+CONTRASTS = (
+    "pcie",
+    "survival_difference",
+    "saie",
+    "risk_difference",
+    "restricted_mean_difference",
+    *RATIOS,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +40,23 @@ class Strata:
     def __post_init__(self) -> None:
         require_uncertain("gap", self.gap)
         require_uncertain("monotonicity", self.monotonicity)
+
+
+def restricted_mean(
+    survival: Float[np.ndarray, "... wave"],
+    times: Float[np.ndarray, " wave"],
+    lateness: Float[np.ndarray, "... interval"],
+) -> Float[np.ndarray, "... wave"]:
+    """The area under survival from the first time to each.
+
+    Those who fail in an interval live the share of it that they would under an even hazard, plus the
+    `lateness` that the data's own times show.
+    """
+    before, after = survival[..., :-1], survival[..., 1:]
+    hazard = np.log(np.maximum(before, 1e-300) / np.maximum(after, 1e-300))
+    position = np.clip(mean_position(hazard) + lateness, 0, 1)
+    areas = np.diff(times) * (after + position * (before - after))
+    return np.concatenate([np.zeros_like(survival[..., :1]), np.cumsum(areas, axis=-1)], axis=-1)
 
 
 def saie(

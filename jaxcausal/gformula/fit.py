@@ -17,6 +17,7 @@ from jaxcausal.gformula.effects import Effects, check_effects
 from jaxcausal.gformula.estimands import Strata
 from jaxcausal.gformula.idata import fit_tree
 from jaxcausal.gformula.imputed import Imputed, check_acceptance
+from jaxcausal.gformula.incidence import Cause
 from jaxcausal.gformula.layout import Layout
 from jaxcausal.gformula.pointwise import observations
 from jaxcausal.gformula.pooled import PooledFit
@@ -51,7 +52,7 @@ def sample_cohort(
 ) -> GFormulaFit:
     """Sample every model of a cohort."""
     schedule.require_room(4 * cohort.gaps.sum())
-    layout = Layout(cohort)
+    layout = Layout(cohort, _hazards(cohort, learners))
     tasks = list_tasks(layout, learners)
     request = identify_tasks(layout, tasks), cohort.content
     run = start_run(request, seed, schedule, progress, checkpoint)
@@ -66,6 +67,12 @@ def sample_cohort(
             )
             break
     return GFormulaFit(learners, posterior)
+
+
+def _hazards(cohort: Cohort, learners: Mapping[Hashable, Learner]) -> tuple[Cause, ...]:
+    """The causes whose learners can use the exact times, if the cohort has them."""
+    causes: tuple[Cause, ...] = () if cohort.lived is None else ("competing", "survival")
+    return tuple(cause for cause in causes if getattr(learners.get(cause), "timed", False))
 
 
 def checked(fit: GFormulaFit) -> GFormulaFit:
@@ -120,8 +127,9 @@ class GFormulaFit(Result):
             by: A baseline column, or a Series of its ranges indexed by id, for effects by group too.
             population: Other people to simulate: a row each, with the baseline columns and the
                 first wave's covariates and (first) treatment. They count equally.
-            dropout_shift: Added to the outcome at each wave that a pseudo-person does not attend.
-                A distribution is drawn once per posterior draw and wave.
+            dropout_shift: Added to the outcome wherever a pseudo-person's would be missing: at each
+                wave that they do not attend, or attend without it. A distribution is drawn once
+                per posterior draw and wave.
             people: Pseudo-persons per draw. By default, enough that simulation adds under 5% to the
                 posterior variance of every contrast, up to 32,768.
             progress: Whether to show a progress bar.
@@ -146,7 +154,8 @@ class GFormulaFit(Result):
         """The simulated natural course beside the data, wave by wave.
 
         Means are among those who would attend, with an attender's empty cells at their imputed means.
-        Survival is against the life table of all recorded deaths.
+        Survival is against Kaplan and Meier's estimate from all recorded events and deaths, and the
+        risk of each cause against Aalen and Johansen's.
         Text and categories count as their levels' positions.
         """
         require_unchanged(self.posterior)
@@ -163,7 +172,8 @@ class GFormulaFit(Result):
         """The same pseudo-persons under the natural course and each regime, for one posterior draw.
 
         There is a row per regime, person and wave alive, and `natural_<treatment>` beside the
-        treatment given. Draws are numbered through the chains, end to end.
+        treatment given. Draws are numbered through the chains, end to end. If the cohort has a
+        column named `regime`, ours is `regime_`.
         """
         require_unchanged(self.posterior)
         return lives.simulate_histories(self.posterior, regimes or {}, as_key(seed), people, draw)
@@ -183,17 +193,22 @@ class GFormulaFit(Result):
         on, while their propensity score is outside the range of those at or below it."""
         require_unchanged(self.posterior)
         require_number("above", above)
-        names = [
-            t.name for t in self.cohort.treatments if not t.levels and treatment in (None, t.name)
-        ]
-        if len(names) != 1:
+        names = [t.name for t in self.cohort.treatments]
+        continuous = [t.name for t in self.cohort.treatments if not t.levels]
+        if treatment not in (None, *names):
+            raise ValueError(f"treatment must be one of {names}, not {treatment!r}.")
+        if not continuous or treatment not in (None, *continuous):
             raise ValueError(
-                "trim needs one continuous treatment; if there are more, give treatment=."
+                f"trim needs a continuous treatment, and {treatment or names[0]!r} is discrete. To see "
+                "whether a regime stays within the data, use the effects' positivity()."
             )
+        if treatment is None and len(continuous) > 1:
+            raise ValueError(f"Say with treatment= which of {continuous} to trim on.")
+        name = continuous[0] if treatment is None else treatment
         first = self.cohort.waves[0] if start is None else start
         if first not in self.cohort.waves:
             raise ValueError(f"start={start} is not one of the waves {self.cohort.waves.tolist()}.")
-        cohort = sensitivity.trimmed_cohort(self.posterior, names[0], above, first)
+        cohort = sensitivity.trimmed_cohort(self.posterior, name, above, first)
         schedule = self.posterior.schedule
         return checked(sample_cohort(cohort, self.learners, seed, schedule, progress, checkpoint))
 
@@ -270,7 +285,7 @@ class GFormulaFit(Result):
         )
         return (
             f"GFormulaFit: {len(layout.equations)} models of {len(layout.people)} people over "
-            f"{len(self.cohort.waves)} waves; {schedule.chains} chains of {schedule.draws} draws\n"
+            f"{self.cohort.visit_waves} waves; {schedule.chains} chains of {schedule.draws} draws\n"
             + imputed * (not rates.empty)
             + "\n".join(dict.fromkeys(map(str, self.learners.values())))
         )

@@ -41,7 +41,7 @@ class Imputed(Result):
         """
         layout, cohort = self.posterior.layout, self.posterior.layout.cohort
         values, frames = layout.completed(self.posterior.imputed[self.posterior.locate(draw)]), []
-        for wave, time in enumerate(cohort.waves):
+        for wave, time in enumerate(cohort.waves[: cohort.visit_waves]):
             rows = cohort.followed[wave, layout.people]
             columns = {cohort.ids.name: cohort.ids[layout.people[rows]], cohort.waves.name: time}
             for node, own in zip(layout.nodes, values, strict=True):
@@ -90,10 +90,12 @@ class Imputed(Result):
     @property
     def _draws(self) -> Float[np.ndarray, "chain draw gap"]:
         layout = self.posterior.layout
-        low, high = np.array([node.ends for node in layout.nodes], np.float32)[
-            np.nonzero(layout.gaps)[0]
-        ].T
-        return low + (high - low) * self.posterior.imputed
+        owner = np.nonzero(layout.gaps)[0]
+        offset = np.array([node.offset for node in layout.nodes])[owner]
+        low, high = np.array([node.ends for node in layout.nodes], np.float32)[owner].T
+        values = low + (high - low) * self.posterior.imputed
+        # Double precision takes twice the memory, so it is kept for the values that need it.
+        return values + offset if offset.any() else values
 
     def __repr__(self) -> str:
         return f"{self.posterior.imputed.shape[2]} imputed values\n{self.acceptance()}"

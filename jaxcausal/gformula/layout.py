@@ -9,7 +9,8 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from jaxcausal.gformula.guess import first_guess
-from jaxcausal.gformula.nodes import Node, list_nodes
+from jaxcausal.gformula.incidence import Cause
+from jaxcausal.gformula.nodes import Node, Presence, list_absences, list_nodes
 from jaxcausal.learners.borrowing import borrowed_slopes
 from jaxcausal.learners.encoding import Encoding
 from jaxcausal.learners.protocol import Columns, Family, Predictors, Regression
@@ -35,9 +36,20 @@ class Equation(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """The people of a cohort who are measured at some wave, arranged for g-computation."""
+    """The people of a cohort who are measured at some wave, arranged for g-computation.
+
+    Attributes:
+        hazards: The causes whose learners model a hazard, from the exact times.
+        absences: The kinds of presence that have a model, with their waves. By default, they are
+            those that someone lacks.
+        actuarial: Whether the censored count by the share of the interval that was seen, rather
+            than by `censoring_weights`.
+    """
 
     cohort: Cohort
+    hazards: tuple[Cause, ...] = ()
+    absences: tuple[tuple[Presence, int], ...] | None = None
+    actuarial: bool = False
 
     @cached_property
     def people(self) -> np.ndarray:
@@ -58,7 +70,14 @@ class Layout:
     @cached_property
     def nodes(self) -> tuple[Node, ...]:
         """Everything that happens, in causal order."""
-        return list_nodes(self.cohort, self.people, self.weights)
+        return list_nodes(
+            self.cohort,
+            self.people,
+            self.weights,
+            hazards=self.hazards,
+            absences=list_absences(self.cohort) if self.absences is None else self.absences,
+            actuarial=self.actuarial,
+        )
 
     @cached_property
     def gaps(self) -> Bool[np.ndarray, "node person"]:
@@ -124,17 +143,17 @@ class Layout:
         beyond = ""
         if node.variable is not None and node.levels > 2:
             beyond = f" > {node.variable.levels[equation.level]}"
-        name = "return" if node.returning else node.name
-        return f"{name}{beyond}[{show(self.cohort.waves[node.wave])}]"
+        return f"{node.presence or node.name}{beyond}[{show(self.cohort.waves[node.wave])}]"
 
     def unstandardise(
         self, means: Float[np.ndarray, "... equation"]
     ) -> Float[np.ndarray, "... equation"]:
-        """Means of the equations' responses, in the units of the history's columns."""
+        """Means of the equations' responses, in the user's units, or those of their logs."""
         column = [self.nodes[equation.node].columns.start for equation in self.equations]
         gaussian = np.array([equation.family == "gaussian" for equation in self.equations])
         centre, scale = (np.take(a, column, mode="clip") for a in self.encoding[:2])
-        return np.where(gaussian, centre + scale * means, means)
+        offset = np.array([self.nodes[equation.node].offset for equation in self.equations])
+        return np.where(gaussian, offset + centre + scale * means, means)
 
     def _equations_of(self, index: int, node: Node) -> Iterator[Equation]:
         def equation(level: int, family: Family, y: np.ndarray, weight: np.ndarray) -> Equation:
@@ -142,7 +161,7 @@ class Layout:
             columns = self._columns(node, weight > 0)
             if family == "gaussian":
                 centre, scale = (a[node.columns.start] for a in self.encoding[:2])
-                columns = columns._replace(response=(centre, scale))
+                columns = columns._replace(response=(node.offset + centre, scale))
             return Equation(index, level, family, Regression(self.predictors, *rows), columns)
 
         if not node.levels:
@@ -165,13 +184,13 @@ class Layout:
         wave = np.array([owner.wave for owner in self.owner])
         baseline = np.array([owner.role == "baseline" for owner in self.owner])
         own = np.flatnonzero(present & np.array([owner.name == node.name for owner in self.owner]))
-        varies = len(self.cohort.waves) > _MANY_REPEATS and not node.levels
+        varies = self.cohort.visit_waves > _MANY_REPEATS and not node.levels
         return Columns(
             present=present,
             variable=np.array([owner.columns.start for owner in self.owner]),
             lag=np.where(baseline, 0, wave[present].max(initial=0) - wave),
             treatment=np.array([owner.role == "treatment" for owner in self.owner]),
-            waves=len(self.cohort.waves),
+            waves=self.cohort.visit_waves,
             distant=self._distant(node),
             previous=np.isin(np.arange(len(present)), own[-1:]) if varies else None,
         )
@@ -190,7 +209,7 @@ class Layout:
         for place, equation in enumerate(equations):
             node = self.nodes[equation.node]
             if node.wave and equation.family == "probit":
-                repeats.setdefault((node.name, node.returning, equation.level), []).append(place)
+                repeats.setdefault((node.name, node.presence, equation.level), []).append(place)
         for places in (own for own in repeats.values() if len(own) >= _MANY_REPEATS):
             alike = [equations[place] for place in places]
             maps = [self._aligned(equation.columns) for equation in alike]
@@ -216,9 +235,10 @@ class Layout:
         return np.array(terms)
 
     def _distant(self, node: Node) -> Bool[np.ndarray, "series column"]:
-        repeated = [own for own in self._series if len(own) > 1 and len(self.cohort.waves) > 2]
+        repeated = [own for own in self._series if len(own) > 1 and self.cohort.visit_waves > 2]
+        recent = min(node.wave, self.cohort.visit_waves) - 1
         distant = np.zeros((len(repeated), len(self.owner)), bool)
         for row, own in zip(distant, repeated, strict=True):
             older = [column for column in own if column < node.columns.start][:-1]
-            row[[column for column in older if self.owner[column].wave < node.wave - 1]] = True
+            row[[column for column in older if self.owner[column].wave < recent]] = True
         return distant

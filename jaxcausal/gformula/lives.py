@@ -1,5 +1,6 @@
 """Simulated lives as a table, to look at."""
 
+from collections.abc import Collection, Hashable
 from functools import partial
 
 import jax
@@ -11,7 +12,7 @@ from jaxtyping import PRNGKeyArray, PyTree
 from jaxcausal.gformula.population import Start
 from jaxcausal.gformula.posterior import Posterior
 from jaxcausal.gformula.program import NATURAL, Regimes, by_treatment, make_plan
-from jaxcausal.gformula.simulate import Lives, simulate_block
+from jaxcausal.gformula.simulate import Trajectories, forward_pass
 from jaxcausal.gformula.steps import Code, Population, Program
 from jaxcausal.sampling.hardware import require_memory
 from jaxcausal.sampling.runtime import as_generator, compiled, require_count
@@ -20,9 +21,14 @@ from jaxcausal.sampling.runtime import as_generator, compiled, require_count
 @partial(compiled, static_argnums=0)
 def _lives(
     code: Code, program: Program, population: Population, draw: PyTree, key: PRNGKeyArray
-) -> Lives:
+) -> Trajectories:
     block = jnp.int32(0)
-    return simulate_block(code, program, population, draw, key, block, keep_natural=True)[1]
+    return forward_pass(code, program, population, draw, key, block, keep_natural=True)[1]
+
+
+def _unused(name: str, taken: Collection[Hashable]) -> str:
+    """A name for a column of ours, with as many underscores after it as leave the user's alone."""
+    return _unused(f"{name}_", taken) if name in taken else name
 
 
 def simulate_histories(
@@ -38,22 +44,22 @@ def simulate_histories(
     population = start.population(start.groups(), people)
     fate, waves, frames = as_generator(key).random(people), layout.cohort.waves, []
     by_treatment(layout, regimes)
+    taken = {layout.cohort.ids.name, waves.name, *(node.name for node in layout.nodes)}
     for name in (NATURAL, *regimes):
         plan = make_plan(posterior, {k: v for k, v in regimes.items() if k == name}, key, roles=())
         one = jax.tree.map(lambda leaf: leaf[0], plan.draws(np.array([draw])))
         lives = jax.device_get(_lives(plan.code, plan.program, population, one, key))
         for wave, time in enumerate(waves):
-            frame = pd.DataFrame(
-                {"regime": name, layout.cohort.ids.name: np.arange(people), waves.name: time}
-            )
+            frame = pd.DataFrame({layout.cohort.ids.name: np.arange(people), waves.name: time})
+            frame.insert(0, _unused("regime", taken), name)
             for node in layout.nodes:
                 if node.columns and (node.wave == wave or node.role == "baseline"):
-                    raw = lives.x.raw[node.columns.start : node.columns.stop]
+                    raw = lives.history.raw[node.columns.start : node.columns.stop]
                     value = raw.argmax(axis=0) if len(raw) > 1 else raw[0]
                     if node.levels == 2:
                         value = raw[0] == np.float32(node.ends[1])
                     if node.role == "treatment":
-                        frame[f"natural_{node.name}"] = node.shown(
+                        frame[_unused(f"natural_{node.name}", taken)] = node.shown(
                             lives.natural[node.columns.start]
                         )
                     frame[node.name] = node.shown(value)

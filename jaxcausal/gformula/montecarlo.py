@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxcausal.gformula.estimands import CONTRASTS
 from jaxcausal.gformula.program import Plan
-from jaxcausal.gformula.simulate import simulate_block
+from jaxcausal.gformula.simulate import forward_pass
 from jaxcausal.gformula.steps import Code, Draws, Population, Totals
 from jaxcausal.sampling.blocks import Routine, map_items
 from jaxcausal.sampling.hardware import require_memory
@@ -41,7 +41,7 @@ def _simulate(code: Code, shared: tuple, item: tuple[Draws, Array]) -> Float[Arr
     key = jax.random.fold_in(key, number)
 
     def add(k: Array, sums: Array) -> Array:
-        totals = simulate_block(code, program, population, draws, key, first + k)[0]
+        totals = forward_pass(code, program, population, draws, key, first + k)[0]
         return put(sums, jnp.stack(totals)[:, found], k)
 
     shape = _AT_ONCE, len(Totals._fields), *found.shape, len(population.bounds) - 1

@@ -1,35 +1,41 @@
 """Everything that happens in a cohort, in causal order, and who counts in the model of each."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterator
 from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int
 
+from jaxcausal.gformula.incidence import Cause, censoring_weights
 from jaxcausal.tables.cohort import Cohort
 from jaxcausal.tables.matrix import indicators
 from jaxcausal.tables.variables import Role, Variable
+
+type Presence = Literal["attendance", "return", "outcome_seen"]
+"""Coming to a wave after the one before, coming after missing it, and having an outcome once there."""
 
 
 class Node(NamedTuple):
     """One variable, or survival or attendance, at one wave.
 
-    With a competing cause of death, surviving it comes first, and "survival" is of the other cause.
+    With a competing cause of death, surviving it comes first, and "survival" is of the event.
 
     Attributes:
-        variable: None for survival and attendance.
-        values: Each person's value, or position among the levels; NaN where there is none.
+        variable: None for survival and presence.
+        values: Each person's value less the variable's offset, or position among the levels; NaN
+            where there is none.
         weight: How much each person counts in its models.
-        power: The power of its likelihood when a person's gaps are imputed: 1, 0, or the share of
-            the interval that they were seen to survive.
+        power: The power of its likelihood when a person's gaps are imputed: 1, 0, or what someone
+            censored within the interval counts for.
         columns: The columns of the history that it fills. All earlier ones are its predictors.
         given: Whether a simulation takes it as observed. Then it has a model only if it has gaps, or
             is a treatment, whose propensity regimes and checks need.
         absorbed_by: For an absorbing variable, the node of its previous value.
         gaps: Whose value is imputed.
-        returning: Whether it is attendance among those who missed the wave before.
-        lived: For survival, the share of the interval that passed before death or censoring.
+        presence: For the role of attendance, which kind it is.
+        lived: For survival, the share of the interval that passed before follow-up ended; 0 if it
+            ended at an unknown time within it.
     """
 
     role: Role | Literal["competing", "survival", "attendance"]
@@ -42,7 +48,7 @@ class Node(NamedTuple):
     given: bool = False
     absorbed_by: int | None = None
     gaps: Bool[np.ndarray, " person"] | np.bool_ = np.False_
-    returning: bool = False
+    presence: Presence | None = None
     lived: Float[np.ndarray, " person"] | float = 1.0
 
     @property
@@ -57,8 +63,20 @@ class Node(NamedTuple):
 
     @property
     def name(self) -> Hashable:
-        """The variable's name, or the role if there is none."""
-        return self.role if self.variable is None else self.variable.name
+        """The name under which its learner is chosen: the variable's, if it has one."""
+        if self.variable is None:
+            return "outcome_seen" if self.presence == "outcome_seen" else self.role
+        return self.variable.name
+
+    @property
+    def returning(self) -> bool:
+        """Whether it is attendance among those who missed the wave before."""
+        return self.presence == "return"
+
+    @property
+    def offset(self) -> float:
+        """What its values are measured from."""
+        return self.variable.offset if self.variable else 0.0
 
     @property
     def fatal(self) -> bool:
@@ -84,7 +102,9 @@ class Node(NamedTuple):
     def shown(self, values: Float[np.ndarray, " person"]) -> np.ndarray | pd.Index:
         """Its values as the user's table has them."""
         levels = self.variable.levels if self.variable else ()
-        return pd.Index(levels)[np.nan_to_num(values).astype(int)] if levels else values
+        if levels:
+            return pd.Index(levels)[np.nan_to_num(values).astype(int)]
+        return self.offset + np.asarray(values, float)
 
     def raw(self, values: Float[np.ndarray, " person"]) -> Float[np.ndarray, "column person"]:
         """Its columns in the user's units."""
@@ -96,21 +116,43 @@ class Node(NamedTuple):
         return indicators(np.log(values) if self.logged else values, self.levels)
 
 
+def list_absences(cohort: Cohort) -> tuple[tuple[Presence, int], ...]:
+    """The kinds of presence that need a model, with their waves: those that not everyone has."""
+    everyone, found = np.arange(len(cohort.ids)), []
+    for wave in range(cohort.visit_waves):
+        for node in _presences(cohort, everyone, wave):
+            assert node.presence is not None
+            values = node.values[node.weight > 0]
+            if np.any(values == 1 if node.returning else values == 0):
+                found.append((node.presence, wave))
+    return tuple(found)
+
+
 def list_nodes(
-    cohort: Cohort, people: Int[np.ndarray, " person"], weights: Float[np.ndarray, " person"]
+    cohort: Cohort,
+    people: Int[np.ndarray, " person"],
+    weights: Float[np.ndarray, " person"],
+    *,
+    hazards: Collection[Cause],
+    absences: Collection[tuple[Presence, int]],
+    actuarial: bool,
 ) -> tuple[Node, ...]:
-    """The nodes of some of a cohort's people, who have these sampling weights."""
+    """The nodes of some of a cohort's people, who have these sampling weights. See `Layout`."""
     nodes: list[Node] = []
     latest: dict[Variable, int] = {}
     filled, gaps = 0, cohort.gaps[..., people]
     for wave in range(len(cohort.waves)):
-        if wave:
-            nodes += _arrival(cohort, people, wave, range(filled, filled))
+        presences = [n for n in _presences(cohort, people, wave) if (n.presence, wave) in absences]
+        arrival = [*_survivals(cohort, people, wave, hazards, actuarial)]
+        arrival += [node for node in presences if node.presence != "outcome_seen"]
+        nodes += [node._replace(columns=range(filled, filled)) for node in arrival]
         followed, watched = cohort.followed[wave, people] * 1.0, cohort.watched[wave, people]
         for variable, grid, unknown in zip(cohort.variables, cohort.values, gaps, strict=True):
             if wave not in variable.waves:
                 continue
-            row = grid[wave, people]
+            if variable.role == "outcome" and ("outcome_seen", wave) in absences:
+                nodes.append(presences[-1]._replace(columns=range(filled, filled)))
+            row = grid[wave, people] - variable.offset
             columns = range(filled, filled + len(indicators(row, len(variable.levels))))
             # Whatever follows a treatment must be drawn, so that it can respond to it.
             given = (
@@ -129,25 +171,45 @@ def list_nodes(
     return _weigh(nodes, weights)
 
 
-def _arrival(cohort: Cohort, people: np.ndarray, wave: int, none: range) -> Iterator[Node]:
-    """Surviving to a wave and attending it, among those followed at the one before."""
-    alive, observed = ~cohort.dead[wave, people], cohort.observed[wave, people]
-    share = cohort.followed[wave - 1, people] * observed
-    watched = cohort.watched[wave - 1, people]
-    if cohort.competing is not None:
-        spared = alive | ~cohort.competing[people]
-        yield Node("competing", None, wave, spared * 1.0, share * watched, share, none)
-        share = share * spared
-    if cohort.mortal:
-        lived = 1.0 if cohort.lived is None else cohort.lived[wave, people]
-        yield Node("survival", None, wave, alive * 1.0, share * watched, share, none, lived=lived)
-    started, came, comes = cohort.measured[[0, wave - 1, wave]][:, people]
-    could = 1.0 * (share == 1) * alive * started
-    # Gaps are at random, so who attends says nothing about them.
-    attendance = Node("attendance", None, wave, comes * 1.0, could * came, 0 * could, none)
-    yield attendance
-    if np.any(could * ~came * comes):
-        yield attendance._replace(weight=could * ~came, returning=True)
+def _survivals(
+    cohort: Cohort, people: np.ndarray, wave: int, hazards: Collection[Cause], actuarial: bool
+) -> Iterator[Node]:
+    """Passing each cause on the way to a time point, among those followed at the one before."""
+    if not (wave and cohort.mortal):
+        return
+    dead, observed = cohort.dead[wave], cohort.observed[wave]
+    competed = dead & (False if cohort.competing is None else cohort.competing)
+    failures: dict[Cause, np.ndarray] = {"competing": competed, "survival": dead & ~competed}
+    lived = observed * ~dead if cohort.lived is None else cohort.lived[wave]
+    for cause, failed in list(failures.items())[cohort.competing is None :]:
+        if cause in hazards:
+            # A cause's own hazard takes the other cause as censoring, at its time.
+            share = np.where(failed, 1, lived)
+        else:
+            share = observed if actuarial else censoring_weights(cohort, wave, cause)
+            share = share * ~(competed & (cause == "survival"))
+        power = (cohort.followed[wave - 1] * share)[people]
+        weight, values = power * cohort.watched[wave - 1, people], 1.0 - failed[people]
+        yield Node(cause, None, wave, values, weight, power, range(0), lived=lived[people])
+
+
+def _presences(cohort: Cohort, people: np.ndarray, wave: int) -> Iterator[Node]:
+    """Each kind of presence at a wave, among the first wave's people who could have it."""
+
+    def node(presence: Presence, present: np.ndarray, could: np.ndarray) -> Node:
+        # Gaps are at random, so who attends says nothing about them.
+        values, weight = 1.0 * present[people], 1.0 * (could & cohort.measured[0])[people]
+        return Node(
+            "attendance", None, wave, values, weight, 0 * weight, range(0), presence=presence
+        )
+
+    comes = cohort.measured[wave]
+    if wave:
+        could = cohort.followed[wave - 1] & ~cohort.dead[wave] & (cohort.observed[wave] == 1)
+        yield node("attendance", comes, could & cohort.measured[wave - 1])
+        yield node("return", comes, could & ~cohort.measured[wave - 1])
+    if cohort.outcome is not None and wave in cohort.outcome.waves:
+        yield node("outcome_seen", ~np.isnan(cohort.values[-1, wave]), comes)
 
 
 def _weigh(nodes: list[Node], weights: Float[np.ndarray, " person"]) -> tuple[Node, ...]:

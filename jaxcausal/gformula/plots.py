@@ -1,6 +1,6 @@
 """Figures of a g-computation's fit and effects."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import pandas as pd
@@ -8,9 +8,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from jaxcausal.gformula.layout import Equation
+from jaxcausal.gformula.nodes import Node
 from jaxcausal.gformula.posterior import Posterior
 from jaxcausal.results.figures import add_legend, intervals, panels, plain
-from jaxcausal.tables.variables import Outline
+from jaxcausal.tables.outline import Outline
 
 
 def time_axis(panel: Axes, waves: pd.Index, label: object) -> None:
@@ -26,29 +27,59 @@ def by_regime(panel: Axes, rows: pd.DataFrame, regimes: Sequence[str], waves: pd
         intervals(panel, own["time"] + dodge * (series - (len(regimes) - 1) / 2), own, series)
 
 
-def _titles(outline: Outline) -> dict[str, tuple[str, str, float | None]]:
-    """Each estimand's title, axis label and value of no effect."""
-    outcome = outline.outcome
+def survival_label(outline: Outline) -> str:
+    """What survival is the probability of."""
+    if outline.event is None:
+        return "Probability of being alive"
+    return f"Probability of being alive and free of {outline.event}"
+
+
+def _titles(
+    outline: Outline, estimands: Collection[str]
+) -> dict[str, tuple[str, str, float | None]]:
+    """The title, axis label and value of no effect of each of these estimands that is worth a panel."""
+    outcome, event = outline.outcome, outline.event
     name = "" if outcome is None else str(outcome.name)
+    chance = f"P({name} = {outcome.levels[1]})" if outcome and outcome.levels else ""
     if outcome and outcome.scores == (0, 1):
-        name = f"P({name} = {outcome.levels[1]})"
-    several = {
-        f"intervened_{t.name}": (f"Intervened on {t.name}", "Share of survivors", 0.0)
-        for t in outline.treatments
-    }
-    return {
-        "mean": ("Mean among survivors", name, None),
-        "pcie": ("Effect among survivors (PCIE)", f"Difference in {name}", 0),
+        name = chance
+    survivors = "survivors" if event is None else f"those free of {event}"
+    among, share = (
+        (f" among {survivors}", f"Share of {survivors}") if outline.mortal else ("", "Share")
+    )
+    cause, other = "death", "the competing cause"
+    if event is not None:
+        cause, other = str(event), f"death before {event}"
+    elif "competing_risk" in estimands:
+        cause = "the cause of interest"
+    survival, time = (
+        ("Survival", "time alive")
+        if event is None
+        else (f"Survival free of {event}", f"time free of {event}")
+    )
+    unit = f"In units of {outline.waves.name}"
+
+    titles: dict[str, tuple[str, str, float | None]] = {
+        "mean": (f"Mean{among}", name, None),
+        "pcie": (f"Effect{among}" + " (PCIE)" * outline.mortal, f"Difference in {name}", 0),
+        "mean_ratio": (f"Ratio of probabilities{among}", f"Ratio of {chance}", 1),
+        "odds_ratio": (f"Odds ratio{among}", f"Ratio of the odds of {chance[2:-1]}", 1),
         "saie": ("Effect among always-survivors (SAIE)", f"Difference in {name}", 0),
-        "risk": ("Risk", "Probability of the event", None),
-        "risk_difference": ("Risk difference", "Difference in probability", 0),
-        "risk_ratio": ("Risk ratio", "Ratio of probabilities", 1),
-        "survival": ("Survival", "Probability of being alive", None),
-        "survival_difference": ("Effect on survival", "Difference in probability", 0),
-        "competing_risk": ("Competing risk", "Probability of the other cause", None),
-        "intervened": (f"Intervened on {outline.treatments[0].name}", "Share of survivors", 0),
-        **several,
+        "risk": (f"Risk of {cause}", "Cumulative incidence", None),
+        "risk_difference": ("Risk difference", f"Difference in the risk of {cause}", 0),
+        "risk_ratio": ("Risk ratio", f"Ratio of the risks of {cause}", 1),
     }
+    if outline.mortal:
+        titles["survival"] = survival, survival_label(outline), None
+        titles["survival_difference"] = f"Effect on s{survival[1:]}", "Difference in probability", 0
+        titles["competing_risk"] = "Competing risk", f"Risk of {other}", None
+    if "risk" in estimands:
+        titles["restricted_mean"] = f"Restricted mean {time}", unit, None
+        titles["restricted_mean_difference"] = f"Effect on {time}", unit, 0
+    titles["intervened"] = f"Intervened on {outline.treatments[0].name}", share, 0
+    for treatment in outline.treatments:
+        titles[f"intervened_{treatment.name}"] = f"Intervened on {treatment.name}", share, 0
+    return {estimand: labels for estimand, labels in titles.items() if estimand in estimands}
 
 
 def _dress(panel: Axes, title: str, neutral: float | None) -> None:
@@ -66,8 +97,8 @@ def plot_effects(
     differences: bool = False,
 ) -> Figure:
     """A panel for each estimand and group, or difference between two, with a series for each regime."""
-    titles, groups = _titles(outline), summary["group"].unique()
-    shown = [estimand for estimand in titles if estimand in set(summary["estimand"])]
+    titles, groups = _titles(outline, set(summary["estimand"])), summary["group"].unique()
+    shown = list(titles)
     figure, axes = panels(len(shown) * len(groups), 3 if len(groups) == 1 else len(shown))
     for place, panel in enumerate(axes):
         group, estimand = groups[place // len(shown)], shown[place % len(shown)]
@@ -86,9 +117,9 @@ def plot_by_age(
     outline: Outline, regimes: Sequence[str], summary: pd.DataFrame, prob: float
 ) -> Figure:
     """Each age group's trajectories against its attained age, and its effects at the last wave."""
-    titles, rows = _titles(outline), summary[summary["group"] != "all"]
+    titles, rows = _titles(outline, set(summary["estimand"])), summary[summary["group"] != "all"]
     rows = rows.assign(time=rows["group"].astype(float) + rows["time"] - outline.waves[0])
-    shown = [e for e in ("mean", "pcie", "saie", "survival") if e in set(rows["estimand"])]
+    shown = [e for e in ("mean", "pcie", "saie", "survival") if e in titles]
     figure, axes = panels(len(shown), 2, size=(4.8, 3.4))
     ages = pd.Index(np.unique(rows["time"]))
     for panel, estimand in zip(axes, shown, strict=True):
@@ -126,7 +157,20 @@ def _completed_mean(posterior: Posterior, equation: Equation) -> float:
         weight = weight * (posterior.completions(node.absorbed_by) == 0)
     weight = weight * (values >= equation.level if node.levels else ~np.isnan(values))
     response = values > equation.level if node.levels else np.log(values) if node.logged else values
-    return np.nansum(weight * response) / weight.sum() if weight.any() else np.nan
+    return node.offset + np.nansum(weight * response) / weight.sum() if weight.any() else np.nan
+
+
+def _fitted_label(outline: Outline, node: Node, name: str) -> str:
+    """What the fitted values of a node's model, of this name, are."""
+    if node.role == "competing":
+        return "Probability of no competing death"
+    if node.role == "survival" and outline.event is not None:
+        return f"Probability of no {outline.event}"
+    if node.presence == "outcome_seen":
+        return f"Probability that {outline.variables[-1].name} is measured"
+    if node.levels:
+        return f"Probability of {'new ' * (node.absorbed_by is not None)}{name}"
+    return f"Mean of {'log ' * node.logged}{name}"
 
 
 def plot_fit(posterior: Posterior, summary: pd.DataFrame, prob: float) -> Figure:
@@ -137,15 +181,7 @@ def plot_fit(posterior: Posterior, summary: pd.DataFrame, prob: float) -> Figure
         observed=[_completed_mean(posterior, equation) for equation in layout.equations],
         time=[waves[node.wave] for node in nodes],
         label=[
-            ("Probability of " if node.levels else "Mean of log " if node.logged else "Mean of ")
-            + (
-                "new "
-                if node.absorbed_by is not None
-                else "no "
-                if node.role == "competing"
-                else ""
-            )
-            + name.rpartition("[")[0]
+            _fitted_label(layout.cohort, node, name.rpartition("[")[0])
             for node, name in zip(nodes, summary.index, strict=True)
         ],
     )

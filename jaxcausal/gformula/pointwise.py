@@ -107,6 +107,8 @@ def pointwise(posterior: Posterior, name: Hashable) -> Pointwise:
             scale = layout.encoding.scale[node.columns.start]
             replicates = np.exp(own[0].replicate) if node.logged else own[0].replicate
             density -= node.weight[rows] * np.log(scale * (observed if node.logged else 1))
+            if node.offset:
+                observed, replicates = node.shown(observed), node.shown(replicates)
         time = show(layout.cohort.waves[node.wave])
         labels += [f"{person}, {time}" for person in layout.cohort.ids[layout.people[rows]]]
         parts.append((observed, density, replicates))

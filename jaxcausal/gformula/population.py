@@ -16,6 +16,7 @@ from jaxcausal.gformula.steps import Population
 from jaxcausal.sampling.runtime import single_precision
 from jaxcausal.tables.columns import distinct_values, refuse_lookalikes, require_columns
 from jaxcausal.tables.errors import DataError, refuse, show
+from jaxcausal.tables.frames import as_table
 from jaxcausal.tables.matrix import read_like
 
 EVERYONE = "all"
@@ -60,7 +61,7 @@ class Start:
     weight: Float[np.ndarray, " row"]
 
     @classmethod
-    def of(cls, layout: Layout, table: pd.DataFrame | None = None) -> Self:
+    def of(cls, layout: Layout, table: Any = None) -> Self:
         """The cohort's own people, or the rows of another population's table."""
         nodes = [node for node in layout.nodes if node.given]
         if table is None:
@@ -68,6 +69,7 @@ class Start:
             gap = np.where(np.isnan(given), np.cumsum(np.isnan(given)).reshape(given.shape) - 1, -1)
             rows, ids = layout.starters, layout.cohort.ids[layout.people]
             return cls(layout, ids[rows], given[:, rows], gap[:, rows], layout.weights[rows])
+        table = as_table(table)
         require_columns(table, [node.name for node in nodes if node.wave == 0])
         time = layout.cohort.waves.name
         if table.empty or (time in table and table[time].nunique() > 1):
@@ -128,7 +130,8 @@ class Start:
         if not isinstance(by, Hashable) or by not in names:
             raise ValueError(f"by={by!r} must be one of {names}, or a Series indexed by id.")
         given, gap = self.given[names.index(by)], self.gap[names.index(by)]
-        labels = next(v.levels for v in self.layout.cohort.variables if v.name == by)
+        variable = next(v for v in self.layout.cohort.variables if v.name == by)
+        labels = variable.levels
         known, unknown = np.flatnonzero(gap < 0), np.flatnonzero(gap >= 0)
         if len(unknown) and not labels:
             raise DataError(
@@ -139,7 +142,8 @@ class Start:
         values, group = np.unique(given[known], return_inverse=True)
         person = np.append(known, np.repeat(unknown, len(values)))
         group = np.append(group, np.tile(np.arange(len(values)), len(unknown)))
-        shown = [labels[int(v)] if labels else int(v) if v % 1 == 0 else float(v) for v in values]
+        numbers = values + variable.offset
+        shown = [labels[int(v)] if labels else int(v) if v % 1 == 0 else float(v) for v in numbers]
         return Groups(person, group, gap[person], values[group], shown)
 
     def _by_series(self, by: pd.Series, name: Hashable) -> Groups:
@@ -184,7 +188,7 @@ class Start:
 def _read(node: Node, table: pd.DataFrame) -> Float[np.ndarray, " row"]:
     if node.wave or node.variable is None:
         return np.full(len(table), node.values[0])
-    values = read_like(table[node.name], node.variable.levels)
+    values = read_like(table[node.name], node.variable.levels) - node.offset
     refuse(
         node.logged & (values <= 0),
         node.name,

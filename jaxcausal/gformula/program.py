@@ -1,6 +1,6 @@
 """The program that simulates a posterior under some regimes."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import jax
@@ -14,12 +14,24 @@ from jaxcausal.gformula.nodes import Node
 from jaxcausal.gformula.posterior import Posterior
 from jaxcausal.gformula.regimes import Custom, Regime
 from jaxcausal.gformula.rules import natural_course, quantiles
-from jaxcausal.gformula.steps import NO_MODEL, Code, Draws, Program, Step
+from jaxcausal.gformula.steps import (
+    NO_MODEL,
+    Attendance,
+    Code,
+    Draws,
+    Intervention,
+    Program,
+    Source,
+    Step,
+    Survival,
+)
 from jaxcausal.sampling.blocks import take_draws
 from jaxcausal.sampling.priors import Uncertain
 from jaxcausal.sampling.runtime import pad_to, padded_size, single_precision, stack
+from jaxcausal.tables.cohort import Cohort
 
 NATURAL = "natural"
+_TELLING_EVENTS = 10
 
 type Regimes = Mapping[str, Regime | Mapping[Hashable, Regime]]
 
@@ -53,7 +65,8 @@ class Plan:
     @property
     def origins(self) -> np.ndarray:
         """What the reported nodes' means are measured from."""
-        return np.asarray(self.program.steps.origin, float)[self.found[0]]
+        origins = np.asarray(self.program.steps.origin, float)[self.found[0]]
+        return origins + [node.offset for node in self.reported]
 
 
 def noise_order(layout: Layout) -> list[tuple[str, int]]:
@@ -88,48 +101,88 @@ def by_treatment(layout: Layout, regimes: Regimes) -> list[Mapping[Hashable, Reg
             raise TypeError(
                 f"Regime {label!r} must be such as jc.Shift or jc.Custom, not {regime!r}."
             )
+        if _has_a_lead_in(layout.cohort) and any(part.start is None for part in parts.values()):
+            raise ValueError(
+                f"Regime {label!r} needs start=. The cohort has waves before time 0, and nothing "
+                "happens in them, so they seem to supply history only: give start=0. To act in them "
+                f"too, give start={layout.cohort.waves[0]}."
+            )
         result.append(parts)
     return result
 
 
-def _natural_steps(layout: Layout, model_of: Sequence[int], reported: Sequence[int]) -> list[Step]:
-    """A step for each node. `model_of` is each equation's position among the distinct models."""
-    nodes, order, steps = layout.nodes, noise_order(layout), []
-    dimension = {use: place for place, use in enumerate(order)}
+def _has_a_lead_in(cohort: Cohort) -> bool:
+    """Whether follow-up seems to begin at time 0, after some waves that only precede it."""
+    if cohort.waves[0] >= 0 or 0 not in cohort.waves:
+        return False
+    return not cohort.dead[cohort.waves <= 0].any() and cohort.dead[-1].sum() >= _TELLING_EVENTS
+
+
+def _attendance_rows(nodes: Sequence[Node]) -> Iterator[Attendance]:
+    """Where each of the nodes that are run finds who is present. Row 0 is everyone."""
+    wave = came = at_the_visit = comes = rows = 0
+    for node in nodes:
+        if node.wave > wave:
+            wave, came, comes = node.wave, at_the_visit, at_the_visit
+        modelled = node.presence is not None
+        rows += modelled
+        written = rows if modelled else comes
+        yield Attendance(came, comes, written, modelled, node.returning, node.role == "outcome")
+        comes = written
+        if node.presence in ("attendance", "return"):
+            at_the_visit = written
+
+
+def _natural_steps(
+    layout: Layout, model_of: Sequence[int], run: Sequence[int], reported: Sequence[int]
+) -> dict[int, Step]:
+    """A step for each node that is run. `model_of` is each equation's place among the distinct models."""
+    nodes, steps = layout.nodes, {}
+    dimension = {use: place for place, use in enumerate(noise_order(layout))}
     levels = np.arange(max(2, *(node.levels for node in nodes)))
-    for index, node in enumerate(nodes):
+    for index, attendance in zip(run, _attendance_rows([nodes[k] for k in run]), strict=True):
+        node = nodes[index]
         own = [k for k, equation in enumerate(layout.equations) if equation.node == index]
-        step = Step(
-            source=1 + model_of[own[0]] if own else NO_MODEL,
+        source = Source(
+            model=1 + model_of[own[0]] if own else NO_MODEL,
             first=model_of[: own[0]].count(model_of[own[0]]) if own else 0,
             equations=len(own),
             given=sum(earlier.given for earlier in nodes[:index]) if node.given else -1,
-            place=Place.of(node, nodes),
             noise=dimension.get(("value", index), 0),
-            wave=node.wave,
-            stage=sum(earlier.fatal for earlier in nodes[: index + 1]),
-            fatal=node.fatal,
-            attendance=node.role == "attendance",
-            returning=node.returning,
-            outcome=node.role == "outcome",
+        )
+        stage = sum(earlier.fatal for earlier in nodes[: index + 1])
+        intervention = Intervention(
             rule=0,
             function=0,
-            amount_noise=dimension.get(("amount", index), 0),
-            reported=index in reported,
-            origin=0.0 if node.levels else np.nanmean(node.values),
+            noise=dimension.get(("amount", index), 0),
             low=np.nanmin(node.values),
             high=np.nanmax(node.values),
             seen=np.isin(levels, node.values) & (node.levels > 0),
         )
-        steps.append(step)
+        steps[index] = Step(
+            wave=node.wave,
+            place=Place.of(node, nodes),
+            source=source,
+            survival=Survival(stage, node.fatal, event=node.role == "survival"),
+            attendance=attendance,
+            intervention=intervention,
+            reported=index in reported,
+            origin=0.0 if node.levels else np.nanmean(node.values),
+        )
     return steps
 
 
 def _bespoke(layout: Layout, regime: Custom, index: int) -> Bespoke:
     node, waves = layout.nodes[index], layout.cohort.waves
-    known = tuple((n.variable, n.wave, n.columns) for n in layout.nodes[:index] if n.variable)
+    last = max(k for k, other in enumerate(layout.nodes) if other.variable == node.variable)
+    known, later = (
+        tuple((n.variable, n.wave, n.columns) for n in some if n.variable)
+        for some in (layout.nodes[:index], layout.nodes[index:last])
+    )
     assert node.variable is not None
-    return Bespoke(regime.function, node.variable, waves.tolist()[node.wave], node.wave, known)
+    return Bespoke(
+        regime.function, node.variable, waves.tolist()[node.wave], node.wave, known, later
+    )
 
 
 def make_plan(
@@ -148,10 +201,10 @@ def make_plan(
     nodes, parts = layout.nodes, by_treatment(layout, regimes)
     pairs = [(m, e.family) for m, e in zip(posterior.models, layout.equations, strict=True)]
     models = tuple(dict.fromkeys(pairs))
-    reported = [
-        i for i, node in enumerate(nodes) if i == 0 or (node.role in roles and not node.returning)
-    ]
-    natural = _natural_steps(layout, [models.index(pair) for pair in pairs], reported)
+    simulated = {None, *("attendance", "return") * ("attendance" in roles)}
+    run = [i for i, n in enumerate(nodes) if dropout_shift is not None or n.presence in simulated]
+    reported = [i for i in run if i == 0 or (nodes[i].role in roles and not nodes[i].returning)]
+    natural = _natural_steps(layout, [models.index(pair) for pair in pairs], run, reported)
 
     rules, functions = [natural_course(len(cohort.waves))], []
     changes: list[dict[int, Step]] = [{}]
@@ -159,17 +212,15 @@ def make_plan(
         changes.append({})
         for treatment in (t for t in cohort.treatments if t.name in part):
             regime = part[treatment.name]
-            rules.append(regime.rule(treatment, cohort.waves, key))
+            rules.append(regime.rule(treatment, cohort.waves, key).measured_from(treatment.offset))
             for index, node in enumerate(nodes):
                 if node.variable == treatment and rules[-1].active[node.wave]:
-                    step = natural[index]._replace(rule=len(rules) - 1)
+                    action = natural[index].intervention._replace(rule=len(rules) - 1)
                     if isinstance(regime, Custom):
                         functions.append(_bespoke(layout, regime, index))
-                        step = step._replace(function=len(functions))
-                    changes[-1][index] = step
+                        action = action._replace(function=len(functions))
+                    changes[-1][index] = natural[index]._replace(intervention=action)
 
-    attendance = "attendance" in roles or dropout_shift is not None
-    run = [i for i, node in enumerate(nodes) if attendance or node.role != "attendance"]
     starts = [min(change, default=0) for change in changes]
     steps: list[Step] = []
     found = np.zeros((len(changes), len(nodes)), int)
@@ -177,9 +228,9 @@ def make_plan(
         found[number] = found[0]
         for index in (i for i in run if i >= starts[number]):
             found[number, index] = len(steps)
-            unchanged = (
-                natural[index]._replace(source=NO_MODEL) if nodes[index].given else natural[index]
-            )
+            unchanged = natural[index]
+            if nodes[index].given:
+                unchanged = unchanged._replace(source=unchanged.source._replace(model=NO_MODEL))
             steps.append(changes[number].get(index, unchanged))
 
     # Padding to the longest possible program lets other starting waves reuse the compiled code.
@@ -192,7 +243,8 @@ def make_plan(
     stacks = [
         [d for d, pair in zip(posterior.draws, pairs, strict=True) if pair == m] for m in models
     ]
-    code = Code(models, tuple(functions))
+    competing = () if cohort.competing is None else layout.hazards
+    code = Code(models, tuple(functions), ("competing" in competing, "survival" in competing))
     # Given nodes with gaps are all at the first wave, so theirs are the first gaps.
     imputed = posterior.imputed.reshape(count, -1)[:, : sum(n.gaps.sum() for n in nodes if n.given)]
     return Plan(code, program, stacks, imputed, [nodes[i] for i in reported], found[:, reported])

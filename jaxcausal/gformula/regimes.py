@@ -50,9 +50,11 @@ class Regime:
 
     def _require_continuous(self, treatment: Variable) -> None:
         if treatment.levels:
+            others = "Set or OddsShift" if len(treatment.levels) == 2 else "Set or Custom"
+            kinds = ", or declare it continuous in kinds=" * treatment.numeric
             raise ValueError(
                 f"{type(self).__name__} needs a continuous treatment, but {treatment.name!r} has the "
-                f"levels {list(treatment.levels)}. Use Set or OddsShift, or declare it continuous in kinds=."
+                f"levels {list(treatment.levels)}. Use {others}{kinds}."
             )
 
 
@@ -125,6 +127,14 @@ class Set(Regime):
     """Give everyone `value`: a number, or one of a discrete treatment's levels."""
 
     value: Any
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.value, str) and np.ndim(self.value):
+            raise ValueError(
+                f"Set takes one value for all its waves, not {self.value!r}. For a plan by wave, use "
+                "jc.Custom(lambda natural, history: plan[history.time]), with a dict of the values "
+                "by time."
+            )
 
     def rule(self, treatment: Variable, waves: pd.Index, key: PRNGKeyArray) -> Rule:
         """The constant, as a position among the levels if there are any."""

@@ -1,6 +1,6 @@
 """A regime as arrays, and what it does to the natural value."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -48,6 +48,16 @@ class Rule(NamedTuple):
         kept = jnp.where(natural > 0, self.odds, 1) / (1 + (self.odds - 1) * propensity)
         changed = jnp.where((self.odds != 1) & (uniform > kept), 1 - natural, changed)
         return jnp.where(eligible, changed, natural)
+
+    def measured_from(self, offset: float) -> Self:
+        """The same rule, for natural and given values that are held less an offset."""
+        return self._replace(
+            amounts=self.amounts + (self.factor - 1) * offset,
+            above=self.above - offset,
+            below=self.below - offset,
+            lower=self.lower - offset,
+            upper=self.upper - offset,
+        )
 
 
 def quantiles(value: Uncertain, key: PRNGKeyArray) -> Float[np.ndarray, " quantile"]:

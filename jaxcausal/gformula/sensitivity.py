@@ -32,15 +32,16 @@ def trimmed_cohort(posterior: Posterior, name: Hashable, above: float, start: fl
     ):
         node = layout.nodes[equation.node]
         if node.role == "treatment" and node.name == name and cohort.waves[node.wave] >= start:
-            if not (node.values <= above).any():
+            values = node.offset + node.values
+            if not (values <= above).any():
                 raise ValueError(
                     f"Nobody has {name!r} at or below {above} in {layout.label(equation)}."
                 )
             some = jax.tree.map(lambda leaf: leaf[:, ::stride], draws)
             score = evaluate.over_draws(evaluate.mean, model, some, x).mean(axis=(0, 1))
-            others = score[node.values <= above]
+            others = score[values <= above]
             outside = (score < others.min()) | (score > others.max())
-            lonely[layout.people] |= (node.values > above) & outside
+            lonely[layout.people] |= (values > above) & outside
     return cohort.without(lonely, f"trimmed: {name!r} is above {above}, unlike anyone's below it")
 
 
@@ -58,7 +59,7 @@ def _moved_forward(layout: Layout, values: np.ndarray, waves: int) -> Predictors
             moved.append(node.values)
             continue
         grid = values[variables.index(node.variable)][: node.wave + waves + 1, layout.people]
-        moved.append(grid[~np.isnan(grid).all(axis=1)][-1])
+        moved.append(grid[~np.isnan(grid).all(axis=1)][-1] - node.offset)
     return layout.encode(np.array(moved))
 
 
@@ -70,7 +71,7 @@ def imputed_cohort(posterior: Posterior, name: Hashable, key: PRNGKeyArray) -> C
         not past
         or past[-1].role != "covariate"
         or past[-1].given
-        or past[-1].wave + 1 == len(cohort.waves)
+        or past[-1].wave + 1 == cohort.visit_waves
     ):
         raise ValueError(
             f"{name!r} must be a covariate that is measured after the first wave, but not at the last."
@@ -83,9 +84,11 @@ def imputed_cohort(posterior: Posterior, name: Hashable, key: PRNGKeyArray) -> C
         layout.nodes, layout.completed(posterior.imputed[chain, draw]), strict=True
     ):
         if other.variable:
-            values[cohort.variables.index(other.variable), other.wave, layout.people] = row
+            values[cohort.variables.index(other.variable), other.wave, layout.people] = (
+                other.offset + row
+            )
     units = [0.0, 1.0] if node.levels else [a[node.columns.start] for a in layout.encoding[:2]]
-    for wave in range(node.wave + 1, len(cohort.waves)):
+    for wave in range(node.wave + 1, cohort.visit_waves):
         x, samples = _moved_forward(layout, values, wave - node.wave), []
         for k in own:
             one = jax.tree.map(lambda leaf: leaf[chain, draw][None, None], posterior.draws[k])
@@ -98,7 +101,7 @@ def imputed_cohort(posterior: Posterior, name: Hashable, key: PRNGKeyArray) -> C
             if node.absorbed_by is not None:
                 value = np.maximum(value, values[index, wave - 1, layout.people])
         else:
-            value = samples[0]
+            value = node.offset + samples[0].astype(float)
         values[index, wave, layout.people] = np.exp(value) if node.logged else value
     values[index, : node.wave + 1] = cohort.values[index, : node.wave + 1]
     return cohort.completed(name, values[index])

@@ -9,6 +9,7 @@ from jaxcausal.learners.protocol import Learner
 from jaxcausal.results.origin import recorded
 from jaxcausal.sampling.chains import Schedule
 from jaxcausal.sampling.files import PathLike
+from jaxcausal.sampling.notices import warn
 from jaxcausal.sampling.runtime import Seed
 from jaxcausal.tables.cohort import Cohort
 from jaxcausal.tables.errors import DataError
@@ -20,8 +21,9 @@ class GFormula:
     """G-computation: a model for each variable at each wave, given all that precedes it.
 
     Attributes:
-        learner: One learner for all, or a dict of them by column name, `"survival"`, `"competing"`
-            and `"attendance"`. A baseline column's is used only if it has gaps.
+        learner: One learner for all, or a dict of them by column name, `"survival"` (of the event, or
+            else of death), `"competing"`, `"attendance"` and `"outcome_seen"`. The columns of the
+            event and of deaths name their models too. A baseline column's is used only if it has gaps.
         default: The learner for whatever such a dict leaves out.
     """
 
@@ -66,15 +68,42 @@ class GFormula:
         if not isinstance(cohort, Cohort):
             raise TypeError(f"fit needs a jc.Cohort, not a {type(cohort).__name__}.")
         schedule = Schedule(draws, warmup, chains, thin)
+        learners = self._by_model(cohort)
+        fit = sample_cohort(cohort, learners, seed, schedule, progress, checkpoint)
+        self._warn_of_idle_learners(fit)
+        return checked(fit)
+
+    def _warn_of_idle_learners(self, fit: GFormulaFit) -> None:
+        modelled = {node.name for node in fit.posterior.layout.nodes if node.modelled}
+        named = self.learner if isinstance(self.learner, Mapping) else ()
+        if idle := [name for name in named if name in fit.learners and name not in modelled]:
+            warn(
+                f"The learners for {idle} are not used. What is taken as observed has a model only if "
+                "it has gaps, and attendance only if someone is absent."
+            )
+
+    def _by_model(self, cohort: Cohort) -> dict[Hashable, Learner]:
+        """The learner of each variable, and of each model that is built in."""
         names = [variable.name for variable in cohort.variables]
         names += ["attendance", *["survival"] * cohort.mortal]
         names += ["competing"] * (cohort.competing is not None)
+        names += ["outcome_seen"] * (cohort.outcome is not None)
         if taken := [name for name in names if names.count(name) > 1]:
             raise DataError(f"Column {taken[0]!r} has the name of a built-in model. Rename it.")
         if not isinstance(self.learner, Mapping):
-            learners = dict.fromkeys(names, self.learner)
-        elif unknown := [name for name in self.learner if name not in names]:
+            return dict.fromkeys(names, self.learner)
+
+        columns = {cohort.death: "survival"}
+        if cohort.event is not None:
+            columns = {cohort.event: "survival", cohort.death: "competing"}
+        chosen = {
+            name if name in names or name is None else columns.get(name, name): learner
+            for name, learner in self.learner.items()
+        }
+        if unknown := [name for name in chosen if name not in names]:
             raise ValueError(f"There is a learner for {unknown}, but the models are of {names}.")
-        else:
-            learners = dict.fromkeys(names, self.default) | dict(self.learner)
-        return checked(sample_cohort(cohort, learners, seed, schedule, progress, checkpoint))
+        if len(chosen) < len(self.learner):
+            raise ValueError(
+                f"One model has two learners: a column stands for its model, as in {columns}."
+            )
+        return dict.fromkeys(names, self.default) | chosen

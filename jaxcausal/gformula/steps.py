@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from jaxtyping import Array, Float, Int, UInt
+from jaxtyping import Array, Bool, Float, Int, UInt
 
 from jaxcausal.gformula.columns import Place
 from jaxcausal.gformula.history import Bespoke
@@ -13,54 +13,111 @@ from jaxcausal.learners.protocol import AnyArray, Family
 type Models = tuple[tuple[Any, Family], ...]
 """The distinct models. Each has a stack of draws, one for every equation that it fits."""
 
+type Index = Int[AnyArray, ""]
+type Flag = Bool[AnyArray, ""]
+type Number = Float[AnyArray, ""]
+
 NO_MODEL = 0
 
 
 class Code(NamedTuple):
-    """What is compiled into a simulation. All else is arrays."""
+    """What is compiled into a simulation. All else is arrays.
+
+    Attributes:
+        models: The distinct conditional models.
+        functions: The users' own regimes, one for each wave at which they act.
+        hazards: Where two causes compete, whether the competing one and the event are each modelled
+            by their own hazard.
+    """
 
     models: Models
     functions: tuple[Bespoke, ...]
+    hazards: tuple[bool, bool] = False, False
+
+
+class Source(NamedTuple):
+    """Where a node's natural value comes from.
+
+    Attributes:
+        model: `NO_MODEL`, or one more than the position of its model.
+        first, equations: Its equations in that model's stack.
+        given: Its row among the given values, or -1 if it is drawn.
+        noise: Its dimension of the noise.
+    """
+
+    model: Index
+    first: Index
+    equations: Index
+    given: Index
+    noise: Index
+
+
+class Survival(NamedTuple):
+    """A node's part in who is alive.
+
+    Attributes:
+        stage: How many causes, over all the intervals, have been passed once it is done.
+        fatal: Whether it is the passing of a cause.
+        event: Whether that is the cause of interest.
+    """
+
+    stage: Index
+    fatal: Flag
+    event: Flag
+
+
+class Attendance(NamedTuple):
+    """A node's part in who is present. Each row of presence is written by one model of it.
+
+    Attributes:
+        came, comes: The rows for the wave before, and for this one so far.
+        written: The row that holds the result.
+        modelled, returning: Whether it is a model of presence, and of coming back.
+        outcome: Whether it is an outcome, which is shifted for those not present.
+    """
+
+    came: Index
+    comes: Index
+    written: Index
+    modelled: Flag
+    returning: Flag
+    outcome: Flag
+
+
+class Intervention(NamedTuple):
+    """What a regime does to a node, and the data that its support is judged by.
+
+    Attributes:
+        rule: The rule that acts on it; 0 for none.
+        function: One more than the position of the user's function that does so, or 0.
+        noise: The dimension of the rule's noise.
+        low, high, seen: The range of the values that were observed, and which levels were.
+    """
+
+    rule: Index
+    function: Index
+    noise: Index
+    low: Number
+    high: Number
+    seen: Bool[AnyArray, " level"]
 
 
 class Step(NamedTuple):
     """One node under one regime.
 
     Attributes:
-        source: `NO_MODEL`, or one more than the position of its model.
-        first, equations: Its equations in that model's stack.
-        given: Its row among the given values, or -1 if it is drawn.
-        noise: Its dimension of the noise.
-        stage: How many causes of death, over all waves, have been passed once it is done.
-        fatal, attendance, returning, outcome: Whether it is one of these.
-        rule: The rule that acts on it; 0 for none.
-        function: One more than the position of the user's function that does so, or 0.
-        amount_noise: The dimension of the rule's noise.
         reported: Whether its totals are wanted.
         origin: What its mean is measured from, to keep the sums accurate.
-        low, high, seen: The range of the values that were observed, and which levels were.
     """
 
-    source: Any
-    first: Any
-    equations: Any
-    given: Any
+    wave: Index
     place: Place
-    noise: Any
-    wave: Any
-    stage: Any
-    fatal: Any
-    attendance: Any
-    returning: Any
-    outcome: Any
-    rule: Any
-    function: Any
-    amount_noise: Any
-    reported: Any
-    origin: Any
-    low: Any
-    high: Any
-    seen: Any
+    source: Source
+    survival: Survival
+    attendance: Attendance
+    intervention: Intervention
+    reported: Flag
+    origin: Number
 
 
 class Program(NamedTuple):
@@ -109,6 +166,7 @@ class Totals(NamedTuple):
     Attributes:
         alive, mean: Of 1, and of the node's conditional mean less the step's origin.
         attending, attending_mean: The same, among those who attend the wave.
+        failed: For the cause of interest, the sum of the probability of failing from it.
         changed: Of whether the regime changed it. The rest are among those changed:
         outside: Of whether nobody had such a value at this wave, or nobody could.
         unusual: Of whether under 1 in 1,000 with such a history would have it.
@@ -120,6 +178,7 @@ class Totals(NamedTuple):
     mean: Any
     attending: Any
     attending_mean: Any
+    failed: Any
     changed: Any
     outside: Any
     unusual: Any

@@ -34,7 +34,7 @@ def list_tasks(layout: Layout, learners: Mapping[Hashable, Learner]) -> list[Tas
         node = layout.nodes[equation.node]
         learner = learners[node.name]
         if getattr(learner, "timed", False):
-            _require_times(layout, node)
+            _require_a_cause(node)
         if getattr(learner, "pooled", False) and getattr(learner, "formula", None) is None:
             raise ValueError(f"The learner of {node.name!r} is pooled, so it needs a formula.")
         if (asked := (node.name, equation.family)) not in kernels:
@@ -110,11 +110,9 @@ def _identify_kernel(job: Job) -> Any:
     return job.kernel.steps, job.kernel.conditionals, constants
 
 
-def _require_times(layout: Layout, node: Node) -> None:
-    if node.role != "survival":
+def _require_a_cause(node: Node) -> None:
+    if not node.fatal:
         raise ValueError(
-            f'A hazard cannot model {node.name!r}. Give it for "survival" alone, as in '
+            f'A hazard cannot model {node.name!r}. Give it for "survival" or "competing" alone, as in '
             'jc.GFormula({"survival": jc.WeibullPH("age + sbp")}).'
         )
-    if layout.cohort.lived is None or layout.cohort.competing is not None:
-        raise ValueError("A hazard needs a cohort with death_time=, and without competing=.")

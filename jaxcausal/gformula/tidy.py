@@ -12,7 +12,7 @@ from jaxtyping import Float
 from jaxcausal.results.idata import row_tree
 from jaxcausal.results.result import Result
 from jaxcausal.results.summary import summarise
-from jaxcausal.tables.variables import Outline
+from jaxcausal.tables.outline import Outline
 
 if TYPE_CHECKING:
     import xarray as xr

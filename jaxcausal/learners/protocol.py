@@ -29,7 +29,8 @@ class Regression(NamedTuple):
     """One model's data. A Gaussian response is standardised; a probit response is 0 or 1.
 
     A row's likelihood is raised to the power `weight`, so rows of weight 0 are padding. For survival,
-    `lived` is the share of the interval that passed before death or censoring.
+    `lived` is the share of the interval that passed before death or censoring; it is 0 for a death at an
+    unknown time within the interval.
     """
 
     x: Predictors

@@ -40,7 +40,8 @@ def intervals(
     panel: Axes, x: ArrayLike, summary: pd.DataFrame, series: int, line: str = "-"
 ) -> Axes:
     """Draw a summary's means and intervals, in the colour and marker of a numbered series."""
-    colour = COLOURS[series % len(COLOURS)]
+    # Black is the first series' alone. Colours and markers repeat at different rates.
+    colour = COLOURS[series and 1 + (series - 1) % (len(COLOURS) - 1)]
     panel.vlines(x, summary["lower"], summary["upper"], color=colour, linewidth=1.3)
     panel.plot(
         np.asarray(x),
@@ -50,6 +51,7 @@ def intervals(
         markersize=4,
         linewidth=1,
         linestyle=line,
+        clip_on=False,
     )
     return panel
 

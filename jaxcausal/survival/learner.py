@@ -35,12 +35,14 @@ class Surviving:
     def timed_log_density(self, y: Array, lived: Float[Array, " row"]) -> Float[Array, " row"]:
         """That of dying, or of being alive, once the share `lived` of the interval has passed.
 
-        A survivor's is divided by that share, since their weight holds it already.
+        A survivor's is divided by that share, since their weight holds it already. Where the share
+        is 0, the death was at an unknown time in the interval.
         """
-        rows = Intervals.of(self.start, self.start + lived * (self.end - self.start), 1 - y)
-        return rows.log_likelihood(self.shape, self.eta) / jnp.where(
-            (y > 0) & (lived > 0), lived, 1
-        )
+        share = jnp.where(lived > 0, lived, 1)
+        rows = Intervals.of(self.start, self.start + share * (self.end - self.start), 1 - y)
+        timed = rows.log_likelihood(self.shape, self.eta) / jnp.where(y > 0, share, 1)
+        hazard = jnp.where(lived > 0, 1, rows.cumulative_hazard(self.shape, self.eta))
+        return jnp.where((y > 0) | (lived > 0), timed, jnp.log(-jnp.expm1(-hazard)))
 
     def sample(self, uniform: Float[Array, " row"]) -> Float[Array, " row"]:
         """1 for those who survive."""
@@ -56,7 +58,8 @@ class WeibullKernel(Sampled):
         assert data.x.interval is not None
         used = data.weight > 0
         (start, end), terms = data.x.interval[:, used], data.x.values[:, used].astype(float)
-        stop = start + np.asarray(data.lived)[used] * (end - start)
+        lived = np.asarray(data.lived)[used]
+        stop = start + np.where(lived > 0, lived, 0.5) * (end - start)
         prior = HazardPrior.of(terms, (), start, stop, data.y[used] == 0, {})
         return prior, prior.start()
 

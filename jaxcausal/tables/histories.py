@@ -12,9 +12,10 @@ from jaxcausal.tables.visits import UNASSIGNED, Visits
 
 MIN_PEOPLE = 10
 MIN_VALUES = 5
+_MOST_SPREADS = 2**15
 _CURE = (
     "Choose the waves with waves=[...], and tolerance= if visits are irregular, or leave out a "
-    "column that is mostly empty."
+    "column that is mostly empty. A later time with no visit, at which to report risks, is a horizon=."
 )
 
 
@@ -55,6 +56,23 @@ def spread(
         measured = measured[:1]
         grid[measured[0]], grid[measured[0] + 1 :] = highest[-1], np.nan
     return replace(variable, waves=tuple(measured.tolist())), grid
+
+
+def with_offset(variable: Variable, values: Float[np.ndarray, "wave person"]) -> Variable:
+    """The variable with an `offset`, if its values differ only in digits that float32 would lose."""
+    centre, spread = np.nanmean(values), np.nanstd(values)
+    if (
+        variable.levels
+        or abs(centre) <= _MOST_SPREADS * spread
+        or np.nanmin(values) == np.nanmax(values)
+    ):
+        return variable
+    if variable.kind == "positive":
+        raise DataError(
+            f"Column {variable.name!r} is declared positive, but varies by only {spread:.3g} around "
+            f"{centre:.6g}, so its logarithm hardly varies at all. Declare it continuous."
+        )
+    return replace(variable, offset=float(centre))
 
 
 def truncate(

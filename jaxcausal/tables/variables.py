@@ -24,6 +24,8 @@ class Variable:
         levels: A discrete variable's values, which arrays hold by position. Empty otherwise.
         waves: The positions of the waves at which it is measured.
         ordered: False for three or more text levels whose order is only alphabetical.
+        offset: What a g-computation measures its values from. It is 0, unless they differ only in
+            digits that single precision would lose.
     """
 
     name: Hashable
@@ -32,6 +34,7 @@ class Variable:
     levels: tuple[Any, ...] = ()
     waves: tuple[int, ...] = ()
     ordered: bool = True
+    offset: float = 0.0
 
     @property
     def numeric(self) -> bool:
@@ -60,23 +63,6 @@ class Variable:
         """Values as the numbers that they count as."""
         low, high = self.ends
         return low + (high - low) * values
-
-
-class Outline:
-    """A cohort's waves and variables, in causal order."""
-
-    def __init__(self, waves: pd.Index, variables: tuple[Variable, ...]) -> None:
-        self.waves, self.variables = waves, variables
-
-    @property
-    def treatments(self) -> tuple[Variable, ...]:
-        """The variables that regimes act on."""
-        return tuple(variable for variable in self.variables if variable.role == "treatment")
-
-    @property
-    def outcome(self) -> Variable | None:
-        """The variable whose mean is estimated, unless death is the outcome."""
-        return self.variables[-1] if self.variables[-1].role == "outcome" else None
 
 
 def read_variable(

@@ -35,6 +35,10 @@ class Visits:
             f"person {show(self.ids[self.person[row]])} at {self.time_name} {show(self.time[row])}"
         )
 
+    def name_person(self, person: int) -> str:
+        """A person, given as a position in `ids`, in the user's terms."""
+        return f"person {show(self.ids[person])}"
+
     def per_person(self, name: Hashable, values: Float[np.ndarray, " row"]) -> np.ndarray:
         """The one value that each person has in a column, on any of their rows."""
         first = pd.Series(values).groupby(self.person).first().to_numpy()
@@ -53,9 +57,33 @@ class Visits:
         """The largest of each person's values."""
         return pd.Series(values).groupby(self.person).max().to_numpy()
 
+    def earliest(self, values: np.ndarray) -> np.ndarray:
+        """The smallest of each person's values."""
+        return pd.Series(values).groupby(self.person).min().to_numpy()
+
     def changes(self, values: Float[np.ndarray, " row"]) -> bool:
         """Whether anyone has two different values."""
         return bool((values < self.latest(values)[self.person]).any())
+
+
+@dataclass(frozen=True)
+class Waves:
+    """A cohort's time points, and the wave that takes each row of its visits.
+
+    Attributes:
+        name: The column of times.
+        times: The times of the `visits` waves, and then of the time points that have no visit.
+        wave: Each row's position among them, or `UNASSIGNED`.
+        seen: Whether the row shows that the person was alive, and free of the event.
+        dated: Whether the rows' times are real, rather than the nominal times of their waves.
+    """
+
+    name: Hashable
+    times: Float[np.ndarray, " wave"]
+    visits: int
+    wave: Int[np.ndarray, " row"]
+    seen: Bool[np.ndarray, " row"]
+    dated: bool
 
 
 def read_people(ids: pd.Series) -> tuple[Int[np.ndarray, " row"], pd.Index, Locate]:
@@ -88,24 +116,33 @@ def read_visits(ids: pd.Series, times: pd.Series) -> Visits:
     return visits
 
 
-def distinct_waves(visits: Visits) -> tuple[Float[np.ndarray, " wave"], Int[np.ndarray, " row"]]:
-    """The distinct times as waves, and each row's wave."""
-    waves, wave = np.unique(visits.time, return_inverse=True)
-    most = int(np.bincount(visits.person).max())
-    if len(waves) > min(2 * most + 1, MAX_WAVES):
+def distinct_waves(
+    visits: Visits, eligible: Bool[np.ndarray, " row"]
+) -> tuple[Float[np.ndarray, " wave"], Int[np.ndarray, " row"]]:
+    """The distinct times of the `eligible` rows as waves, and each row's wave."""
+    waves, most = np.unique(visits.time[eligible]), int(np.bincount(visits.person).max())
+    if len(waves) > 2 * most + 1:
         raise DataError(
             f"Column {visits.time_name!r} does not look like waves: it has {len(waves)} distinct "
-            f"values, and nobody has more than {most} rows (the limit is {MAX_WAVES} waves). "
-            "Give the planned times as waves=[...], and with tolerance= how far from one a visit "
-            "may be."
+            f"values, and nobody has more than {most} rows. Give the planned times as waves=[...], "
+            "and with tolerance= how far from one a visit may be."
         )
-    return waves, wave
+    if len(waves) > MAX_WAVES:
+        raise DataError(
+            f"Column {visits.time_name!r} has {len(waves)} waves, and the limit is {MAX_WAVES}. Merge "
+            "them into longer periods, such as quarters for months, or list fewer in waves=[...]."
+        )
+    return waves, np.where(eligible, np.searchsorted(waves, visits.time), UNASSIGNED)
 
 
 def planned_waves(
-    visits: Visits, waves: Sequence[float], tolerance: float, filled: Bool[np.ndarray, " row"]
+    visits: Visits,
+    eligible: Bool[np.ndarray, " row"],
+    waves: Sequence[float],
+    tolerance: float,
+    filled: Bool[np.ndarray, " row"],
 ) -> tuple[Float[np.ndarray, " wave"], Int[np.ndarray, " row"]]:
-    """Give each planned wave each person's nearest visit, the earlier on a tie.
+    """Give each planned wave each person's nearest `eligible` visit, the earlier on a tie.
 
     Waves choose in order, among the visits after the last one chosen, and leave a visit that is
     nearer to a later wave. `filled` rows come before empty ones. The rest are `UNASSIGNED`.
@@ -121,6 +158,7 @@ def planned_waves(
     unit = np.ptp(planned) or 1.0
     distances = np.round(np.abs(visits.time[:, None] - planned) / unit, 10)
     nearest, within = distances.argmin(axis=1), distances <= np.round(tolerance / unit, 10)
+    within &= eligible[:, None]
     wave = np.full(len(nearest), UNASSIGNED)
     taken = np.full(len(visits.ids), -np.inf)
     for k in range(len(planned)):

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import jaxcausal as jc
 from benchmarks.worlds import WORLDS
 
 
@@ -61,10 +62,10 @@ def test_too_few_people_or_values_are_refused(table, refused):
     refused(stray, "year 0: 'memory' has 2 values", missing="impute")
 
 
-def test_dropouts_who_never_die_are_questioned(impute):
+def test_dropouts_who_never_die_are_refused(impute):
     table = WORLDS["linear"].table(0, 3000).rename(columns={"wave": "year"})
     roles = {"baseline": "age", "covariates": "risk", "treatment": "dose", "outcome": "score"}
     impute(table, **roles)
     soon = table["died_at"] < table.groupby("id")["year"].transform("max") + 1
-    with pytest.warns(UserWarning, match="'died_at' has 0 deaths.*censor_time="):
+    with pytest.raises(jc.DataError, match=r"'died_at' has 0 deaths.*known\?.*censor_time="):
         impute(table.assign(died_at=table["died_at"].where(soon)), **roles)

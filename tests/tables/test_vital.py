@@ -70,14 +70,18 @@ def test_a_code_for_survival_is_refused(eventful, refused, survivors):
     refused(eventful().fillna({"died_at": survivors}), "'died_at'", "person 3", "empty")
 
 
-def test_suspicious_times_warn(eventful, read):
+def test_the_end_of_follow_up_is_not_a_time_of_death(eventful, read, refused):
+    table = eventful().fillna({"died_at": 16})
+    refused(table, "'died_at' has a time for everyone", "censor_time=")
+    assert read(table, accept="died_at").dead[-1].sum() == 2
+
+
+def test_a_few_suspicious_times_warn(eventful, read):
     table = eventful()
     for death in (table.died_at * 365.25, table.died_at + table.age):
         with pytest.warns(UserWarning, match="'died_at'.*clock of 'year'") as caught:
             read(table.assign(died_at=death))
         assert caught[0].filename.endswith("conftest.py")
-    with pytest.warns(UserWarning, match="Everyone has a time of death.*censor_time="):
-        read(table.fillna({"died_at": 16}))
     with pytest.warns(UserWarning, match="'end'.*clock of 'year'"):
         read(table.assign(end=5500), censor_time="end")
 

@@ -222,4 +222,5 @@ def test_truncation_uses_93_of_the_140_deaths_in_pbcseq(read):
         table, covariates=[], treatment="trt", outcome="bili", waves=range(13), tolerance=0.5
     )
     assert table.groupby("id").died_at.first().count() == 140
-    assert "93 of 139 deaths used" in repr(cohort)  # the other is after year 12
+    assert "93 of 140 deaths used" in repr(cohort)
+    assert "1 after year 12" in repr(cohort)

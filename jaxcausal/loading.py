@@ -10,6 +10,7 @@ from jaxcausal.gformula import posterior as gformula_posterior
 from jaxcausal.indication import design, lanes, likelihood, model, timeline
 from jaxcausal.indication import posterior as indication_posterior
 from jaxcausal.learners import bespoke, encoding, glm, sampled
+from jaxcausal.migration import from_format_1
 from jaxcausal.results import archive, codec, origin, profile
 from jaxcausal.sampling import chains, coefficients
 from jaxcausal.sampling.files import PathLike
@@ -82,7 +83,7 @@ def load(path: PathLike, *, learners: restore.Learners | None = None) -> Any:
         FileError: If the file is damaged, or of a newer format.
         ValueError: If `learners` are missing, are not those of the fit, or would not be used.
     """
-    result = archive.read(path)
+    result = archive.read(path, {1: from_format_1})
     if isinstance(result, gformula.PooledFit):
         return replace(result, fits=tuple(restore.with_learners(f, learners) for f in result.fits))
     if isinstance(result, gformula.GFormulaFit):

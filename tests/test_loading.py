@@ -51,7 +51,7 @@ def test_every_file_of_format_1_opens_here_and_in_arviz(path):
     result, tree = jc.load(path), az.from_netcdf(path)
     assert_as_recorded(result, path, 1e-5)
     assert result.plot().axes
-    assert tree.attrs["format_version"] == 1
+    assert tree.attrs["format_version"] == 2
     assert (tree.attrs["specification"], tree.attrs["seed"]) == result.origin
     assert ".fit(" in result.origin.specification
     assert result.origin.seed == "1"
@@ -211,7 +211,7 @@ def test_a_damaged_foreign_or_newer_file_is_named(tmp_path):
         jc.load(path)
     shutil.copy(EFFECTS, path)
     with h5netcdf.File(path, "a") as file:
-        file.attrs["format_version"] = 2
+        file.attrs["format_version"] = 3
     with pytest.raises(jc.FileError, match=re.escape(f"{path} is of format 2")):
         jc.load(path)
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import hashlib
 import io
 import json
+from collections.abc import Callable, Mapping
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -21,7 +22,7 @@ from jaxcausal.sampling.files import PathLike, replacing
 if TYPE_CHECKING:
     import xarray as xr
 
-FORMAT = 1
+FORMAT = 2
 _GROUP = "jaxcausal"
 _ALIGNMENT = 64
 _UNREADABLE = OSError, LookupError, RuntimeError, TypeError, ValueError, AttributeError
@@ -90,7 +91,7 @@ def _require_readable(result: Any, manifest: bytes, encode: Encoder) -> None:
         raise TypeError(f"{refusal}: it is not one of jaxcausal's own results.")
 
 
-def read(path: PathLike) -> Any:
+def read(path: PathLike, upgrades: Mapping[int, Callable[..., Any]]) -> Any:
     """The result in a file, which may be made of the listed classes only."""
     # Not h5netcdf, which prints a second error when it discards a file that it could not open.
     import h5py  # type: ignore[import-untyped]
@@ -116,7 +117,8 @@ def read(path: PathLike) -> Any:
                 np.frombuffer(stored, dtype, int(np.prod(shape)), offset).reshape(shape)
                 for dtype, shape, offset in contents["arrays"]
             ]
-            return Decoder(arrays, LISTED)(contents["result"])
+            older = [upgrades[found]] if found < FORMAT else []
+            return Decoder(arrays, LISTED, *older)(contents["result"])
         except FileError:
             raise
         except _UNREADABLE as error:

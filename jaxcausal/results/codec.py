@@ -187,6 +187,7 @@ class Decoder:
 
     arrays: Sequence[np.ndarray]
     classes: Mapping[str, type]
+    upgrade: Callable[[str, dict[str, Any]], dict[str, Any]] = lambda name, fields: fields
 
     def __call__(self, node: Any) -> Any:
         """The value."""
@@ -196,7 +197,8 @@ class Decoder:
             return node
         ((tag, parts),) = node.items()
         if tag == "record":
-            return self._record(self.classes[parts[0]], {k: self(v) for k, v in parts[1].items()})
+            name, fields = parts[0], {k: self(v) for k, v in parts[1].items()}
+            return self._record(self.classes[name], self.upgrade(name, fields))
         match tag, self(parts):
             case "tuple", values:
                 return tuple(values)

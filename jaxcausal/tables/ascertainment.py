@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from jaxtyping import Bool, Float
+from scipy.stats import binom
 
 from jaxcausal.sampling.notices import warn
 from jaxcausal.tables.endpoints import Endpoints, Times
@@ -72,24 +73,32 @@ def check_times(record: Record) -> None:
     _question_far_times(record)
 
 
+def _later_deaths(record: Record) -> tuple[np.ndarray, np.ndarray, float]:
+    """The deaths after the last wave in order, whether each person came to it, and the survivors' rate."""
+    last, death = record.waves.visits - 1, record.times.death
+    alive = (
+        record.attended.any(axis=0) & ~record.vital.dead[last] & (record.vital.observed[last] == 1)
+    )
+    came, later = record.attended[last], alive & ~np.isnan(death)
+    order, survivors = np.argsort(death[later]), came[alive & ~later]
+    return death[later][order], came[later][order], survivors.mean() if len(survivors) else 0.0
+
+
 def _refuse_the_absent_who_die_later(record: Record) -> None:
     """On too fast a clock the dead seem to live past the last visit, yet none of them came to it."""
-    waves, death = record.waves, record.times.death
-    last = waves.visits - 1
-    at_risk = record.attended.any(axis=0) & ~record.vital.dead[last]
-    came, later = record.attended[last], at_risk & ~np.isnan(death)
-    # Those who die long after the study would have come, whatever the clock.
-    absent = later & (death < death[later & came].min(initial=np.inf))
-    others = at_risk & ~absent & (record.vital.observed[last] == 1)
-    rate = came[others].mean() if others.any() else 0.0
+    waves, last = record.waves, record.waves.visits - 1
+    death, came, rate = _later_deaths(record)
+    # Those who die long after the study would have come whatever the clock, so look at the earliest.
+    attenders = np.cumsum(came)
+    count = np.max(np.flatnonzero(attenders <= np.arange(len(came)) / 10) + 1, initial=0)
     # The dying do miss more visits, so they are held to only half the others' attendance.
-    unlikely = (1 - rate / 2) ** absent.sum() < _CHANCE
-    if unlikely and absent.sum() >= np.sum(~np.isnan(death)) / 5:
+    unlikely = binom.cdf(came[:count].sum(), count, rate / 2) < _CHANCE
+    if unlikely and count >= np.sum(~np.isnan(record.times.death)) / 5:
         name, time = record.endpoints.death_time, waves.name
         raise DataError(
-            f"Column {name!r} has {absent.sum()} people dying after the last wave, from "
-            f"{show(death[absent].min())} to {show(death[absent].max())}, yet none of them came to "
-            f"it, at {time} {show(waves.times[last])}, as {rate:.0%} of the others did. They seem to "
+            f"Column {name!r} has {count} people dying after the last wave, from {show(death[0])} to "
+            f"{show(death[count - 1])}, yet only {came[:count].sum()} of them came to it, at {time} "
+            f"{show(waves.times[last])}, where {rate:.0%} of the survivors came. They seem to "
             f"have died before it, on another clock. Give {name!r} and {time!r} in the same units, "
             f"from the same origin; {time!r} must be a time, not a wave's number. "
             + _if_it_is_right(name)
@@ -119,6 +128,9 @@ def _question_far_times(record: Record) -> None:
             f"risks after the last wave. {_if_it_is_right(name)}"
         )
         unchecked = borne_out or waves.visits < len(waves.times) or name == endpoints.event_time
+        if name == endpoints.death_time:
+            _, came, rate = _later_deaths(record)
+            unchecked |= binom.cdf(came.sum(), len(came), rate) < _CHANCE
         if unchecked and len(recorded) >= _ENOUGH:
             raise DataError(doubt)
         warn(doubt)

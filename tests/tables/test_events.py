@@ -158,9 +158,9 @@ def test_requests_that_cannot_be_met(options, words):
 @pytest.mark.parametrize(
     ("change", "options", "words"),
     [
-        ("died_at = died_at * 12", {"horizon": None}, "'died_at'.*none of them came.*same units"),
-        ("died_at = died_at + age", {"horizon": None}, "'died_at'.*none of them came"),
-        ("year = year / 6", {"horizon": None}, "'died_at'.*none of them came.*wave's number"),
+        ("died_at = died_at * 12", {"horizon": None}, "'died_at'.*of them came.*same units"),
+        ("died_at = died_at + age", {"horizon": None}, "'died_at'.*clock of 'year'"),
+        ("year = year / 6", {"horizon": None}, "'died_at'.*of them came.*wave's number"),
         ("stroke_at = stroke_at * 12", {}, "'stroke_at'.*after the person's death"),
         (
             "stroke_at = stroke_at * 12",

@@ -212,7 +212,7 @@ def test_a_damaged_foreign_or_newer_file_is_named(tmp_path):
     shutil.copy(EFFECTS, path)
     with h5netcdf.File(path, "a") as file:
         file.attrs["format_version"] = 3
-    with pytest.raises(jc.FileError, match=re.escape(f"{path} is of format 2")):
+    with pytest.raises(jc.FileError, match=re.escape(f"{path} is of format 3")):
         jc.load(path)
 
 

@@ -14,6 +14,8 @@ from jaxcausal.tables.cohort import Cohort
 type Cause = Literal["survival", "competing"]
 """A way for follow-up to end, by the name of its model: the event of interest, or a competing death."""
 
+_LEAST_KEPT = 0.1
+
 
 class Incidence(NamedTuple):
     """The cumulative incidences inside one interval, among those at risk as it starts.
@@ -86,7 +88,8 @@ def censoring_weights(cohort: Cohort, wave: int, cause: Cause) -> Float[np.ndarr
 
     Those followed only to c then have the same odds as those followed to the end, whatever the share
     censored. For a small and steady risk, w(c) is the share of the interval that was seen. In the model
-    of the competing cause, those who had the event by c pass too, and w makes up the rest.
+    of the competing cause, those who had the event by c pass too, and w makes up the rest. If they
+    are too many already, w is 0, and all who pass count for less by what it would have taken away.
     """
     observed = cohort.observed[wave]
     if cohort.lived is None:
@@ -102,8 +105,14 @@ def censoring_weights(cohort: Cohort, wave: int, cause: Cause) -> Float[np.ndarr
     free = 1 - event - competing
     failed, passed = (event, 0 * event) if cause == "survival" else (competing, event)
     odds = failed[-1] / (passed[-1] + free[-1])
-    weight = np.clip((failed / odds - passed) / free, 0, 1)[:-1]
-    return np.where(observed == 1, 1.0, weight)
+    exact = np.where(observed == 1, 1.0, np.minimum((failed / odds - passed) / free, 1)[:-1])
+    weight = np.maximum(exact, 0)
+    passes = (
+        ~cohort.dead[wave] if cohort.competing is None else ~(cohort.dead[wave] & cohort.competing)
+    )
+    counted = cohort.weights * cohort.followed[wave - 1] * passes
+    kept = counted @ exact / (counted @ weight) if (exact < 0).any() else 1.0
+    return np.where(passes, max(kept, _LEAST_KEPT) * weight, weight)
 
 
 def mean_position(hazard: Float[np.ndarray, "..."] | float) -> Float[np.ndarray, "..."]:

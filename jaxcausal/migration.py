@@ -10,6 +10,8 @@ def from_format_1(name: str, fields: dict[str, Any]) -> dict[str, Any]:
     match name:
         case "tables.Variable":
             return fields | {"ordered": True, "offset": 0.0}
+        case "tables.FollowUp":
+            return fields | {"accept": {}}
         case "tables.Outline":
             return fields | {"mortal": True, "event": None}
         case "tables.Cohort":

@@ -17,6 +17,8 @@ from jaxcausal.tables.outline import Outline
 def time_axis(panel: Axes, waves: pd.Index, label: object) -> None:
     """Label a panel of something over the waves."""
     panel.set(xlabel=plain(waves.name), ylabel=plain(label), xticks=waves[:: len(waves) // 9 + 1])
+    margin = 0.06 * np.ptp(waves) or 1
+    panel.set_xlim(waves[0] - margin, waves[-1] + margin)
 
 
 def by_regime(panel: Axes, rows: pd.DataFrame, regimes: Sequence[str], waves: pd.Index) -> None:

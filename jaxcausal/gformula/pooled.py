@@ -11,6 +11,7 @@ import pandas as pd
 from jaxtyping import Float
 
 from jaxcausal.gformula.compare import compare
+from jaxcausal.gformula.densities import require_unchanged
 from jaxcausal.gformula.effects import Effects, check_effects
 from jaxcausal.gformula.program import Regimes
 from jaxcausal.results.idata import data_tree
@@ -62,6 +63,8 @@ class PooledFit(Result):
 
         R-hat therefore also shows how much the imputations disagree.
         """
+        for fit in self.fits:
+            require_unchanged(fit.posterior)
         keys = jax.random.split(as_key(seed), len(self.fits))
         each = [
             compare(f.posterior, regimes, k, **options)

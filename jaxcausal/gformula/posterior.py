@@ -14,6 +14,7 @@ from jaxcausal.gformula.tasks import Task
 from jaxcausal.learners.evaluate import fitted_mean, over_draws
 from jaxcausal.learners.sampled import SiteDraw
 from jaxcausal.sampling.chains import Run, Schedule, run_chains
+from jaxcausal.sampling.programs import STORE
 from jaxcausal.sampling.runtime import require_count
 
 
@@ -76,6 +77,7 @@ class Posterior:
         return divmod(draw, self.schedule.draws)
 
 
+@STORE.together()
 def sample_posterior(layout: Layout, tasks: list[Task], run: Run) -> Posterior:
     """Run every model's chains: each on its own, unless gaps tie them together."""
     sample = _sample_jointly if layout.gaps.any() else _sample_apart

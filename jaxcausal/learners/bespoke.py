@@ -16,6 +16,7 @@ from jaxcausal.learners.protocol import Columns, Family, Predictors, Regression,
 from jaxcausal.learners.sampled import Sampled
 from jaxcausal.sampling.coefficients import Start
 from jaxcausal.tables.formula import Formula
+from jaxcausal.tables.histories import MOST_SPREADS
 
 type Program = Callable[[Float[Array, "row column"]], Distribution]
 
@@ -119,6 +120,12 @@ class BespokeKernel(Sampled):
 
     def prepare(self, data: Regression, columns: Columns) -> tuple[Constants, Start]:
         """Start at the priors' medians, and refuse a model that cannot be of these data."""
+        centre, unit = columns.response
+        if abs(centre) > MOST_SPREADS * unit:
+            raise ValueError(
+                "A NumPyroLearner needs its column as it stands, in single precision, but the values "
+                f"differ only in their last digits. Subtract about {centre:.6g} from the column."
+            )
         constants = Constants(columns.present, *np.float32(columns.response))
         conditional, start = self._try(constants, data.x)
         row = int(np.argmax(data.weight))

@@ -51,7 +51,6 @@ def intervals(
         markersize=4,
         linewidth=1,
         linestyle=line,
-        clip_on=False,
     )
     return panel
 

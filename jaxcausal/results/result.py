@@ -11,6 +11,7 @@ from jaxcausal.results import archive
 from jaxcausal.results.origin import Origin
 from jaxcausal.sampling.files import PathLike
 from jaxcausal.sampling.hardware import require_memory
+from jaxcausal.sampling.programs import STORE
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -36,7 +37,8 @@ class Result(ABC):
             "The values for every draw and observation",
             "Fit with fewer draws= and a larger thin=, or save the fit and open the file with ArviZ.",
         )
-        return self._tree(pointwise=True)
+        with STORE.together():
+            return self._tree(pointwise=True)
 
     def save(self, path: PathLike) -> None:
         """Write one NetCDF file, which `jc.load` and ArviZ open. A failure leaves any old file whole."""

@@ -103,11 +103,15 @@ class Triangular(Distribution):
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class _Sorted:
-    """A distribution whose arrays are in the order of their names."""
+    """A distribution whose arrays are in the order of their names.
+
+    One of a user's own class is `unique`, and so compiled afresh: its code may read a global that changed.
+    """
 
     fields: dict[str, Any]
     kind: Any = field(metadata={"static": True})
     constants: tuple = field(metadata={"static": True})
+    unique: object = field(metadata={"static": True})
 
 
 def sort_priors(tree: PyTree) -> PyTree:
@@ -119,7 +123,8 @@ def sort_priors(tree: PyTree) -> PyTree:
             return node
         arrays, constants = node.tree_flatten()
         fields = dict(zip(node.gather_pytree_data_fields(), arrays, strict=True))
-        return _Sorted(sort_priors(fields), type(node), constants)
+        known = type(node).__module__.startswith(("numpyro.", "jaxcausal."))
+        return _Sorted(sort_priors(fields), type(node), constants, None if known else object())
 
     return jax.tree.map(sort, tree, is_leaf=lambda node: isinstance(node, Distribution))
 

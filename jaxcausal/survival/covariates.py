@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float
 
+from jaxcausal.sampling.runtime import padded_size
 from jaxcausal.survival.process import Markov, Scaling
 from jaxcausal.tables.errors import DataError, refuse
 from jaxcausal.tables.followup import FollowUp
@@ -107,9 +108,14 @@ class Covariates:
 
     def design(self, model: Markov, scaling: Scaling, values: np.ndarray) -> tuple[Any, Any]:
         """A Markov model's centred terms and response, which are 0 on first rows."""
+        # JAX compiles and keeps each operation for each size, so the sizes are few.
+        count = values.shape[1]
+        rows = np.resize(np.arange(count), padded_size(count))
         with jax.enable_x64(True):
-            parts = model.design(scaling, values, np.roll(values, 1, axis=1))
-        centred, response = (np.where(self.followup.first, 0, part) for part in parts)
+            parts = model.design(scaling, values[:, rows], values[:, rows - 1])
+        centred, response = (
+            np.where(self.followup.first, 0, np.asarray(part)[..., :count]) for part in parts
+        )
         return centred, response
 
     def _check_gaps(self, k: int, variable: Variable) -> None:

@@ -12,7 +12,7 @@ from jaxcausal.tables.visits import UNASSIGNED, Visits
 
 MIN_PEOPLE = 10
 MIN_VALUES = 5
-_MOST_SPREADS = 2**15
+MOST_SPREADS = 2**15
 _CURE = (
     "Choose the waves with waves=[...], and tolerance= if visits are irregular, or leave out a "
     "column that is mostly empty. A later time with no visit, at which to report risks, is a horizon=."
@@ -63,7 +63,7 @@ def with_offset(variable: Variable, values: Float[np.ndarray, "wave person"]) ->
     centre, spread = np.nanmean(values), np.nanstd(values)
     if (
         variable.levels
-        or abs(centre) <= _MOST_SPREADS * spread
+        or abs(centre) <= MOST_SPREADS * spread
         or np.nanmin(values) == np.nanmax(values)
     ):
         return variable

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from jaxcausal.sampling.runtime import padded_size
 from jaxcausal.tables.columns import require_columns
 from jaxcausal.tables.errors import DataError, Locate, refuse
 from jaxcausal.tables.followup import FollowUp
@@ -95,7 +96,10 @@ class Terms:
         terms = np.empty((len(self.labels), values.shape[1]))
         with jax.enable_x64(True):
             for rows in _chunks(values.shape[1]):
-                terms[:, rows] = self(values[:, rows], values[:, rows - 1])
+                # JAX compiles and keeps each operation for each size, so the sizes are few.
+                padded = np.resize(rows, padded_size(len(rows)))
+                found = self(values[:, padded], values[:, padded - 1])
+                terms[:, rows] = np.asarray(found)[:, : len(rows)]
         for label, term in zip(self.labels, terms, strict=True):
             refuse(
                 used & ~np.isfinite(term),

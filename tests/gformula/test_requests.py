@@ -62,6 +62,7 @@ def test_without_deaths_no_plot_speaks_of_survival(fit):
     axes = compare(fit, {"low": jc.Threshold(upper=1)}).plot().axes
     assert [panel.get_title() for panel in axes] == ["Mean", "Effect", "Intervened on dose"]
     assert not any("surviv" in panel.get_ylabel() for panel in axes)
+    assert all(panel.get_xlim()[0] < -0.05 and panel.get_xlim()[1] > 1.05 for panel in axes)
 
 
 def test_only_the_natural_course_is_black():

@@ -67,7 +67,7 @@ def g_computation() -> None:
     """Trees, a formula and imputation, from an Arrow table."""
     table = jc.datasets.ageing_cohort(seed=0, people=200).table
     cohort = jc.Cohort(
-        pa.Table.from_pandas(table[table["year"] <= 10]).to_pandas(),
+        pa.Table.from_pandas(table[table["year"] <= 10]),
         id="id",
         time="year",
         baseline=["age", "sex"],

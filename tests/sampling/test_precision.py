@@ -23,7 +23,7 @@ def test_a_product_asks_for_the_highest_precision_except_on_a_cpu():
 
 
 def test_an_entry_point_asks_for_the_highest_precision_except_on_a_cpu():
-    function = compiled(jnp.matmul)
+    function = compiled(jnp.matmul).jit()
     with jax.default_device(jax.devices("cpu")[0]):
         assert not asks_for_highest(function, "cpu")
         with hardware.vectorised(True):

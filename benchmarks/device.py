@@ -14,7 +14,7 @@ import jax
 import numpy as np
 
 from benchmarks.analyses import ANALYSES, Analysis, quietly
-from jaxcausal.sampling.hardware import vectorised
+from jaxcausal.runtime.hardware import vectorised
 
 MOST_ERRORS = 5
 

@@ -17,9 +17,9 @@ import numpy as np
 import jaxcausal as jc
 from benchmarks.timing import best_seconds, gates_alone, timed
 from jaxcausal.gformula import GFormulaFit
-from jaxcausal.gformula.montecarlo import worst_added_variance
-from jaxcausal.gformula.program import make_plan
-from jaxcausal.sampling.runtime import as_key
+from jaxcausal.gformula.simulation.montecarlo import worst_added_variance
+from jaxcausal.gformula.simulation.program import make_plan
+from jaxcausal.sampling.seeds import as_key
 
 REGIMES = {"lower": jc.Shift(jc.Triangular(-44, -44, 0), above=140, start=5)}
 PEOPLE = 10_000

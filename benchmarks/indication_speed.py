@@ -15,7 +15,7 @@ import pandas as pd
 import jaxcausal as jc
 from benchmarks.jags import run_jags
 from benchmarks.timing import best_seconds, run_parts, timed
-from jaxcausal.indication.model import Model
+from jaxcausal.indication.inference.joint import IndicationModel
 from jaxcausal.sampling.target import Target
 
 # As in the paper, the latent states are sampled; the time of indication is summed out given them.
@@ -104,7 +104,7 @@ def gradient(people: int, days: int) -> None:
     del table
     with jax.enable_x64(True):
         data = model._design(model._timeline(followup, "on_drug"), "on_drug").data
-        target, frame = Target.of(Model("exact"), data.starts()[0])
+        target, frame = Target.of(IndicationModel("exact"), data.starts()[0])
         (seconds,) = best_seconds((target.energy(data), frame.origin), repeats=2)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
     print(

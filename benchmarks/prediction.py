@@ -10,7 +10,7 @@ import numpy as np
 import jaxcausal as jc
 from benchmarks.friedman import simulate
 from benchmarks.timing import best_seconds, gates_alone
-from jaxcausal.sampling.runtime import compiled
+from jaxcausal.runtime.compilation import compiled
 from jaxcausal.trees import Splits, predict
 
 

@@ -9,9 +9,10 @@ import numpy as np
 from benchmarks.friedman import simulate
 from benchmarks.timing import best_seconds
 from jaxcausal.learners import Columns, Encoding, Regression
-from jaxcausal.sampling.runtime import as_key, compiled_chain
+from jaxcausal.runtime.compilation import compiled_chain
+from jaxcausal.sampling.seeds import as_key
 from jaxcausal.trees import SoftTreeKernel
-from jaxcausal.trees.state import State
+from jaxcausal.trees.model.state import State
 
 KERNEL = SoftTreeKernel()
 SWEEPS = 20

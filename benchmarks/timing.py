@@ -8,7 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxcausal.sampling.runtime import at, compiled
+from jaxcausal.runtime.arrays import at
+from jaxcausal.runtime.compilation import compiled
 from jaxcausal.trees import Splits
 
 

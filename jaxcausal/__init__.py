@@ -18,12 +18,12 @@ from jaxcausal.learners import GLM, NumPyroLearner
 from jaxcausal.loading import load
 from jaxcausal.results.archive import FileError
 from jaxcausal.results.summary import ConvergenceWarning, PriorWarning
-from jaxcausal.sampling.hardware import TooLargeError
+from jaxcausal.runtime.hardware import TooLargeError
 from jaxcausal.sampling.priors import Triangular
 from jaxcausal.survival import WeibullPH
-from jaxcausal.tables.cohort import Cohort
+from jaxcausal.tables.cohort.cohort import Cohort
 from jaxcausal.tables.errors import DataError
-from jaxcausal.tables.followup import FollowUp
+from jaxcausal.tables.followup.followup import FollowUp
 from jaxcausal.trees import SoftBART
 
 __all__ = [

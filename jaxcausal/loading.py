@@ -4,21 +4,30 @@ from dataclasses import replace
 from typing import Any
 
 from jaxcausal import gformula, indication, learners, survival, trees
-from jaxcausal.gformula import design as formula_design
-from jaxcausal.gformula import layout, restore
-from jaxcausal.gformula import posterior as gformula_posterior
-from jaxcausal.indication import design, lanes, likelihood, model, timeline
-from jaxcausal.indication import posterior as indication_posterior
-from jaxcausal.learners import bespoke, encoding, glm, sampled
+from jaxcausal.common.files import PathLike
+from jaxcausal.gformula import restore
+from jaxcausal.gformula.inference import posterior as gformula_posterior
+from jaxcausal.gformula.model import formulas as formula_design
+from jaxcausal.gformula.model import layout
+from jaxcausal.indication.inference import design
+from jaxcausal.indication.inference import joint as model
+from jaxcausal.indication.inference import posterior as indication_posterior
+from jaxcausal.indication.model import lanes, likelihood, timeline
+from jaxcausal.learners import encoding, glm, sampled
+from jaxcausal.learners import numpyro_learner as bespoke
 from jaxcausal.migration import from_format_1
 from jaxcausal.results import archive, codec, origin, profile
 from jaxcausal.sampling import chains, coefficients
-from jaxcausal.sampling.files import PathLike
-from jaxcausal.survival import covariates, learner, process
-from jaxcausal.survival import model as survival_model
-from jaxcausal.survival import posterior as survival_posterior
-from jaxcausal.tables import cohort, followup, formula, matrix, outline, terms, variables
-from jaxcausal.trees import kernel, state, training
+from jaxcausal.survival import learner
+from jaxcausal.survival.inference import posterior as survival_posterior
+from jaxcausal.survival.model import covariates, process
+from jaxcausal.survival.model import joint as survival_model
+from jaxcausal.tables import formula, matrix
+from jaxcausal.tables.cohort import cohort, outline
+from jaxcausal.tables.followup import followup, terms
+from jaxcausal.tables.values import variables
+from jaxcausal.trees.inference import kernel, training
+from jaxcausal.trees.model import state
 
 _CLASSES = {
     codec: "Unsaved",
@@ -40,24 +49,24 @@ _CLASSES = {
     sampled: "SiteDraw",
     trees: "SoftBART SoftBARTFit SoftTreeKernel Splits",
     kernel: "Draw",
-    state: "Tilt",
+    state: "NoiseTrend",
     training: "Training",
-    gformula: "Effects GFormulaFit Imputed PooledFit Tidy",
-    formula_design: "Design OnFormula",
-    gformula_posterior: "Posterior",
+    gformula: "Effects GFormulaFit Imputed PooledFit Estimates",
+    formula_design: "TermDesign OnFormula",
+    gformula_posterior: "CohortPosterior",
     layout: "Layout",
     survival: "Hazard HazardPrior ImputedCovariates Intervals Selection WeibullFit WeibullPH",
     covariates: "Covariates",
     learner: "WeibullKernel",
     process: "Scaling Transition",
-    survival_model: "Data Design",
-    survival_posterior: "Posterior",
+    survival_model: "HazardData HazardDesign",
+    survival_posterior: "HazardPosterior",
     indication: "Indication IndicationFit Matching WindowEffects",
-    design: "Columns Design",
-    indication_posterior: "Posterior",
+    design: "TermColumns IndicationDesign",
+    indication_posterior: "IndicationPosterior",
     lanes: "Cells Packing",
     likelihood: "Block Linear Outcome Parameters",
-    model: "Data LinearPrior RhoPrior",
+    model: "IndicationData LinearPrior RhoPrior",
     timeline: "Timeline",
 }
 CLASSES = {

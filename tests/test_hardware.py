@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import jaxcausal as jc
-from jaxcausal.sampling import blocks, hardware, programs
+from jaxcausal.runtime import blocks, hardware, programs
 from tests import analyses
 
 pytestmark = pytest.mark.slow

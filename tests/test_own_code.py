@@ -14,13 +14,13 @@ import pytest
 from numpyro import distributions as dist
 
 import jaxcausal as jc
-from jaxcausal.gformula.layout import Layout
-from jaxcausal.gformula.tasks import list_tasks
+from jaxcausal.gformula.inference.tasks import list_tasks
+from jaxcausal.gformula.model.layout import Layout
 from jaxcausal.learners import Gaussian
 from jaxcausal.results.request import identify, start_run
+from jaxcausal.runtime.fingerprint import fingerprint
 from jaxcausal.sampling.chains import Schedule
-from jaxcausal.sampling.fingerprint import fingerprint
-from jaxcausal.sampling.runtime import as_key
+from jaxcausal.sampling.seeds import as_key
 from tests import analyses
 
 HERE = sys.modules[__name__]

@@ -1,4 +1,5 @@
 import ast
+import graphlib
 import subprocess
 import sys
 from pathlib import Path
@@ -16,56 +17,67 @@ USERS = {
     "survival": ["indication"],
     "indication": [],
 }
-SHARED = ["tables", "sampling", "results", "learners"]
+SHARED = ["common", "runtime", "sampling", "tables", "results", "learners"]
+FOLDERS = ["model", "inference", "simulation", "subcohort", "results"]
+"""The parts of a model's package. Each imports only those before it, and its top files import any."""
+
 MATHEMATICS = {
     "trees": "basis block collapsed flat forest hamiltonian linear moves scales sparsity state",
-    "gformula": "columns estimands history rules simulate steps",
+    "gformula": "columns competition forward history rules steps",
     "survival": "information likelihood",
     "indication": "filters lanes likelihood quadrature",
 }
-INTERFACE = {
-    "trees": "explain fit gibbs plots softbart",
-    "gformula": "check_plots checks compare effects fit idata imputed plots pooled restore "
-    "specification tidy",
-    "survival": "fit imputed plots select selection weibull",
-    "indication": "effects fit matching plots specification",
-}
+
+
+def modules(package=""):
+    """Each file by the parts of its module's name."""
+    paths = [path for path in (PACKAGE / package).rglob("*.py") if path.stem != "__init__"]
+    return {path.relative_to(PACKAGE.parent).with_suffix("").parts: path for path in paths}
 
 
 def imports(path):
-    """The modules that a file imports, other than for its annotations."""
-    tree = ast.parse(path.read_text(encoding="utf-8"))
-    for part in tree.body:
-        for node in () if isinstance(part, ast.If) else ast.walk(part):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-                yield from ((prefix + alias.name).split(".") for alias in node.names)
+    """The names that a file imports, as tuples of their parts, for its annotations too."""
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            yield from (tuple((prefix + alias.name).split(".")) for alias in node.names)
 
 
-def layer(package, module):
-    """0 for mathematics, 1 for inference and 2 for the interface."""
-    return 1 - (module in MATHEMATICS[package].split()) + (module in INTERFACE[package].split())
+def test_no_files_import_each_other():
+    files = modules()
+    graph = {
+        own: {name[:k] for name in imports(path) for k in range(len(name) + 1)} & files.keys()
+        for own, path in files.items()
+    }
+    assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(files)
 
 
-def test_imports_point_only_down_the_layers():
+def test_a_models_folders_import_only_those_before_them():
+    def rank(name):
+        return FOLDERS.index(name[2]) if name[2] in FOLDERS else len(FOLDERS)
+
     for package in USERS:
-        paths = [path for path in (PACKAGE / package).glob("*.py") if path.stem != "__init__"]
-        assert {*MATHEMATICS[package].split(), *INTERFACE[package].split()} <= {
-            p.stem for p in paths
-        }
+        for own, path in modules(package).items():
+            assert all(rank(name) <= rank(own) for name in imports(path) if name[:2] == own[:2]), (
+                path
+            )
+
+
+def test_the_mathematics_needs_no_tables_files_or_results():
+    for package, names in MATHEMATICS.items():
+        paths = [path for path in modules(package).values() if path.stem in names.split()]
+        assert len(paths) == len(names.split())
         for path in paths:
-            own = layer(package, path.stem)
             for name in imports(path):
-                assert name[:2] != ["jaxcausal", package] or layer(package, name[2]) <= own, path
-                assert own or name[0] not in ("pandas", "os", "pathlib"), path
-                assert own or name[:2] != ["jaxcausal", "results"], path
-                assert name[0] != "matplotlib" or path.stem.endswith("plots"), path
+                assert name[0] not in ("pandas", "os", "pathlib", "matplotlib"), path
+                assert "results" not in name, path
 
 
-def test_the_shared_packages_import_only_each_other():
-    for package in SHARED:
-        for path in (PACKAGE / package).glob("*.py"):
-            assert all(name[1] in SHARED for name in imports(path) if name[0] == "jaxcausal"), path
+def test_the_shared_packages_import_only_those_before_them():
+    for place, package in enumerate(SHARED):
+        for path in modules(package).values():
+            allowed = SHARED[: place + 1]
+            assert all(name[1] in allowed for name in imports(path) if name[0] == "jaxcausal"), path
 
 
 def test_the_api_reference_is_that_of_the_docstrings():
@@ -90,10 +102,11 @@ def test_a_fit_works_when_arviz_is_imported_first(first):
 
 
 def test_model_packages_are_used_only_from_above_and_by_their_public_names():
-    for path in PACKAGE.glob("*/*.py"):
+    for path in PACKAGE.glob("*/**/*.py"):
+        own = path.relative_to(PACKAGE).parts[0]
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             if isinstance(node, ast.ImportFrom) and node.module.startswith("jaxcausal."):
                 _, package, *inside = node.module.split(".")
-                if package in USERS and package != path.parent.name:
-                    assert path.parent.name in USERS[package], path
+                if package in USERS and package != own:
+                    assert own in USERS[package], path
                     assert not inside, path

@@ -13,10 +13,11 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, ndtr
 
-from jaxcausal.gformula import Bespoke, Custom, Regime
-from jaxcausal.sampling.runtime import Seed, as_generator, as_key, require_count
-from jaxcausal.tables.cohort import Cohort
-from jaxcausal.tables.variables import Role, Variable
+from jaxcausal.common.arguments import require_count
+from jaxcausal.gformula import Custom, CustomRule, Regime
+from jaxcausal.sampling.seeds import Seed, as_generator, as_key
+from jaxcausal.tables.cohort.cohort import Cohort
+from jaxcausal.tables.values.variables import Role, Variable
 
 YEARS = pd.Index([0, 5, 10, 15], name="year")
 BASELINE = ["age", "sex", "education"]
@@ -133,7 +134,7 @@ def _intervention(regime: Regime, seed: Seed) -> Intervene:
         raw = jnp.float32(
             np.stack([past[k]["male" if name == "sex" else name] for k, name in names])
         )
-        function = Bespoke(regime.function, _TREATMENT, int(YEARS[wave]), wave, known, later)
+        function = CustomRule(regime.function, _TREATMENT, int(YEARS[wave]), wave, known, later)
         return np.asarray(function(natural, raw, noise))
 
     return intervene

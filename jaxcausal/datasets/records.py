@@ -11,8 +11,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, ndtri
 
-from jaxcausal.sampling.runtime import Seed, as_generator, require_count
-from jaxcausal.tables.followup import FollowUp
+from jaxcausal.common.arguments import require_count
+from jaxcausal.sampling.seeds import Seed, as_generator
+from jaxcausal.tables.followup.followup import FollowUp
 
 _VISITS, _SHAPE = 12, 0.9
 _ON_INDICATION, _ON_DEATH = [0.35, -0.2, 0.15, 0.1], [0.3, 0.15, -0.1, 0.1]

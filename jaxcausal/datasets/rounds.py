@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from jaxcausal.sampling.runtime import Seed, as_generator, require_count
-from jaxcausal.tables.followup import FollowUp
+from jaxcausal.common.arguments import require_count
+from jaxcausal.sampling.seeds import Seed, as_generator
+from jaxcausal.tables.followup.followup import FollowUp
 
 ROUNDS, YEARS = 3, 10.0
 FORMULA = "I(bmi - 25) + I((bmi - 25)**2) + smoker"

@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from jaxcausal.sampling.runtime import Seed, as_generator, require_count
-from jaxcausal.tables.cohort import Cohort
+from jaxcausal.common.arguments import require_count
+from jaxcausal.sampling.seeds import Seed, as_generator
+from jaxcausal.tables.cohort.cohort import Cohort
 
 EXAMS, END = (0, 6), 18
 SHAPES = {"stroke": 1.3, "death": 1.6}
@@ -92,7 +93,7 @@ class StrokeCohort:
             The columns `estimand`, `regime`, `time` and `truth`, to merge with a summary of effects.
         """
         require_count("people", people)
-        values = {}
+        values: dict[tuple[str, str, float], float] = {}
         for name, regime in {"natural": lambda sbp: sbp, **regimes}.items():
             _, ends = _lives(as_generator(seed), people, regime)
             stroke, death = ends["stroke"], ends["death"]

@@ -8,20 +8,20 @@ import numpy as np
 import pandas as pd
 from jaxtyping import PRNGKeyArray
 
-from jaxcausal.gformula import montecarlo
-from jaxcausal.gformula.effects import Effects
-from jaxcausal.gformula.estimands import Strata, restricted_mean, saie
-from jaxcausal.gformula.incidence import draw_lateness
-from jaxcausal.gformula.montecarlo import Estimands, Simulation
-from jaxcausal.gformula.population import EVERYONE, Start
-from jaxcausal.gformula.posterior import Posterior
-from jaxcausal.gformula.program import NATURAL, Plan, Regimes, make_plan
-from jaxcausal.gformula.steps import Totals
+from jaxcausal.common.notices import warn
+from jaxcausal.gformula.inference.posterior import CohortPosterior
+from jaxcausal.gformula.model.incidence import draw_lateness
+from jaxcausal.gformula.results.effects import Effects
+from jaxcausal.gformula.simulation import montecarlo
+from jaxcausal.gformula.simulation.estimands import Strata, restricted_mean, saie
+from jaxcausal.gformula.simulation.montecarlo import Estimands, Simulation
+from jaxcausal.gformula.simulation.population import EVERYONE, Start
+from jaxcausal.gformula.simulation.program import NATURAL, Plan, Regimes, make_plan
+from jaxcausal.gformula.simulation.steps import Totals
 from jaxcausal.results.summary import ConvergenceWarning
-from jaxcausal.sampling.notices import warn
 from jaxcausal.sampling.priors import Uncertain, require_uncertain, sample_uncertain
-from jaxcausal.sampling.runtime import as_generator
-from jaxcausal.tables.cohort import Cohort
+from jaxcausal.sampling.seeds import as_generator
+from jaxcausal.tables.cohort.cohort import Cohort
 
 MAX_SHARE = {"outside": 0.05, "unusual": 0.25}
 _LEAST_PROBABILITY = 1e-9
@@ -118,7 +118,7 @@ class _Estimator:
 
 
 def compare(
-    posterior: Posterior,
+    posterior: CohortPosterior,
     regimes: Regimes,
     key: PRNGKeyArray,
     *,

@@ -10,32 +10,35 @@ import jax
 import numpy as np
 import pandas as pd
 
-from jaxcausal.gformula import checks, lives, sensitivity
+from jaxcausal.common.arguments import require_count, require_number
+from jaxcausal.common.files import PathLike
+from jaxcausal.common.notices import warn
+from jaxcausal.gformula import sensitivity
 from jaxcausal.gformula.compare import compare
-from jaxcausal.gformula.densities import require_unchanged, with_densities
-from jaxcausal.gformula.effects import Effects, check_effects
-from jaxcausal.gformula.estimands import Strata
-from jaxcausal.gformula.idata import fit_tree
-from jaxcausal.gformula.imputed import Imputed, check_acceptance
-from jaxcausal.gformula.incidence import Cause
-from jaxcausal.gformula.layout import Layout
-from jaxcausal.gformula.pointwise import observations
+from jaxcausal.gformula.inference.densities import require_unchanged, with_densities
+from jaxcausal.gformula.inference.pointwise import observations
+from jaxcausal.gformula.inference.posterior import CohortPosterior, sample_posterior
+from jaxcausal.gformula.inference.tasks import identify_tasks, list_tasks
+from jaxcausal.gformula.model.incidence import Cause
+from jaxcausal.gformula.model.layout import Layout
 from jaxcausal.gformula.pooled import PooledFit
-from jaxcausal.gformula.posterior import Posterior, sample_posterior
-from jaxcausal.gformula.program import NATURAL, Regimes
-from jaxcausal.gformula.tasks import identify_tasks, list_tasks
-from jaxcausal.gformula.tidy import Tidy
+from jaxcausal.gformula.results import checks
+from jaxcausal.gformula.results.effects import Effects, check_effects
+from jaxcausal.gformula.results.estimates import Estimates
+from jaxcausal.gformula.results.idata import fit_tree
+from jaxcausal.gformula.results.imputed import Imputed, check_acceptance
+from jaxcausal.gformula.simulation import histories as lives
+from jaxcausal.gformula.simulation.estimands import Strata
+from jaxcausal.gformula.simulation.program import NATURAL, Regimes
 from jaxcausal.learners.protocol import Learner
 from jaxcausal.results.origin import recorded
 from jaxcausal.results.request import start_run
 from jaxcausal.results.result import Result
 from jaxcausal.results.summary import ConvergenceWarning, check_convergence, summarise
 from jaxcausal.sampling.chains import Schedule
-from jaxcausal.sampling.files import PathLike
-from jaxcausal.sampling.notices import warn
-from jaxcausal.sampling.priors import Uncertain, require_number
-from jaxcausal.sampling.runtime import Seed, as_key, require_count
-from jaxcausal.tables.cohort import Cohort
+from jaxcausal.sampling.priors import Uncertain
+from jaxcausal.sampling.seeds import Seed, as_key
+from jaxcausal.tables.cohort.cohort import Cohort
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -96,7 +99,7 @@ class GFormulaFit(Result):
     """
 
     learners: Mapping[Hashable, Learner]
-    posterior: Posterior
+    posterior: CohortPosterior
 
     @property
     def cohort(self) -> Cohort:
@@ -150,7 +153,7 @@ class GFormulaFit(Result):
         return check_effects(effects)
 
     @recorded
-    def check(self, *, seed: Seed, people: int = 4096, progress: bool = True) -> Tidy:
+    def check(self, *, seed: Seed, people: int = 4096, progress: bool = True) -> Estimates:
         """The simulated natural course beside the data, wave by wave.
 
         Means are among those who would attend, with an attender's empty cells at their imputed means.
@@ -272,7 +275,7 @@ class GFormulaFit(Result):
 
     def plot(self, *, prob: float = 0.95) -> Figure:
         """Each model's mean fitted value beside the mean that was observed."""
-        from jaxcausal.gformula.plots import plot_fit
+        from jaxcausal.gformula.results.plots import plot_fit
 
         return plot_fit(self.posterior, self.summary(prob=prob), prob)
 

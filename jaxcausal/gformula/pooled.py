@@ -11,14 +11,14 @@ import pandas as pd
 from jaxtyping import Float
 
 from jaxcausal.gformula.compare import compare
-from jaxcausal.gformula.densities import require_unchanged
-from jaxcausal.gformula.effects import Effects, check_effects
-from jaxcausal.gformula.program import Regimes
+from jaxcausal.gformula.inference.densities import require_unchanged
+from jaxcausal.gformula.results.effects import Effects, check_effects
+from jaxcausal.gformula.simulation.program import Regimes
 from jaxcausal.results.idata import data_tree
 from jaxcausal.results.origin import recorded
 from jaxcausal.results.result import Result
 from jaxcausal.results.summary import summarise
-from jaxcausal.sampling.runtime import Seed, as_key
+from jaxcausal.sampling.seeds import Seed, as_key
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -40,7 +40,7 @@ class PooledFit(Result):
 
     def plot(self, *, prob: float = 0.95) -> Figure:
         """Each model's mean fitted value, beside the mean of the first imputation."""
-        from jaxcausal.gformula.plots import plot_fit
+        from jaxcausal.gformula.results.plots import plot_fit
 
         return plot_fit(self.fits[0].posterior, self.summary(prob=prob), prob)
 

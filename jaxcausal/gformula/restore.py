@@ -6,11 +6,11 @@ from dataclasses import replace
 import jax
 import numpy as np
 
-from jaxcausal.gformula.densities import density_norms, with_densities
 from jaxcausal.gformula.fit import GFormulaFit
-from jaxcausal.gformula.pointwise import evaluate
-from jaxcausal.gformula.posterior import Posterior
-from jaxcausal.gformula.tasks import list_tasks
+from jaxcausal.gformula.inference.densities import density_norms, with_densities
+from jaxcausal.gformula.inference.pointwise import evaluate
+from jaxcausal.gformula.inference.posterior import CohortPosterior
+from jaxcausal.gformula.inference.tasks import list_tasks
 from jaxcausal.learners.protocol import Learner
 from jaxcausal.results.codec import Unsaved
 from jaxcausal.results.origin import describe
@@ -61,7 +61,7 @@ def with_learners(fit: GFormulaFit, given: Learners | None) -> GFormulaFit:
     return replace(fit, learners=learners, posterior=with_densities(posterior))
 
 
-def _reproduces(posterior: Posterior, position: int) -> bool:
+def _reproduces(posterior: CohortPosterior, position: int) -> bool:
     """Whether a model gives the saved fitted means, and any saved densities, under the first draws."""
     evaluated = evaluate(posterior, position, slice(1))
     pairs = [(evaluated.fitted, posterior.fitted[:, :1, position])]

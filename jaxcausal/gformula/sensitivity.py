@@ -7,17 +7,19 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxcausal.gformula.layout import Layout
-from jaxcausal.gformula.posterior import Posterior
+from jaxcausal.gformula.inference.posterior import CohortPosterior
+from jaxcausal.gformula.model.layout import Layout
 from jaxcausal.learners import evaluate
 from jaxcausal.learners.protocol import Predictors, unstandardise
-from jaxcausal.sampling.runtime import as_generator
-from jaxcausal.tables.cohort import Cohort
+from jaxcausal.sampling.seeds import as_generator
+from jaxcausal.tables.cohort.cohort import Cohort
 
 _SCORE_DRAWS = 50
 
 
-def trimmed_cohort(posterior: Posterior, name: Hashable, above: float, start: float) -> Cohort:
+def trimmed_cohort(
+    posterior: CohortPosterior, name: Hashable, above: float, start: float
+) -> Cohort:
     """Without the people who, at some wave, are above the threshold and like nobody below it.
 
     The propensity score is the posterior mean of the treatment's conditional mean, which in a normal
@@ -63,7 +65,7 @@ def _moved_forward(layout: Layout, values: np.ndarray, waves: int) -> Predictors
     return layout.encode(np.array(moved))
 
 
-def imputed_cohort(posterior: Posterior, name: Hashable, key: PRNGKeyArray) -> Cohort:
+def imputed_cohort(posterior: CohortPosterior, name: Hashable, key: PRNGKeyArray) -> Cohort:
     """With a covariate drawn, at the waves after its last, from its last model and one posterior draw."""
     layout, cohort, rng = posterior.layout, posterior.layout.cohort, as_generator(key)
     past = layout.past(name, len(layout.nodes))

@@ -4,14 +4,14 @@ from collections.abc import Hashable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from types import MappingProxyType
 
+from jaxcausal.common.files import PathLike
+from jaxcausal.common.notices import warn
 from jaxcausal.gformula.fit import GFormulaFit, checked, sample_cohort
 from jaxcausal.learners.protocol import Learner
 from jaxcausal.results.origin import recorded
 from jaxcausal.sampling.chains import Schedule
-from jaxcausal.sampling.files import PathLike
-from jaxcausal.sampling.notices import warn
-from jaxcausal.sampling.runtime import Seed
-from jaxcausal.tables.cohort import Cohort
+from jaxcausal.sampling.seeds import Seed
+from jaxcausal.tables.cohort.cohort import Cohort
 from jaxcausal.tables.errors import DataError
 from jaxcausal.trees import SoftBART
 

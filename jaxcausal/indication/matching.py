@@ -11,18 +11,18 @@ import pandas as pd
 from jaxtyping import Bool, Float, Int
 from scipy.spatial import KDTree
 
-from jaxcausal.indication.arms import Entries, bootstrap_arms
-from jaxcausal.indication.design import Columns
-from jaxcausal.indication.effects import WindowEffects, read_windows
-from jaxcausal.indication.timeline import Timeline
+from jaxcausal.common.arguments import require_count, require_number
+from jaxcausal.indication.inference.design import TermColumns
+from jaxcausal.indication.model.timeline import Timeline
+from jaxcausal.indication.results.arms import Entries, bootstrap_arms
+from jaxcausal.indication.results.effects import WindowEffects, read_windows
 from jaxcausal.results.idata import data_tree
 from jaxcausal.results.origin import recorded
 from jaxcausal.results.result import Result
 from jaxcausal.sampling.coefficients import orthogonalise
-from jaxcausal.sampling.priors import require_number
-from jaxcausal.sampling.runtime import Seed, as_generator, as_key, require_count
+from jaxcausal.sampling.seeds import Seed, as_generator, as_key
 from jaxcausal.tables.errors import DataError
-from jaxcausal.tables.followup import FollowUp
+from jaxcausal.tables.followup.followup import FollowUp
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -55,7 +55,7 @@ class Matching(Result):
 
     def plot(self) -> Figure:
         """The standardised differences before and after matching."""
-        from jaxcausal.indication.plots import plot_balance
+        from jaxcausal.indication.results.plots import plot_balance
 
         return plot_balance(self.balance)
 
@@ -66,10 +66,10 @@ class Matching(Result):
 
 def _whitened(
     followup: FollowUp, on: str | Sequence[str], treated: Hashable, used: Bool[np.ndarray, " row"]
-) -> tuple[Columns, Float[np.ndarray, "row term"]]:
+) -> tuple[TermColumns, Float[np.ndarray, "row term"]]:
     """The terms, and coordinates in which Euclid's distance is Mahalanobis's."""
     text = on if isinstance(on, str) else " + ".join(f"`{name}`" for name in on)
-    columns = Columns.of(followup, text, treated, used)
+    columns = TermColumns.of(followup, text, treated, used)
     if not columns.terms.labels:
         raise ValueError("on must name at least one column to match on.")
     return columns, (orthogonalise(columns.matrix[:, used]) @ columns.matrix).T

@@ -8,23 +8,24 @@ from typing import Literal
 
 import jax
 
-from jaxcausal.indication.checks import check_information
-from jaxcausal.indication.design import Design
-from jaxcausal.indication.filters import Method, require_method
-from jaxcausal.indication.fit import IndicationFit
-from jaxcausal.indication.model import Model
-from jaxcausal.indication.posterior import IMPLIED_BYTES, sample_posterior
-from jaxcausal.indication.timeline import Timeline, periods_before
+from jaxcausal.common.arguments import require_number
+from jaxcausal.common.files import PathLike
+from jaxcausal.common.notices import warn
+from jaxcausal.indication.inference.design import IndicationDesign
+from jaxcausal.indication.inference.joint import IndicationModel
+from jaxcausal.indication.inference.posterior import IMPLIED_BYTES, sample_posterior
+from jaxcausal.indication.model.filters import Method, require_method
+from jaxcausal.indication.model.timeline import Timeline, periods_before
+from jaxcausal.indication.results.checks import check_information
+from jaxcausal.indication.results.fit import IndicationFit
 from jaxcausal.results.origin import recorded
 from jaxcausal.results.request import start_run
 from jaxcausal.results.summary import check_convergence, check_divergences
 from jaxcausal.sampling.chains import Schedule
-from jaxcausal.sampling.files import PathLike
-from jaxcausal.sampling.notices import warn
-from jaxcausal.sampling.priors import Uncertain, require_number
-from jaxcausal.sampling.runtime import Seed
+from jaxcausal.sampling.priors import Uncertain
+from jaxcausal.sampling.seeds import Seed
 from jaxcausal.tables.errors import DataError
-from jaxcausal.tables.followup import FollowUp
+from jaxcausal.tables.followup.followup import FollowUp
 from jaxcausal.tables.formula import Formula
 
 MAX_PERIODS = 10_000
@@ -125,7 +126,7 @@ class Indication:
         """The model for NumPyro's own inference, with no arguments. Run it under `jax.enable_x64`."""
         with jax.enable_x64(True):
             design = self._design(self._timeline(followup, treated), treated)
-            return partial(Model(self.method), jax.device_put(design.data))
+            return partial(IndicationModel(self.method), jax.device_put(design.data))
 
     def _timeline(self, followup: FollowUp, treated: Hashable) -> Timeline:
         timeline = Timeline.of(followup, treated, self.window + self.horizon)
@@ -145,9 +146,9 @@ class Indication:
         names = [reference.name for formula in formulas for reference in formula.references()]
         return replace(timeline, followup=followup.keeping([*names, treated]))
 
-    def _design(self, timeline: Timeline, treated: Hashable) -> Design:
+    def _design(self, timeline: Timeline, treated: Hashable) -> IndicationDesign:
         hazard = (self.hazard or self.formula) if self.outcome == "joint" else None
-        return Design.of(
+        return IndicationDesign.of(
             timeline,
             treated,
             (self.formula, self.assignment, hazard),

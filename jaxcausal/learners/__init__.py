@@ -1,9 +1,9 @@
 """Conditional models: the protocol that they follow, and the parts that they share."""
 
-from jaxcausal.learners.bespoke import NumPyroLearner
 from jaxcausal.learners.encoding import Encoding
 from jaxcausal.learners.families import Gaussian, Logit, Probit
 from jaxcausal.learners.glm import GLM
+from jaxcausal.learners.numpyro_learner import NumPyroLearner
 from jaxcausal.learners.protocol import Columns, Conditional, Learner, Model, Predictors, Regression
 
 __all__ = [

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxcausal.learners.protocol import Predictors
-from jaxcausal.sampling.runtime import clamp
+from jaxcausal.runtime.arrays import clamp
 
 SEGMENTS = 32
 

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float, PyTree
 
 from jaxcausal.learners.protocol import Model, Predictors, Regression
-from jaxcausal.sampling.blocks import Routine, map_draws
+from jaxcausal.runtime.blocks import Routine, map_draws
 
 _BATCH = 50
 

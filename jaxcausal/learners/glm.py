@@ -13,7 +13,7 @@ from scipy import optimize, special
 from jaxcausal.learners.families import Gaussian, Logit, Probit
 from jaxcausal.learners.probit import Outcomes
 from jaxcausal.learners.protocol import Columns, Family, Predictors, Regression
-from jaxcausal.sampling.runtime import product
+from jaxcausal.runtime.compilation import product
 from jaxcausal.sampling.variates import log_gamma, normal_quantile, open_uniform
 from jaxcausal.tables.formula import Formula
 

@@ -21,9 +21,9 @@ from jaxcausal.learners.protocol import (
     Regression,
     response_density,
 )
-from jaxcausal.sampling.fingerprint import Fingerprint, fingerprint
+from jaxcausal.runtime.fingerprint import Fingerprint, fingerprint
 from jaxcausal.sampling.priors import restore_priors, sort_priors
-from jaxcausal.sampling.runtime import as_key
+from jaxcausal.sampling.seeds import as_key
 
 
 def has_users_code(model: Any) -> bool:

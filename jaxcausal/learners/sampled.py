@@ -19,10 +19,11 @@ from jaxcausal.learners.protocol import (
     Regression,
     response_density,
 )
+from jaxcausal.runtime.arrays import single_precision
+from jaxcausal.runtime.fingerprint import fingerprint
 from jaxcausal.sampling.coefficients import Start
-from jaxcausal.sampling.fingerprint import fingerprint
 from jaxcausal.sampling.nuts import NUTSKernel, NUTSState, first_states
-from jaxcausal.sampling.runtime import as_key, single_precision
+from jaxcausal.sampling.seeds import as_key
 from jaxcausal.sampling.target import Target, find_mode
 
 _UNSETTLED = 1e9

@@ -16,8 +16,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from jaxcausal.common.files import PathLike, replacing
 from jaxcausal.results.codec import Decoder, Encoder, is_code
-from jaxcausal.sampling.files import PathLike, replacing
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -54,9 +54,19 @@ class Unsaved:
         return self.description
 
 
+_FORMER_NAMES = {
+    "NoiseTrend": "Tilt",
+    "Estimates": "Tidy",
+    "TermColumns": "Columns",
+    **dict.fromkeys(["TermDesign", "HazardDesign", "IndicationDesign"], "Design"),
+    **dict.fromkeys(["HazardData", "IndicationData"], "Data"),
+    **dict.fromkeys(["CohortPosterior", "HazardPosterior", "IndicationPosterior"], "Posterior"),
+}
+
+
 def class_name(kind: type) -> str:
     """A class's name in a file, such as "gformula.Posterior"."""
-    return f"{kind.__module__.split('.')[1]}.{kind.__name__}"
+    return f"{kind.__module__.split('.')[1]}.{_FORMER_NAMES.get(kind.__name__, kind.__name__)}"
 
 
 def _fields(value: Any) -> dict[str, Any]:

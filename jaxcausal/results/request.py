@@ -8,13 +8,13 @@ from typing import Any
 import jax
 from numpyro.distributions import Distribution
 
+from jaxcausal.common.files import PathLike
 from jaxcausal.results.codec import Encoder, is_code
+from jaxcausal.runtime.fingerprint import Fingerprint, prior_fingerprint
+from jaxcausal.runtime.processes import require_agreement
 from jaxcausal.sampling.chains import Run, Schedule
 from jaxcausal.sampling.checkpoint import Checkpoint
-from jaxcausal.sampling.files import PathLike
-from jaxcausal.sampling.fingerprint import Fingerprint, prior_fingerprint
-from jaxcausal.sampling.processes import require_agreement
-from jaxcausal.sampling.runtime import Seed, as_key
+from jaxcausal.sampling.seeds import Seed, as_key
 
 _LEAST_DRAW = 64
 

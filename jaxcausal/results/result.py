@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from jaxcausal.common.files import PathLike
 from jaxcausal.results import archive
 from jaxcausal.results.origin import Origin
-from jaxcausal.sampling.files import PathLike
-from jaxcausal.sampling.hardware import require_memory
-from jaxcausal.sampling.programs import STORE
+from jaxcausal.runtime.hardware import require_memory
+from jaxcausal.runtime.programs import STORE
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -9,7 +9,7 @@ from numpyro.diagnostics import effective_sample_size, gelman_rubin
 from scipy.special import ndtri
 from scipy.stats import rankdata
 
-from jaxcausal.sampling.notices import warn
+from jaxcausal.common.notices import warn
 
 MAX_R_HAT = 1.05
 MIN_ESS = 100

@@ -1,4 +1,4 @@
-"""Chains, random variates, priors and threads."""
+"""Markov chains: their one loop, NUTS, priors, random variates and checkpoints."""
 
 import importlib
 

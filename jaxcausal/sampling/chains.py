@@ -10,13 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int, PRNGKeyArray, PyTree
 
-from jaxcausal.sampling.blocks import Blocks, Routine
+from jaxcausal.common.arguments import require_count
+from jaxcausal.runtime.arrays import stack
+from jaxcausal.runtime.blocks import Blocks, Routine
+from jaxcausal.runtime.hardware import require_memory, size_of
+from jaxcausal.runtime.processes import exchange, own_share
+from jaxcausal.runtime.programs import STORE
+from jaxcausal.runtime.threads import progress_bar, run_tasks
 from jaxcausal.sampling.checkpoint import Checkpoint, Reached
-from jaxcausal.sampling.hardware import require_memory, size_of
-from jaxcausal.sampling.processes import exchange, own_share
-from jaxcausal.sampling.programs import STORE
-from jaxcausal.sampling.runtime import require_count, stack
-from jaxcausal.sampling.tasks import progress_bar, run_tasks
 
 _BUFFER = 64
 _SECONDS_PER_CALL = 0.25

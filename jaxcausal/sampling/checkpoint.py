@@ -11,8 +11,8 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxcausal.sampling.files import PathLike, replacing
-from jaxcausal.sampling.notices import warn
+from jaxcausal.common.files import PathLike, replacing
+from jaxcausal.common.notices import warn
 
 SECONDS_BETWEEN = 2.0
 _MOST_TIME = 0.05

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 from numpyro.distributions import Distribution, Normal, biject_to, constraints
 
 from jaxcausal.sampling.priors import Uncertain, require_uncertain, sample_uncertain
-from jaxcausal.sampling.runtime import as_key
+from jaxcausal.sampling.seeds import as_key
 
 type Start = dict[str, tuple[np.ndarray, float]]
 """For each site of a NumPyro model: an unconstrained value to start from, and a typical step."""

@@ -22,8 +22,8 @@ from numpyro.infer.hmc_util import (
 
 from jaxcausal.sampling.chains import Job, Run, run_chains
 from jaxcausal.sampling.priors import sort_priors
-from jaxcausal.sampling.runtime import as_generator
-from jaxcausal.sampling.target import Energy, Frame, Target
+from jaxcausal.sampling.seeds import as_generator
+from jaxcausal.sampling.target import Energy, Preconditioner, Target
 
 _WINDOW = 0.15, 0.6
 _FEWEST = 20
@@ -56,7 +56,7 @@ class NUTSState(NamedTuple):
     """The point in the frame with its energy and gradient, the tuning, and the last `stats`."""
 
     point: IntegratorState
-    frame: Frame
+    frame: Preconditioner
     tuning: Tuning
     stats: Stats
 
@@ -133,7 +133,11 @@ def _adapt(tuning: Tuning, point: IntegratorState, acceptance: Array) -> Tuning:
 
 
 def first_states(
-    energy: Energy, frames: Sequence[Frame], key: PRNGKeyArray, warmup: float, target_accept: float
+    energy: Energy,
+    frames: Sequence[Preconditioner],
+    key: PRNGKeyArray,
+    warmup: float,
+    target_accept: float,
 ) -> list[NUTSState]:
     """A state for each chain's frame, at a draw from its normal approximation."""
     if not 0 < target_accept < 1:

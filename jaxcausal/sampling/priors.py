@@ -1,7 +1,6 @@
 """Quantities given as a number or as a distribution."""
 
 from dataclasses import dataclass, field
-from numbers import Real
 from typing import Any
 
 import jax
@@ -12,7 +11,8 @@ from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 from numpyro.distributions import Distribution, constraints
 from numpyro.distributions.util import promote_shapes, validate_sample
 
-from jaxcausal.sampling.runtime import plain_key
+from jaxcausal.common.arguments import require_number
+from jaxcausal.sampling.seeds import plain_key
 
 type Uncertain = float | Distribution
 
@@ -141,13 +141,6 @@ def restore_priors(tree: PyTree) -> PyTree:
         return node.kind.tree_unflatten(node.constants, arrays)
 
     return jax.tree.map(restore, tree, is_leaf=lambda node: isinstance(node, _Sorted))
-
-
-def require_number(name: str, value: object) -> None:
-    """Refuse anything but a finite number."""
-    scalar = isinstance(value, jax.Array | np.ndarray) and value.ndim == 0
-    if not (scalar or isinstance(value, Real)) or not np.isfinite(np.asarray(value, float)):
-        raise ValueError(f"{name} must be a finite number, not {value!r}.")
 
 
 def require_uncertain(name: str, value: object) -> None:

@@ -14,9 +14,9 @@ import optax
 from jaxtyping import Array, Float, PyTree
 from numpyro.infer.util import constrain_fn, potential_energy
 
+from jaxcausal.runtime.compilation import compiled, compiled_chain
 from jaxcausal.sampling.coefficients import Start
 from jaxcausal.sampling.priors import restore_priors, sort_priors
-from jaxcausal.sampling.runtime import compiled, compiled_chain
 
 _ROUNDS, _ITERATIONS, _HALVINGS = 5, 300, 25
 _STEP, _FLATTEST = 2e-3, 0.02
@@ -25,7 +25,7 @@ type Energy = Callable[[np.ndarray], tuple[float, np.ndarray]]
 """Minus a log-density, and its gradient."""
 
 
-class Frame(NamedTuple):
+class Preconditioner(NamedTuple):
     """Coordinates z in which a posterior is about standard normal: position = origin + root · z."""
 
     origin: Float[Any, " size"]
@@ -44,12 +44,12 @@ class Target:
     sites: tuple[tuple[str, tuple[int, ...]], ...]
 
     @classmethod
-    def of(cls, model: Callable[[Any], object], start: Start) -> tuple[Self, Frame]:
+    def of(cls, model: Callable[[Any], object], start: Start) -> tuple[Self, Preconditioner]:
         """The target, and a first frame from where its sites start."""
         origin = np.concatenate([np.ravel(value) for value, _ in start.values()])
         units = np.concatenate([np.full(np.size(value), unit) for value, unit in start.values()])
         sites = tuple((name, np.shape(value)) for name, (value, _) in start.items())
-        return cls(model, sites), Frame(origin.astype(float), np.diag(units))
+        return cls(model, sites), Preconditioner(origin.astype(float), np.diag(units))
 
     def unravel(self, position: Float[Any, "... size"]) -> dict[str, Any]:
         """Each site's unconstrained value."""
@@ -97,7 +97,7 @@ _LBFGS = optax.scale_by_lbfgs(memory_size=20)
 _begin, _direct = compiled(_LBFGS.init), compiled(_LBFGS.update)
 
 
-def _descend(energy: Energy, frame: Frame) -> Float[np.ndarray, " size"]:
+def _descend(energy: Energy, frame: Preconditioner) -> Float[np.ndarray, " size"]:
     """L-BFGS from the frame's origin. The line search is in NumPy, so the model compiles only once."""
     z = np.zeros(len(frame.origin))
     (value, gradient), state = energy(frame.origin), _begin(z)
@@ -123,7 +123,7 @@ def _descend(energy: Energy, frame: Frame) -> Float[np.ndarray, " size"]:
     return frame(z)
 
 
-def curvature(energy: Energy, frame: Frame) -> tuple[float, np.ndarray, np.ndarray]:
+def curvature(energy: Energy, frame: Preconditioner) -> tuple[float, np.ndarray, np.ndarray]:
     """The energy at a frame's origin, and its gradient and Hessian in that frame, by differences."""
     value, gradient = energy(frame.origin)
     moved = np.array([energy(position)[1] for position in frame(_STEP * np.eye(len(gradient)))])
@@ -131,7 +131,7 @@ def curvature(energy: Energy, frame: Frame) -> tuple[float, np.ndarray, np.ndarr
     return value, gradient @ frame.root, (hessian + hessian.T) / 2
 
 
-def find_mode(energy: Energy, frame: Frame) -> Frame:
+def find_mode(energy: Energy, frame: Preconditioner) -> Preconditioner:
     """The frame of the normal approximation at the mode, searching from a rough one."""
     for _ in range(_ROUNDS):
         frame = frame._replace(origin=_descend(energy, frame))

@@ -9,8 +9,8 @@ from jaxtyping import Array, Float
 from jaxcausal.learners.protocol import Columns, Predictors, Regression
 from jaxcausal.learners.sampled import Sampled
 from jaxcausal.sampling.coefficients import Start
-from jaxcausal.survival.hazard import HazardPrior
-from jaxcausal.survival.likelihood import Intervals
+from jaxcausal.survival.model.hazard import HazardPrior
+from jaxcausal.survival.model.likelihood import Intervals
 
 
 @dataclass(frozen=True)

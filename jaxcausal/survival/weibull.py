@@ -8,24 +8,24 @@ from typing import ClassVar, Literal
 import jax
 from numpyro import distributions as dist
 
+from jaxcausal.common.files import PathLike
+from jaxcausal.common.notices import warn
 from jaxcausal.learners.protocol import Family
 from jaxcausal.results.origin import recorded
 from jaxcausal.results.request import start_run
 from jaxcausal.results.summary import PriorWarning, check_convergence, check_divergences
 from jaxcausal.sampling.chains import Schedule
 from jaxcausal.sampling.coefficients import read_priors
-from jaxcausal.sampling.files import PathLike
-from jaxcausal.sampling.notices import warn
 from jaxcausal.sampling.priors import Uncertain
-from jaxcausal.sampling.runtime import Seed
-from jaxcausal.survival.covariates import Covariates
-from jaxcausal.survival.fit import WeibullFit
-from jaxcausal.survival.hazard import BASELINE
+from jaxcausal.sampling.seeds import Seed
+from jaxcausal.survival.inference.posterior import HazardPosterior
+from jaxcausal.survival.inference.sampler import sample_hazard
 from jaxcausal.survival.learner import WeibullKernel
-from jaxcausal.survival.posterior import Posterior
-from jaxcausal.survival.sampler import sample_hazard
+from jaxcausal.survival.model.covariates import Covariates
+from jaxcausal.survival.model.hazard import BASELINE
+from jaxcausal.survival.results.fit import WeibullFit
 from jaxcausal.tables.errors import DataError, refuse
-from jaxcausal.tables.followup import FollowUp
+from jaxcausal.tables.followup.followup import FollowUp
 from jaxcausal.tables.formula import Formula
 
 _UNINFORMED = 0.35
@@ -134,7 +134,7 @@ def _paper(labels: list[str]) -> dict[str, Uncertain]:
     return dict.fromkeys(labels, vague) | {"shape": dist.Gamma(1.0, 1e-4), "intercept": vague}
 
 
-def _check_information(posterior: Posterior, chosen: list[str]) -> None:
+def _check_information(posterior: HazardPosterior, chosen: list[str]) -> None:
     """Warn if there are fewer events than parameters, or a slope is nearly as wide as its prior."""
     events, labels = posterior.covariates.followup.event.sum(), posterior.covariates.hazard.labels
     free = [label for label in labels if label not in chosen]

@@ -8,17 +8,17 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 
-from jaxcausal.tables.columns import (
+from jaxcausal.tables.errors import DataError, Locate, refuse, show
+from jaxcausal.tables.values.columns import (
     check_numbers,
     distinct_values,
     read_column,
     read_numbers,
     require_columns,
 )
-from jaxcausal.tables.errors import DataError, Locate, refuse, show
-from jaxcausal.tables.frames import as_pandas
-from jaxcausal.tables.plausibility import NOTHING, Accept, Accepted, refuse_new_codes
-from jaxcausal.tables.variables import Kind, Variable, read_variable
+from jaxcausal.tables.values.frames import as_pandas
+from jaxcausal.tables.values.plausibility import NOTHING, Accept, Accepted, refuse_new_codes
+from jaxcausal.tables.values.variables import Kind, Variable, read_variable
 
 
 def as_frame(x: Any) -> pd.DataFrame:

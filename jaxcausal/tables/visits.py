@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int
 
-from jaxcausal.tables.columns import distinct_values, read_numbers, refuse_lookalikes
 from jaxcausal.tables.errors import DataError, Locate, refuse, show
+from jaxcausal.tables.values.columns import distinct_values, read_numbers, refuse_lookalikes
 
 MAX_WAVES = 50
 UNASSIGNED = -1

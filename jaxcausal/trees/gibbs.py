@@ -19,13 +19,14 @@ from numpyro.infer.mcmc import MCMCKernel
 from numpyro.infer.util import potential_energy
 from numpyro.primitives import Messenger
 
-from jaxcausal.sampling.runtime import as_key, precise
+from jaxcausal.runtime.compilation import precise
+from jaxcausal.sampling.seeds import as_key
 from jaxcausal.tables.errors import DataError
-from jaxcausal.tables.plausibility import Accept
-from jaxcausal.trees.kernel import Draw
+from jaxcausal.tables.values.plausibility import Accept
+from jaxcausal.trees.inference.kernel import Draw
+from jaxcausal.trees.inference.training import Lags, Training
+from jaxcausal.trees.model.state import State
 from jaxcausal.trees.softbart import SoftBART
-from jaxcausal.trees.state import State
-from jaxcausal.trees.training import Lags, Training
 
 
 class _Supplied(dist.Distribution):

@@ -5,19 +5,20 @@ from typing import Any
 
 import numpy as np
 
+from jaxcausal.common.arguments import require_count
+from jaxcausal.common.files import PathLike
+from jaxcausal.common.notices import warn
 from jaxcausal.learners.protocol import Family
 from jaxcausal.results.origin import recorded
 from jaxcausal.results.request import start_run
 from jaxcausal.results.summary import ConvergenceWarning, check_convergence
 from jaxcausal.sampling.chains import Job, Schedule, run_chains
-from jaxcausal.sampling.files import PathLike
-from jaxcausal.sampling.notices import warn
-from jaxcausal.sampling.runtime import Seed, require_count
-from jaxcausal.tables.plausibility import Accept
-from jaxcausal.trees.fit import SoftBARTFit
-from jaxcausal.trees.kernel import Draw, SoftTreeKernel, SplitPrior
-from jaxcausal.trees.state import widest_prior
-from jaxcausal.trees.training import Lags, Training
+from jaxcausal.sampling.seeds import Seed
+from jaxcausal.tables.values.plausibility import Accept
+from jaxcausal.trees.inference.kernel import Draw, SoftTreeKernel, SplitPrior
+from jaxcausal.trees.inference.training import Lags, Training
+from jaxcausal.trees.model.state import widest_prior
+from jaxcausal.trees.results.fit import SoftBARTFit
 
 _CROWDED = 0.85
 

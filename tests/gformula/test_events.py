@@ -6,9 +6,9 @@ import pytest
 from scipy import integrate
 
 import jaxcausal as jc
-from jaxcausal.gformula.competition import compete
-from jaxcausal.gformula.estimands import restricted_mean
-from jaxcausal.gformula.incidence import LifeTable, censoring_weights, draw_lateness
+from jaxcausal.gformula.model.incidence import LifeTable, censoring_weights, draw_lateness
+from jaxcausal.gformula.simulation.competition import compete
+from jaxcausal.gformula.simulation.estimands import restricted_mean
 from tests.gformula.helpers import compare, fit_glm, indexed
 
 STROKES = jc.datasets.stroke_cohort(seed=0, people=4000)

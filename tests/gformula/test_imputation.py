@@ -10,8 +10,8 @@ from scipy import stats
 import jaxcausal as jc
 from benchmarks.pbcseq import kaplan_meier
 from benchmarks.worlds import REGIMES, RULES, WORLDS
-from jaxcausal.gformula import posterior
-from jaxcausal.gformula.gaps import _choose_blocks, find_gaps
+from jaxcausal.gformula.inference import posterior
+from jaxcausal.gformula.inference.gaps import _choose_blocks, find_gaps
 from models.mortal_cohort.study import pbcseq_cohort
 from tests.gformula.helpers import assert_near, compare, fit_glm, indexed, stack
 

@@ -11,14 +11,16 @@ import pytest
 from scipy.special import ndtr
 
 import jaxcausal as jc
-from jaxcausal.gformula.completed import Completed
-from jaxcausal.gformula.joint import joint_job
-from jaxcausal.gformula.layout import Layout
-from jaxcausal.gformula.posterior import group_tasks
-from jaxcausal.gformula.tasks import list_tasks
+from jaxcausal.gformula.inference.completed import Completed
+from jaxcausal.gformula.inference.joint import joint_job
+from jaxcausal.gformula.inference.posterior import group_tasks
+from jaxcausal.gformula.inference.tasks import list_tasks
+from jaxcausal.gformula.model.layout import Layout
+from jaxcausal.runtime.arrays import at, single_precision, stack
+from jaxcausal.runtime.compilation import compiled
 from jaxcausal.sampling.chains import Schedule
-from jaxcausal.sampling.runtime import as_key, at, compiled, single_precision, stack
-from jaxcausal.trees.forest import Trees
+from jaxcausal.sampling.seeds import as_key
+from jaxcausal.trees.model.forest import Trees
 from tests.gformula import helpers
 from tests.trees.reference import random_forest
 

@@ -4,7 +4,7 @@ import pytest
 from scipy import special, stats
 
 from jaxcausal.indication import first_passage
-from jaxcausal.indication.likelihood import with_filter
+from jaxcausal.indication.model.likelihood import with_filter
 
 ETA = np.array([-1, -0.5, -1.5, 0, -1])
 passage = jax.jit(first_passage, static_argnums=2)

@@ -7,7 +7,7 @@ from jaxcausal.learners import Columns, Predictors, Regression
 from jaxcausal.learners.screening import confounders
 from jaxcausal.results.summary import summarise
 from jaxcausal.sampling.chains import Job, Run, Schedule, run_chains
-from jaxcausal.sampling.runtime import as_key
+from jaxcausal.sampling.seeds import as_key
 
 X = np.float32([np.linspace(-1.5, 1.5, 12), np.arange(12) % 3])
 WEIGHT = np.float32([1, 0.4, 1, 2, 1, 0, 1, 1, 0.7, 1, 1, 1])

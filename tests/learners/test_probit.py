@@ -8,7 +8,7 @@ from jaxcausal.learners import Columns, Predictors, Regression
 from jaxcausal.learners.probit import MOST_OPPOSING, Outcomes, latent_responses
 from jaxcausal.results.summary import summarise
 from jaxcausal.sampling.chains import Job, Run, Schedule, run_chains
-from jaxcausal.sampling.runtime import as_key
+from jaxcausal.sampling.seeds import as_key
 from jaxcausal.trees import SoftTreeKernel
 
 

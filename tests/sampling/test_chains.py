@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxcausal.sampling import limits
+from jaxcausal.runtime import limits
+from jaxcausal.runtime.threads import run_tasks
 from jaxcausal.sampling.chains import Job, Run, Schedule, run_chains
-from jaxcausal.sampling.runtime import as_key
-from jaxcausal.sampling.tasks import run_tasks
+from jaxcausal.sampling.seeds import as_key
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ def test_an_interruption_stops_the_other_tasks(monkeypatch):
 
 def test_a_chains_products_do_not_depend_on_the_size_of_xlas_thread_pool():
     code = (
-        "import numpy as np; from jaxcausal.sampling.runtime import compiled_chain, product;"
+        "import numpy as np; from jaxcausal.runtime.compilation import compiled_chain, product;"
         "x = np.random.default_rng(0).random((112, 15_000), np.float32);"
         "print(np.asarray(compiled_chain(lambda x: product(x, x.T))(x)).tobytes().hex())"
     )

@@ -9,10 +9,10 @@ import pytest
 
 import jaxcausal as jc
 from benchmarks.worlds import WORLDS
-from jaxcausal.sampling import hardware
+from jaxcausal.runtime import hardware
 from jaxcausal.sampling.chains import Job, Run, Schedule, run_chains
 from jaxcausal.sampling.checkpoint import Checkpoint, Reached
-from jaxcausal.sampling.runtime import as_key
+from jaxcausal.sampling.seeds import as_key
 from tests import analyses
 from tests.sampling.test_chains import Walk
 

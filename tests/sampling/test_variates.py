@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from jaxcausal.sampling import variates
-from jaxcausal.sampling.runtime import as_key
+from jaxcausal.sampling.seeds import as_key
 
 COUNT = 100_000
 LEVEL = 1e-4

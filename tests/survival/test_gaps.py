@@ -8,7 +8,7 @@ import pytest
 from scipy import special, stats
 
 import jaxcausal as jc
-from jaxcausal.survival.covariates import Covariates
+from jaxcausal.survival.model.covariates import Covariates
 from jaxcausal.tables.formula import Formula
 
 STUDY = jc.datasets.subcohort_study(seed=1, people=3000)

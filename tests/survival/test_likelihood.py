@@ -13,7 +13,7 @@ from jaxcausal.survival import (
     observed_moments,
     weibull_log_likelihood,
 )
-from jaxcausal.survival.information import unpack
+from jaxcausal.survival.subcohort.information import unpack
 
 
 @pytest.fixture(autouse=True)

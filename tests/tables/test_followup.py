@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 
 import jaxcausal as jc
+from jaxcausal.tables.followup.terms import Terms, read_covariates, require_identified
 from jaxcausal.tables.formula import Formula
-from jaxcausal.tables.terms import Terms, read_covariates, require_identified
 
 ROLES = {"id": "id", "start": "start", "stop": "stop", "event": "died"}
 

@@ -7,8 +7,8 @@ import pyarrow as pa
 import pytest
 
 import jaxcausal as jc
-from jaxcausal.tables.frames import as_table
-from jaxcausal.trees.training import Training
+from jaxcausal.tables.values.frames import as_table
+from jaxcausal.trees.inference.training import Training
 
 TABLE = pd.DataFrame(
     {

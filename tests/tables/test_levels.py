@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 import jaxcausal as jc
-from jaxcausal.tables.plausibility import Accepted
-from jaxcausal.tables.variables import read_variable
+from jaxcausal.tables.values.plausibility import Accepted
+from jaxcausal.tables.values.variables import read_variable
 
 
 def read(values, accept=None, kind=None):

@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 
 import jaxcausal as jc
-from jaxcausal.indication.timeline import Timeline
-from jaxcausal.survival.covariates import Covariates
+from jaxcausal.indication.model.timeline import Timeline
+from jaxcausal.survival.model.covariates import Covariates
 from jaxcausal.tables.formula import Formula
-from jaxcausal.trees.training import Training
+from jaxcausal.trees.inference.training import Training
 
 AGEING = jc.datasets.ageing_cohort(seed=0, people=120).table
 ROUNDS = jc.datasets.subcohort_study(seed=0, people=120).followup(range(60)).table.round(3)

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import expit
 
-from jaxcausal.trees.forest import NODES, Trees
+from jaxcausal.trees.model.forest import NODES, Trees
 
 
 def random_tree(rng, column_probability, soft=True):

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from jaxcausal.trees import flatten, predict
-from jaxcausal.trees.basis import assign_slots, combine, contrast_basis
-from jaxcausal.trees.forest import NODES
+from jaxcausal.trees.inference.basis import assign_slots, combine, contrast_basis
+from jaxcausal.trees.model.forest import NODES
 from tests.trees.reference import contrasts_of, leaf_weights, random_forest, random_tree
 
 RANKS = np.random.default_rng(0).random((3, 40), np.float32)

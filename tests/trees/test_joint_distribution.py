@@ -12,12 +12,14 @@ from scipy.special import ndtr
 
 from jaxcausal.learners import Columns, Predictors, Regression
 from jaxcausal.learners.screening import confounders
-from jaxcausal.sampling.runtime import as_key, compiled
+from jaxcausal.runtime.compilation import compiled
+from jaxcausal.sampling.seeds import as_key
 from jaxcausal.sampling.variates import open_uniform
-from jaxcausal.trees import SoftTreeKernel, moves
-from jaxcausal.trees import kernel as kernel_module
-from jaxcausal.trees.forest import Trees
-from jaxcausal.trees.sparsity import Sparsity
+from jaxcausal.trees import SoftTreeKernel
+from jaxcausal.trees.inference import kernel as kernel_module
+from jaxcausal.trees.inference import moves
+from jaxcausal.trees.model.forest import Trees
+from jaxcausal.trees.model.sparsity import Sparsity
 from tests.trees.reference import random_forest
 
 ROWS, REPLICATES, SWEEPS = 15, 1200, 18

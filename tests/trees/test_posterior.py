@@ -10,8 +10,9 @@ from scipy.special import expit
 
 from jaxcausal.learners import Columns, Encoding, Predictors, Regression
 from jaxcausal.results.summary import summarise
+from jaxcausal.runtime.compilation import compiled
 from jaxcausal.sampling.chains import Job, Run, Schedule, run_chains
-from jaxcausal.sampling.runtime import as_key, compiled
+from jaxcausal.sampling.seeds import as_key
 from jaxcausal.trees import SoftTreeKernel
 
 

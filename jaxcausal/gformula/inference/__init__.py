@@ -1,0 +1,1 @@
+"""The regressions, imputation, the joint Gibbs sweep, and the posterior."""

@@ -1,0 +1,191 @@
+"""One chain for all of a cohort's models and its gaps, which tie the models together."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
+
+from jaxcausal.gformula.inference.completed import Completed, RegressionLayout
+from jaxcausal.gformula.inference.gaps import Gaps, find_gaps, update_gaps
+from jaxcausal.gformula.inference.tasks import Task
+from jaxcausal.gformula.model.formulas import TermDesign
+from jaxcausal.gformula.model.layout import Layout
+from jaxcausal.learners.evaluate import fitted_mean
+from jaxcausal.learners.protocol import AnyArray, Family
+from jaxcausal.runtime.arrays import at, padded_size, stack
+from jaxcausal.runtime.blocks import each
+from jaxcausal.sampling.chains import Job, Schedule
+
+
+class Members(NamedTuple):
+    """The equations of some tasks that compile as one. No gap depends on a task that is `aside`."""
+
+    node: Int[AnyArray, "task equation"]
+    level: Int[AnyArray, "task equation"]
+    design: TermDesign | None
+    aside: Bool[AnyArray, " task"]
+
+
+class JointData(NamedTuple):
+    """Each group's equations, the gaps, and the number of sweeps from one kept draw to the next."""
+
+    groups: tuple[Members, ...]
+    gaps: Gaps
+    thin: Int[AnyArray, ""]
+
+
+class JointDraw(NamedTuple):
+    """One draw.
+
+    Attributes:
+        models, fitted: For each group, its tasks' draws, and its equations' mean fitted values.
+        imputed: The values in the gaps, and padding.
+        counts: How many values of each node the last sweep offered, and accepted.
+    """
+
+    models: tuple[PyTree, ...]
+    fitted: tuple[Float[AnyArray, "task equation"], ...]
+    imputed: Float[AnyArray, " gap"]
+    counts: Float[AnyArray, "2 node"]
+
+
+class JointState(NamedTuple):
+    """Each group's tasks' states, the completed histories, the gaps' positions in them, and the
+    number of sweeps until one is kept."""
+
+    states: tuple[PyTree, ...]
+    completed: Completed
+    cells: Int[AnyArray, " gap"]
+    draw: JointDraw
+    wait: Int[AnyArray, ""]
+
+
+@dataclass(frozen=True)
+class JointKernel:
+    """Sweeps every model given the completed histories, and then the gaps given the models."""
+
+    models: tuple[tuple[Any, Family], ...]
+
+    def step(
+        self, key: PRNGKeyArray, state: JointState, data: JointData, settled: Bool[Array, ""]
+    ) -> JointState:
+        """One sweep. What only the draws need is left to the sweeps that are kept."""
+        keys = jax.random.split(key, (len(data.groups) + 1, max(len(m.node) for m in data.groups)))
+        sheet, kept, updated = data.gaps.sheet, state.wait == 0, []
+        for k, (model, members) in enumerate(zip(self.models, data.groups, strict=True)):
+            update = partial(_update_task, *model, sheet, state.completed, settled, kept)
+            own = state.states[k], state.draw.models[k]
+            updated.append(each(update, (keys[k, : len(members.node)], own, members)))
+        states, draws = zip(*updated, strict=True)
+        by_equation = list(map(_by_equation, draws, data.groups))
+        completed, counts = update_gaps(
+            keys[-1, 0], self.models, by_equation, data.gaps, state.completed
+        )
+
+        def fitted() -> tuple[Array, ...]:
+            groups = zip(self.models, by_equation, data.groups, strict=True)
+            return tuple(_fitted(*model, sheet, completed, *rest) for model, *rest in groups)
+
+        means = jax.lax.cond(kept, fitted, lambda: state.draw.fitted)
+        draw = JointDraw(draws, means, completed.value.ravel()[state.cells], counts)
+        return JointState(states, completed, state.cells, draw, (state.wait - 1) % data.thin)
+
+    def draw(self, state: JointState) -> JointDraw:
+        """What the last sweep left."""
+        return state.draw
+
+
+def _update_task(
+    model: Any,
+    family: Family,
+    sheet: RegressionLayout,
+    now: Completed,
+    settled: Array,
+    kept: Array,
+    task: tuple,
+) -> tuple[PyTree, PyTree]:
+    """A task's next state, and its draw."""
+    key, (state, draw), members = task
+
+    def update() -> tuple[PyTree, PyTree]:
+        parts = [sheet.regression(family, now, *pair) for pair in zip(*members[:2], strict=True)]
+        kernel, data = model, parts[0]
+        if members.design is not None:
+            designs = [at(members.design, k) for k in range(len(parts))]
+            kernel, data = model.inner, model.regression(designs, parts)
+        new = kernel.step(key, state, data, settled)
+        return new, kernel.draw(new)
+
+    return jax.lax.cond(kept | ~members.aside, update, lambda: (state, draw))
+
+
+def _fitted(
+    model: Any,
+    family: Family,
+    sheet: RegressionLayout,
+    now: Completed,
+    draws: PyTree,
+    members: Members,
+) -> Float[Array, "task equation"]:
+    def mean(equation: tuple) -> Array:
+        draw, node, level = equation
+        return fitted_mean(model, draw, sheet.regression(family, now, node, level))
+
+    means = each(mean, (draws, members.node.ravel(), members.level.ravel()))
+    return means.reshape(members.node.shape).astype(jnp.float32)
+
+
+def _by_equation(draws: PyTree, members: Members) -> PyTree:
+    if members.design is None:
+        return draws
+    return (
+        jax.tree.map(partial(jnp.repeat, repeats=members.node.shape[1], axis=0), draws),
+        jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), members.design),
+    )
+
+
+def joint_job(layout: Layout, groups: Sequence[Sequence[Task]], schedule: Schedule) -> Job:
+    """The chain for these tasks. Those in a group share a model and a number of equations."""
+    located = {
+        layout.position(equation): (source, place)
+        for source, tasks in enumerate(groups)
+        for place, equation in enumerate(e for task in tasks for e in task.equations)
+    }
+    members = tuple(
+        Members(
+            np.array([[e.node for e in task.equations] for task in tasks], np.int32),
+            np.array([[e.level for e in task.equations] for task in tasks], np.int32),
+            stack([stack(task.designs) for task in tasks]),
+            np.array([layout.nodes[t.equations[0].node].role == "attendance" for t in tasks]),
+        )
+        for tasks in groups
+    )
+    gaps = find_gaps(layout, [located[position] for position in sorted(located)])
+
+    cells = np.flatnonzero(layout.gaps).astype(np.int32)
+    cells = np.resize(cells, padded_size(len(cells)))
+    draw = JointDraw(
+        tuple(stack([_blank_draw(tasks[0].job)] * len(tasks)) for tasks in groups),
+        tuple(np.zeros(group.node.shape, np.float32) for group in members),
+        np.zeros(len(cells), np.float32),
+        np.zeros((2, len(layout.nodes)), np.float32),
+    )
+    state = JointState(
+        tuple(stack([task.job.state for task in tasks]) for tasks in groups),
+        Completed.of(layout),
+        cells,
+        draw,
+        np.int32((schedule.warmup - 1) % schedule.thin),
+    )
+    kernel = JointKernel(tuple((t[0].model, t[0].equations[0].family) for t in groups))
+    return Job(kernel, state, JointData(members, gaps, np.int32(schedule.thin)))
+
+
+def _blank_draw(job: Job) -> PyTree:
+    shapes = jax.eval_shape(job.kernel.draw, job.state)
+    return jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)

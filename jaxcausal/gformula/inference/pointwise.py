@@ -1,0 +1,118 @@
+"""Each observed value's likelihood and replicates, given its person's history under each draw."""
+
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from jaxcausal.gformula.inference.completed import Completed, RegressionLayout
+from jaxcausal.gformula.inference.posterior import CohortPosterior
+from jaxcausal.gformula.model.layout import Layout
+from jaxcausal.learners.evaluate import fitted_mean
+from jaxcausal.learners.protocol import Family, Predictors, response_density, unstandardise
+from jaxcausal.runtime.arrays import at, single_precision
+from jaxcausal.runtime.blocks import Routine, map_draws
+from jaxcausal.sampling.variates import open_uniform
+from jaxcausal.tables.errors import show
+
+_BATCH = 50
+
+
+class Evaluated(NamedTuple):
+    """One equation under a draw: each person's weighted log-density and new response, and the fitted mean."""
+
+    log_density: Float[Any, "... person"]
+    replicate: Float[Any, "... person"]
+    fitted: Float[Any, "..."]
+
+
+class Pointwise(NamedTuple):
+    """A variable's observed values, in the user's units or as positions among its levels."""
+
+    labels: list[str]
+    observed: Float[np.ndarray, " observation"]
+    log_likelihood: Float[np.ndarray, "chain draw observation"]
+    replicates: Float[np.ndarray, "chain draw observation"]
+
+
+def _evaluate(model: Any, family: Family, shared: tuple, item: tuple) -> Evaluated:
+    (key, sheet, now, cells, gappy, node, level, power), ((draw, imputed), number) = shared, item
+    if len(cells):
+        value = now.value.ravel().at[cells].set(imputed).reshape(now.value.shape)
+
+        def write(x: Predictors, own: tuple[Array, Array]) -> tuple[Predictors, None]:
+            k, whom = own
+            return at(sheet.places, k).write(sheet.encoding, x, at(value, k), whom), None
+
+        now = Completed(value, jax.lax.scan(write, now.x, gappy)[0])
+    data = sheet.regression(family, now, node, level)
+    conditional, counts = model.conditional(draw, data.x), data.weight > 0
+    uniform = open_uniform(jax.random.fold_in(key, number), data.y.shape)
+    if family == "gaussian":
+        units = at(sheet.encoding[:2], at(sheet.places.column, node))
+        replicate = unstandardise(conditional, conditional.sample(uniform), *units)
+    else:
+        absorbed = at(sheet.places, node).absorbed(sheet.encoding, now.x)
+        replicate = (absorbed | (uniform < conditional.mean**power)).astype(uniform.dtype)
+    density = jnp.where(counts, data.weight * response_density(conditional, data.y, data.lived), 0)
+    return Evaluated(density, replicate, fitted_mean(model, draw, data))
+
+
+def evaluate(posterior: CohortPosterior, position: int, draws: slice = slice(None)) -> Evaluated:
+    """The equation at this position, for some draws of each chain."""
+    layout = posterior.layout
+    equation, gappy = layout.equations[position], np.flatnonzero(layout.gaps.any(axis=1))
+    constants = np.flatnonzero(layout.gaps), (gappy, layout.gaps[gappy]), *equation[:2]
+    node = layout.nodes[equation.node]
+    shared = (
+        jax.random.fold_in(posterior.key, position),
+        RegressionLayout.of(layout),
+        Completed.of(layout),
+        *single_precision((*constants, np.where(node.fatal, node.power, 1))),
+    )
+    own = jax.tree.map(lambda leaf: leaf[:, draws], (posterior.draws[position], posterior.imputed))
+    routine = Routine(_evaluate, (posterior.models[position], equation.family))
+    return map_draws(routine, shared, own, most=_BATCH)
+
+
+def observations(layout: Layout, name: Hashable) -> dict[int, Bool[np.ndarray, " person"]]:
+    """For each of a variable's nodes that is simulated, whose value was observed and counts."""
+    found = {}
+    for index, node in enumerate(layout.nodes):
+        if node.name == name and node.modelled and not node.background:
+            found[index] = (node.weight > 0) & ~node.gaps
+            if node.absorbed_by is not None:
+                found[index] &= layout.nodes[node.absorbed_by].values != 1
+    return found
+
+
+def pointwise(posterior: CohortPosterior, name: Hashable) -> Pointwise:
+    """All of a variable's observations, wave by wave."""
+    layout, labels, parts = posterior.layout, [], []
+    for index, rows in observations(layout, name).items():
+        node = layout.nodes[index]
+        own = [
+            Evaluated(whole.log_density[..., rows], whole.replicate[..., rows], whole.fitted)
+            for whole in (
+                evaluate(posterior, k) for k, e in enumerate(layout.equations) if e.node == index
+            )
+        ]
+        observed, density = node.values[rows], np.sum([e.log_density for e in own], axis=0)
+        if node.levels:
+            replicates = np.cumprod([e.replicate for e in own], axis=0).sum(axis=0)
+        else:
+            scale = layout.encoding.scale[node.columns.start]
+            replicates = np.exp(own[0].replicate) if node.logged else own[0].replicate
+            density -= node.weight[rows] * np.log(scale * (observed if node.logged else 1))
+            if node.offset:
+                observed, replicates = node.shown(observed), node.shown(replicates)
+        time = show(layout.cohort.waves[node.wave])
+        labels += [f"{person}, {time}" for person in layout.cohort.ids[layout.people[rows]]]
+        parts.append((observed, density, replicates))
+    if not parts:
+        names = dict.fromkeys(n.name for n in layout.nodes if n.modelled and not n.background)
+        raise ValueError(f"variable must be one of {list(names)}, not {name!r}.")
+    return Pointwise(labels, *(np.concatenate(own, axis=-1) for own in zip(*parts, strict=True)))

@@ -1,0 +1,147 @@
+"""The draws of every conditional model, and of the gaps."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Float, PRNGKeyArray, PyTree
+
+from jaxcausal.common.arguments import require_count
+from jaxcausal.gformula.inference.joint import joint_job
+from jaxcausal.gformula.inference.tasks import Task
+from jaxcausal.gformula.model.layout import Layout
+from jaxcausal.learners.evaluate import fitted_mean, over_draws
+from jaxcausal.learners.sampled import SiteDraw
+from jaxcausal.runtime.programs import STORE
+from jaxcausal.sampling.chains import Run, Schedule, run_chains
+
+
+@dataclass(frozen=True, eq=False)
+class CohortPosterior:
+    """For each equation of a layout: its model, and its draws as arrays led by (chain, draw).
+
+    Attributes:
+        fitted: Each equation's mean fitted value, standardised.
+        imputed: The values in the layout's gaps.
+        counts: How many values of each node were offered in the draw's last sweep, and accepted.
+        key: What predictive draws come from.
+        densities: By equation, what the user's own learners must reproduce when they are given again.
+    """
+
+    layout: Layout
+    schedule: Schedule
+    models: tuple[Any, ...]
+    draws: tuple[PyTree, ...]
+    fitted: Float[np.ndarray, "chain draw equation"]
+    imputed: Float[np.ndarray, "chain draw gap"]
+    counts: Float[np.ndarray, "chain draw 2 node"]
+    key: PRNGKeyArray
+    densities: dict[int, np.ndarray] | None = None
+
+    @property
+    def labels(self) -> list[str]:
+        """Each equation's name."""
+        return [self.layout.label(equation) for equation in self.layout.equations]
+
+    @property
+    def means(self) -> Float[np.ndarray, "chain draw equation"]:
+        """`fitted`, in the units of the history's columns."""
+        return self.layout.unstandardise(self.fitted)
+
+    @property
+    def site_draws(self) -> dict[str, SiteDraw]:
+        """The draws of the equations that NUTS samples, by label."""
+        return {
+            label: draw
+            for label, draws in zip(self.labels, self.draws, strict=True)
+            for draw in jax.tree.leaves(draws, lambda node: isinstance(node, SiteDraw))
+            if isinstance(draw, SiteDraw)
+        }
+
+    def completions(self, node: int, most: int = 100) -> Float[np.ndarray, "draw person"]:
+        """A node's values, with its gaps filled by each of some evenly spaced draws."""
+        gaps, count = self.layout.gaps, self.schedule.chains * self.schedule.draws
+        first, draws = gaps[:node].sum(), np.arange(0, count, -(-count // most))
+        values = np.tile(self.layout.nodes[node].values, (len(draws), 1))
+        own = self.imputed[..., first : first + gaps[node].sum()]
+        values[:, gaps[node]] = own[np.divmod(draws, self.schedule.draws)]
+        return values
+
+    def locate(self, draw: int) -> tuple[int, int]:
+        """The chain and place of a draw that is numbered through the chains, end to end."""
+        require_count("draw", draw, least=0)
+        if draw >= (count := self.schedule.chains * self.schedule.draws):
+            raise ValueError(f"draw must be below {count}, the number of posterior draws.")
+        return divmod(draw, self.schedule.draws)
+
+
+@STORE.together()
+def sample_posterior(layout: Layout, tasks: list[Task], run: Run) -> CohortPosterior:
+    """Run every model's chains: each on its own, unless gaps tie them together."""
+    sample = _sample_jointly if layout.gaps.any() else _sample_apart
+    return sample(layout, tasks, run)
+
+
+def _sample_apart(layout: Layout, tasks: list[Task], run: Run) -> CohortPosterior:
+    schedule = run.schedule
+    sampled = run_chains([task.job for task in tasks], run)
+    models, draws = _by_equation(layout, tasks, sampled, schedule)
+    fitted = [
+        over_draws(fitted_mean, model, own, equation.data)
+        for model, own, equation in zip(models, draws, layout.equations, strict=True)
+    ]
+    shape = schedule.chains, schedule.draws
+    imputed, counts = np.zeros((*shape, 0), np.float32), np.zeros((*shape, 2, len(layout.nodes)))
+    return CohortPosterior(
+        layout, schedule, models, draws, np.stack(fitted, axis=-1), imputed, counts, run.spare_key
+    )
+
+
+def group_tasks(tasks: Sequence[Task]) -> list[list[Task]]:
+    """The tasks that can share compiled code."""
+    groups: dict[tuple, list[Task]] = {}
+    for task in tasks:
+        shape = task.model, task.equations[0].family, len(task.equations)
+        groups.setdefault(shape, []).append(task)
+    return list(groups.values())
+
+
+def _sample_jointly(layout: Layout, tasks: list[Task], run: Run) -> CohortPosterior:
+    schedule = run.schedule
+    groups = group_tasks(tasks)
+    (joint,) = run_chains([joint_job(layout, groups, schedule)], run)
+    tasks = [task for group in groups for task in group]
+    sampled = [
+        jax.tree.map(lambda leaf, k=k: leaf[:, :, k], own)
+        for group, own in zip(groups, joint.models, strict=True)
+        for k in range(len(group))
+    ]
+    order = np.argsort([layout.position(e) for task in tasks for e in task.equations])
+    fitted = np.concatenate([own.reshape(*own.shape[:2], -1) for own in joint.fitted], axis=-1)
+    models, draws = _by_equation(layout, tasks, sampled, schedule)
+    imputed = joint.imputed[..., : layout.gaps.sum()]
+    return CohortPosterior(
+        layout, schedule, models, draws, fitted[..., order], imputed, joint.counts, run.spare_key
+    )
+
+
+def _by_equation(
+    layout: Layout, tasks: Sequence[Task], sampled: Sequence[PyTree], schedule: Schedule
+) -> tuple[tuple[Any, ...], tuple[PyTree, ...]]:
+    """Each equation's model and draws. A draw of a formula's model carries its design."""
+
+    def repeat(leaf: np.ndarray) -> np.ndarray:
+        return np.broadcast_to(leaf, (schedule.chains, schedule.draws, *leaf.shape))
+
+    parts = {
+        layout.position(equation): (
+            task.model,
+            own if design is None else (own, jax.tree.map(repeat, design)),
+        )
+        for task, own in zip(tasks, sampled, strict=True)
+        for equation, design in zip(task.equations, task.designs, strict=True)
+    }
+    models, draws = zip(*(parts[position] for position in sorted(parts)), strict=True)
+    return models, draws

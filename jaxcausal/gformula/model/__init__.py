@@ -1,0 +1,1 @@
+"""What is modelled given what: the variables, their order, and the history."""

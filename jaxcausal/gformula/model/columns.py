@@ -1,0 +1,73 @@
+"""Writing a node's values into the history, in compiled code."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from jaxcausal.learners.encoding import Encoding
+from jaxcausal.learners.protocol import Predictors
+from jaxcausal.runtime.arrays import at, put
+
+if TYPE_CHECKING:
+    from jaxcausal.gformula.model.nodes import Node
+
+
+class HistoryColumns(NamedTuple):
+    """Where a node is in the history. Its value is in the user's units, or a position among levels.
+
+    Attributes:
+        column, width: The columns that it fills.
+        base, stride: The user's units are base + stride · value.
+        logged: Whether it is modelled on the log scale.
+        absorbed_by: The column that forces it to 1, or -1.
+    """
+
+    column: Any
+    width: Any
+    base: Any
+    stride: Any
+    logged: Any
+    absorbed_by: Any
+
+    @classmethod
+    def of(cls, node: Node, nodes: tuple[Node, ...]) -> Self:
+        """The place of one of the nodes."""
+        low, high = node.ends
+        before = -1 if node.absorbed_by is None else nodes[node.absorbed_by].columns.start
+        return cls(node.columns.start, len(node.columns), low, high - low, node.logged, before)
+
+    def standardise(self, encoding: Encoding, value: Array, k: Array | int = 0) -> Array:
+        """A value as the node's kth column holds it."""
+        working = jnp.where(self.logged, jnp.log(jnp.maximum(value, 1e-30)), value)
+        working = jnp.where(self.width > 1, value == k, working)
+        return (working - encoding.centre[self.column + k]) / encoding.scale[self.column + k]
+
+    def absorbed(self, encoding: Encoding, x: Predictors) -> Bool[Array, " person"]:
+        """Whether an absorbing variable is 1 already."""
+        column = jnp.maximum(self.absorbed_by, 0)
+        before = at(x.values, column) * encoding.scale[column] + encoding.centre[column]
+        return (self.absorbed_by >= 0) & (before > 0.5)
+
+    def write(
+        self,
+        encoding: Encoding,
+        x: Predictors,
+        value: Float[Array, " person"],
+        whom: Bool[Array, " person"] | None = None,
+    ) -> Predictors:
+        """The history with these values, for everyone or for some."""
+
+        def fill(k: Array, x: Predictors) -> Predictors:
+            standard = self.standardise(encoding, value, k)
+            raw = jnp.where(self.width > 1, value == k, self.base + self.stride * value)
+            new = Predictors(standard, at(encoding.ranks, self.column + k)(standard), raw)
+            if whom is not None:
+                new = jax.tree.map(partial(jnp.where, whom), new, at(x, self.column + k))
+            return put(x, new, self.column + k)
+
+        return jax.lax.fori_loop(jnp.int32(0), self.width, fill, x)

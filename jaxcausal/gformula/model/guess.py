@@ -1,0 +1,53 @@
+"""Where the imputed values start. The priors' constants are set from this table too."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from jaxcausal.gformula.model.nodes import Node
+
+_RIDGE = 5.0
+
+
+def first_guess(nodes: Sequence[Node]) -> Float[np.ndarray, "node person"]:
+    """Give each gap the value of the person whose prediction is most alike.
+
+    A first pass predicts from the past, in causal order, and a second from the future too.
+    """
+    values = np.array([node.values for node in nodes])
+    if not any(node.gaps.any() for node in nodes):
+        return values
+    known: dict[int, np.ndarray] = {}
+    for index, node in 2 * [(k, n) for k, n in enumerate(nodes) if n.role != "attendance"]:
+        own, seen = values[index], ~np.isnan(node.values)
+        if node.gaps.any():
+            others = [columns for k, columns in known.items() if k != index]
+            target = np.log(own) if node.logged else own
+            donors = _donors(np.vstack([np.zeros_like(own), *others]), target, seen)
+            own[node.gaps] = own[seen][donors[node.gaps]]
+        if node.variable and node.variable.kind == "absorbing":
+            later = [
+                other.values == 0 for other in nodes[index:] if other.variable == node.variable
+            ]
+            own[node.gaps & np.any(later, axis=0)] = 0
+            if node.absorbed_by is not None:
+                own[node.gaps & (values[node.absorbed_by] == 1)] = 1
+        columns = node.working(own)
+        columns = np.nan_to_num(columns - np.nanmean(columns, axis=1, keepdims=True))
+        known[index] = columns / np.maximum(columns.std(axis=1, keepdims=True), 1e-300)
+    return values
+
+
+def _donors(
+    known: Float[np.ndarray, "column person"],
+    target: Float[np.ndarray, " person"],
+    seen: Bool[np.ndarray, " person"],
+) -> Int[np.ndarray, " person"]:
+    """Each person's neighbour among those seen, by a ridge regression's prediction."""
+    x = known[:, seen] - known[:, seen].mean(axis=1, keepdims=True)
+    score = np.linalg.solve(x @ x.T + _RIDGE * np.eye(len(x)), x @ target[seen]) @ known
+    # Ties are broken, or all with the same values would take one donor.
+    rank = np.argsort(np.lexsort((np.random.default_rng(0).random(len(score)), score)))
+    order = np.argsort(rank[seen])
+    return order[np.minimum(np.searchsorted(rank[seen][order], rank), len(order) - 1)]

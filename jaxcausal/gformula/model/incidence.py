@@ -1,0 +1,141 @@
+"""What the data say of events and deaths with no model: Aalen and Johansen's cumulative incidences.
+
+They are of the people seen at the first wave, with their sampling weights. Where events have no times,
+but only intervals, someone censored within an interval is at risk for the share of it that was seen.
+"""
+
+from typing import Literal, NamedTuple, Self
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxcausal.tables.cohort.cohort import Cohort
+
+type Cause = Literal["survival", "competing"]
+"""A way for follow-up to end, by the name of its model: the event of interest, or a competing death."""
+
+_LEAST_KEPT = 0.1
+
+
+class Incidence(NamedTuple):
+    """The cumulative incidences inside one interval, among those at risk as it starts.
+
+    Attributes:
+        share: The times of the steps, as shares of the interval. The first is 0.
+        event, competing: Each cause's incidence from that step on.
+        people, endings: The effective numbers at risk, and of events and deaths.
+    """
+
+    share: Float[np.ndarray, " step"]
+    event: Float[np.ndarray, " step"]
+    competing: Float[np.ndarray, " step"]
+    people: float
+    endings: float
+
+    @classmethod
+    def of(cls, cohort: Cohort, wave: int) -> Self:
+        """Those of the interval that ends at a time point."""
+        at_risk = cohort.measured[0] & cohort.watched[wave - 1] & ~cohort.dead[wave - 1]
+        at_risk &= cohort.observed[wave] > 0
+        weight, ends = cohort.weights[at_risk], cohort.dead[wave, at_risk]
+        competes = ends & (False if cohort.competing is None else cohort.competing[at_risk])
+        if cohort.lived is None:
+            weight, exits = weight * cohort.observed[wave, at_risk], np.ones(len(weight))
+        else:
+            exits = cohort.lived[wave, at_risk]
+
+        share, step = np.unique(exits, return_inverse=True)
+        remaining = np.cumsum(np.bincount(step, weight)[::-1])[::-1]
+        hazards = [
+            np.bincount(step, weight * own) / remaining for own in (ends & ~competes, competes)
+        ]
+        survival_before = np.cumprod(np.append(1, 1 - hazards[0] - hazards[1]))[:-1]
+        event, competing = (np.append(0, np.cumsum(survival_before * own)) for own in hazards)
+        return cls(
+            np.append(0, share), event, competing, _effective(weight), _effective(weight[ends])
+        )
+
+
+def _effective(weight: Float[np.ndarray, " person"]) -> float:
+    """Kish's effective sample size."""
+    return float(weight.sum() ** 2 / np.sum(weight**2)) if len(weight) else 0.0
+
+
+class LifeTable(NamedTuple):
+    """The probabilities of being free of both causes, and of each having come first, by time point."""
+
+    survival: Float[np.ndarray, " wave"]
+    risk: Float[np.ndarray, " wave"]
+    competing_risk: Float[np.ndarray, " wave"]
+
+    @classmethod
+    def of(cls, cohort: Cohort) -> Self:
+        """That of all recorded events and deaths. With one cause, it is Kaplan and Meier's."""
+        intervals = [Incidence.of(cohort, wave) for wave in range(1, len(cohort.waves))]
+        event = np.array([0, *(interval.event[-1] for interval in intervals)])
+        competing = np.array([0, *(interval.competing[-1] for interval in intervals)])
+        survival = np.cumprod(1 - event - competing)
+        before = np.append(1, survival[:-1])
+        return cls(survival, np.cumsum(before * event), np.cumsum(before * competing))
+
+
+def censoring_weights(cohort: Cohort, wave: int, cause: Cause) -> Float[np.ndarray, " person"]:
+    """How much each person counts in the binary model of a cause, in the interval up to a time point.
+
+    Someone censored at c counts as passing the interval, with the weight
+
+        w(c) = odds of the cause by c / odds of it by the interval's end.
+
+    Those followed only to c then have the same odds as those followed to the end, whatever the share
+    censored. For a small and steady risk, w(c) is the share of the interval that was seen. In the model
+    of the competing cause, those who had the event by c pass too, and w makes up the rest. If they
+    are too many already, w is 0, and all who pass count for less by what it would have taken away.
+    """
+    observed = cohort.observed[wave]
+    if cohort.lived is None:
+        return observed
+    curves = Incidence.of(cohort, wave)
+    share = np.append(observed, 1)
+    step = np.searchsorted(curves.share, share, side="right") - 1
+    # One more of each cause, spread evenly, keeps the odds defined where there are few.
+    unit = 1 / (curves.people + 3)
+    event, competing = (
+        (1 - 3 * unit) * own[step] + unit * share for own in (curves.event, curves.competing)
+    )
+    free = 1 - event - competing
+    failed, passed = (event, 0 * event) if cause == "survival" else (competing, event)
+    odds = failed[-1] / (passed[-1] + free[-1])
+    exact = np.where(observed == 1, 1.0, np.minimum((failed / odds - passed) / free, 1)[:-1])
+    weight = np.maximum(exact, 0)
+    passes = (
+        ~cohort.dead[wave] if cohort.competing is None else ~(cohort.dead[wave] & cohort.competing)
+    )
+    counted = cohort.weights * cohort.followed[wave - 1] * passes
+    kept = counted @ exact / (counted @ weight) if (exact < 0).any() else 1.0
+    return np.where(passes, max(kept, _LEAST_KEPT) * weight, weight)
+
+
+def mean_position(hazard: Float[np.ndarray, "..."] | float) -> Float[np.ndarray, "..."]:
+    """The mean share of an interval lived by those who fail in it, if this cumulative hazard is even."""
+    hazard = np.clip(hazard, 1e-4, 50)
+    return 1 / hazard - 1 / np.expm1(hazard)
+
+
+def draw_lateness(
+    cohort: Cohort, rng: np.random.Generator, count: int
+) -> Float[np.ndarray, "draw interval"]:
+    """By what share of each interval its events and deaths come later than under an even hazard.
+
+    It is drawn from the normal approximation to its posterior, and is 0 where they have no times.
+    """
+    lateness = np.zeros((count, len(cohort.waves) - 1))
+    for interval in range(lateness.shape[1] if cohort.lived is not None else 0):
+        curves = Incidence.of(cohort, interval + 1)
+        mass = np.diff(curves.event + curves.competing)
+        even = mean_position(-np.log1p(-min(mass.sum(), 1 - 1e-12)))
+        # The prior is one more ending, at an even hazard.
+        weight = curves.endings * mass / max(mass.sum(), 1e-300) / (curves.endings + 1)
+        mean = weight @ (curves.share[1:] - even)
+        variance = weight @ (curves.share[1:] - even - mean) ** 2 + 1 / 12 / (curves.endings + 1)
+        lateness[:, interval] = rng.normal(mean, np.sqrt(variance / (curves.endings + 1)), count)
+    return lateness

@@ -1,0 +1,244 @@
+"""A cohort as a sequence of nodes, the columns they fill, and the regressions that explain them."""
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from jaxcausal.gformula.model.guess import first_guess
+from jaxcausal.gformula.model.incidence import Cause
+from jaxcausal.gformula.model.nodes import Node, Presence, list_absences, list_nodes
+from jaxcausal.learners.borrowing import borrowed_slopes
+from jaxcausal.learners.encoding import Encoding
+from jaxcausal.learners.protocol import Columns, Family, Predictors, Regression
+from jaxcausal.tables.cohort.cohort import Cohort
+from jaxcausal.tables.errors import show
+
+_MANY_REPEATS = 4
+
+
+class Equation(NamedTuple):
+    """One conditional model of a node.
+
+    A discrete node with K levels has K - 1: whether the level is beyond the kth, given that it is
+    not before it.
+    """
+
+    node: int
+    level: int
+    family: Family
+    data: Regression
+    columns: Columns
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """The people of a cohort who are measured at some wave, arranged for g-computation.
+
+    Attributes:
+        hazards: The causes whose learners model a hazard, from the exact times.
+        absences: The kinds of presence that have a model, with their waves. By default, they are
+            those that someone lacks.
+        actuarial: Whether the censored count by the share of the interval that was seen, rather
+            than by `censoring_weights`.
+    """
+
+    cohort: Cohort
+    hazards: tuple[Cause, ...] = ()
+    absences: tuple[tuple[Presence, int], ...] | None = None
+    actuarial: bool = False
+
+    @cached_property
+    def people(self) -> np.ndarray:
+        """Their positions in the cohort."""
+        return np.flatnonzero(self.cohort.measured.any(axis=0))
+
+    @cached_property
+    def starters(self) -> Bool[np.ndarray, " person"]:
+        """Those measured at the first wave. They are the population that is simulated."""
+        return self.cohort.measured[0, self.people]
+
+    @cached_property
+    def weights(self) -> Float[np.ndarray, " person"]:
+        """Their sampling weights, scaled to add up to Kish's effective sample size."""
+        weights = self.cohort.weights[self.people]
+        return weights * weights.sum() / np.sum(weights**2)
+
+    @cached_property
+    def nodes(self) -> tuple[Node, ...]:
+        """Everything that happens, in causal order."""
+        return list_nodes(
+            self.cohort,
+            self.people,
+            self.weights,
+            hazards=self.hazards,
+            absences=list_absences(self.cohort) if self.absences is None else self.absences,
+            actuarial=self.actuarial,
+        )
+
+    @cached_property
+    def gaps(self) -> Bool[np.ndarray, "node person"]:
+        """The values that are imputed. Imputations list them in this array's order."""
+        return np.array([np.broadcast_to(node.gaps, len(self.people)) for node in self.nodes])
+
+    @cached_property
+    def guess(self) -> Float[np.ndarray, "node person"]:
+        """Every node's values, with a plausible one in each gap."""
+        return first_guess(self.nodes)
+
+    def completed(self, imputed: Float[np.ndarray, " gap"]) -> Float[np.ndarray, "node person"]:
+        """Every node's values, with these in the gaps."""
+        values = np.array([node.values for node in self.nodes])
+        values[self.gaps] = imputed
+        return values
+
+    @cached_property
+    def owner(self) -> list[Node]:
+        """The node that fills each column."""
+        return [node for node in self.nodes for _ in node.columns]
+
+    @cached_property
+    def encoding(self) -> Encoding:
+        """One map for each column, shared by all the models that use it."""
+        return Encoding.of(np.vstack([n.working(n.values) for n in self.nodes if n.columns]))
+
+    @cached_property
+    def predictors(self) -> Predictors:
+        """The whole history. Every model gets all of it, and may use only what precedes it."""
+        return self.encode(self.guess)
+
+    def encode(self, values: Float[np.ndarray, "node person"]) -> Predictors:
+        """The predictors for some values of every node."""
+        pairs = [(node, own) for node, own in zip(self.nodes, values, strict=True) if node.columns]
+        raw = np.nan_to_num(np.vstack([node.raw(own) for node, own in pairs])).astype(np.float32)
+        return self.encoding(np.vstack([node.working(own) for node, own in pairs]))._replace(
+            raw=raw
+        )
+
+    def past(self, name: Hashable, before: int) -> list[Node]:
+        """A variable's nodes that precede the numbered one."""
+        return [node for node in self.nodes[:before] if node.variable and node.name == name]
+
+    @cached_property
+    def equations(self) -> tuple[Equation, ...]:
+        """Every conditional model's data, all in one shape, with the first guess in the gaps."""
+        equations = [
+            equation
+            for index, node in enumerate(self.nodes)
+            if node.modelled
+            for equation in self._equations_of(index, node)
+        ]
+        return tuple(self._borrow(equations))
+
+    def position(self, equation: Equation) -> int:
+        """Where an equation is among them."""
+        return [other[:2] for other in self.equations].index(equation[:2])
+
+    def label(self, equation: Equation) -> str:
+        """A model's name, such as "memory[5]"."""
+        node = self.nodes[equation.node]
+        beyond = ""
+        if node.variable is not None and node.levels > 2:
+            beyond = f" > {node.variable.levels[equation.level]}"
+        return f"{node.presence or node.name}{beyond}[{show(self.cohort.waves[node.wave])}]"
+
+    def unstandardise(
+        self, means: Float[np.ndarray, "... equation"]
+    ) -> Float[np.ndarray, "... equation"]:
+        """Means of the equations' responses, in the user's units, or those of their logs."""
+        column = [self.nodes[equation.node].columns.start for equation in self.equations]
+        gaussian = np.array([equation.family == "gaussian" for equation in self.equations])
+        centre, scale = (np.take(a, column, mode="clip") for a in self.encoding[:2])
+        offset = np.array([self.nodes[equation.node].offset for equation in self.equations])
+        return np.where(gaussian, offset + centre + scale * means, means)
+
+    def _equations_of(self, index: int, node: Node) -> Iterator[Equation]:
+        def equation(level: int, family: Family, y: np.ndarray, weight: np.ndarray) -> Equation:
+            rows = (np.broadcast_to(a, y.shape).astype(np.float32) for a in (y, weight, node.lived))
+            columns = self._columns(node, weight > 0)
+            if family == "gaussian":
+                centre, scale = (a[node.columns.start] for a in self.encoding[:2])
+                columns = columns._replace(response=(node.offset + centre, scale))
+            return Equation(index, level, family, Regression(self.predictors, *rows), columns)
+
+        if not node.levels:
+            yield equation(0, "gaussian", self.predictors.values[node.columns.start], node.weight)
+        weight, values = node.weight, self.guess[index]
+        if node.absorbed_by is not None:
+            weight = weight * (self.guess[node.absorbed_by] == 0)
+        for level in range(node.levels - 1):
+            yield equation(level, "probit", values > level, weight * (values >= level))
+
+    def _columns(self, node: Node, rows: np.ndarray) -> Columns:
+        """The columns that precede a node and vary in its rows, with how long ago each was measured.
+
+        The complete columns of the background precede those with gaps, whatever their order.
+        """
+        ranks = self.predictors.ranks[:, rows]
+        complete = np.array([owner.background and not owner.modelled for owner in self.owner])
+        precedes = complete | (np.arange(len(ranks)) < node.columns.start)
+        present = (ranks != ranks[:, :1]).any(axis=1) & precedes
+        wave = np.array([owner.wave for owner in self.owner])
+        baseline = np.array([owner.role == "baseline" for owner in self.owner])
+        own = np.flatnonzero(present & np.array([owner.name == node.name for owner in self.owner]))
+        varies = self.cohort.visit_waves > _MANY_REPEATS and not node.levels
+        return Columns(
+            present=present,
+            variable=np.array([owner.columns.start for owner in self.owner]),
+            lag=np.where(baseline, 0, wave[present].max(initial=0) - wave),
+            treatment=np.array([owner.role == "treatment" for owner in self.owner]),
+            waves=self.cohort.visit_waves,
+            distant=self._distant(node),
+            previous=np.isin(np.arange(len(present)), own[-1:]) if varies else None,
+        )
+
+    @cached_property
+    def _series(self) -> list[list[int]]:
+        """The columns of each variable, or level of one, through the waves."""
+        series: dict[tuple, list[int]] = {}
+        for column, owner in enumerate(self.owner):
+            series.setdefault((owner.name, column - owner.columns.start), []).append(column)
+        return list(series.values())
+
+    def _borrow(self, equations: list[Equation]) -> list[Equation]:
+        """Give each binary model that is repeated at many waves the slopes of the others."""
+        repeats: dict[tuple, list[int]] = {}
+        for place, equation in enumerate(equations):
+            node = self.nodes[equation.node]
+            if node.wave and equation.family == "probit":
+                repeats.setdefault((node.name, node.presence, equation.level), []).append(place)
+        for places in (own for own in repeats.values() if len(own) >= _MANY_REPEATS):
+            alike = [equations[place] for place in places]
+            maps = [self._aligned(equation.columns) for equation in alike]
+            slopes = borrowed_slopes([equation.data for equation in alike], maps)
+            for place, equation, own in zip(places, alike, slopes, strict=True):
+                equations[place] = equation._replace(
+                    columns=equation.columns._replace(borrowed=own)
+                )
+        return equations
+
+    def _aligned(self, columns: Columns) -> Float[np.ndarray, "term column"]:
+        """Each series' latest column, the one before, and the mean of the rest, in shared units.
+
+        The first column stands in for those that a short history lacks.
+        """
+        terms, unit = [], np.ones(len(self.owner))
+        for own in self._series:
+            unit[own] = self.encoding.scale[own] / np.median(self.encoding.scale[own])
+            past = [column for column in own if columns.present[column]]
+            for part in (past[-1:], past[-2:-1], past[:-2])[: len(own)]:
+                member = np.isin(np.arange(len(unit)), part or past[:1])
+                terms.append(member * unit / np.maximum(member.sum(), 1))
+        return np.array(terms)
+
+    def _distant(self, node: Node) -> Bool[np.ndarray, "series column"]:
+        repeated = [own for own in self._series if len(own) > 1 and self.cohort.visit_waves > 2]
+        recent = min(node.wave, self.cohort.visit_waves) - 1
+        distant = np.zeros((len(repeated), len(self.owner)), bool)
+        for row, own in zip(distant, repeated, strict=True):
+            older = [column for column in own if column < node.columns.start][:-1]
+            row[[column for column in older if self.owner[column].wave < recent]] = True
+        return distant

@@ -1,0 +1,223 @@
+"""Everything that happens in a cohort, in causal order, and who counts in the model of each."""
+
+from collections.abc import Collection, Hashable, Iterator
+from typing import Literal, NamedTuple
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Bool, Float, Int
+
+from jaxcausal.gformula.model.incidence import Cause, censoring_weights
+from jaxcausal.tables.cohort.cohort import Cohort
+from jaxcausal.tables.matrix import indicators
+from jaxcausal.tables.values.variables import Role, Variable
+
+type Presence = Literal["attendance", "return", "outcome_seen"]
+"""Coming to a wave after the one before, coming after missing it, and having an outcome once there."""
+
+
+class Node(NamedTuple):
+    """One variable, or survival or attendance, at one wave.
+
+    With a competing cause of death, surviving it comes first, and "survival" is of the event.
+
+    Attributes:
+        variable: None for survival and presence.
+        values: Each person's value less the variable's offset, or position among the levels; NaN
+            where there is none.
+        weight: How much each person counts in its models.
+        power: The power of its likelihood when a person's gaps are imputed: 1, 0, or what someone
+            censored within the interval counts for.
+        columns: The columns of the history that it fills. All earlier ones are its predictors.
+        given: Whether a simulation takes it as observed. Then it has a model only if it has gaps, or
+            is a treatment, whose propensity regimes and checks need.
+        absorbed_by: For an absorbing variable, the node of its previous value.
+        gaps: Whose value is imputed.
+        presence: For the role of attendance, which kind it is.
+        lived: For survival, the share of the interval that passed before follow-up ended; 0 if it
+            ended at an unknown time within it.
+    """
+
+    role: Role | Literal["competing", "survival", "attendance"]
+    variable: Variable | None
+    wave: int
+    values: Float[np.ndarray, " person"]
+    weight: Float[np.ndarray, " person"]
+    power: Float[np.ndarray, " person"]
+    columns: range
+    given: bool = False
+    absorbed_by: int | None = None
+    gaps: Bool[np.ndarray, " person"] | np.bool_ = np.False_
+    presence: Presence | None = None
+    lived: Float[np.ndarray, " person"] | float = 1.0
+
+    @property
+    def levels(self) -> int:
+        """The number of its levels, or 0 if it is continuous."""
+        return 2 if self.variable is None else len(self.variable.levels)
+
+    @property
+    def logged(self) -> bool:
+        """Whether it is modelled on the log scale."""
+        return self.variable is not None and self.variable.kind == "positive"
+
+    @property
+    def name(self) -> Hashable:
+        """The name under which its learner is chosen: the variable's, if it has one."""
+        if self.variable is None:
+            return "outcome_seen" if self.presence == "outcome_seen" else self.role
+        return self.variable.name
+
+    @property
+    def returning(self) -> bool:
+        """Whether it is attendance among those who missed the wave before."""
+        return self.presence == "return"
+
+    @property
+    def offset(self) -> float:
+        """What its values are measured from."""
+        return self.variable.offset if self.variable else 0.0
+
+    @property
+    def fatal(self) -> bool:
+        """Whether it is the survival of some cause of death."""
+        return self.role in ("competing", "survival")
+
+    @property
+    def modelled(self) -> bool:
+        """Whether it has any equation."""
+        varies = np.nanmin(self.values) < np.nanmax(self.values)
+        return not self.given or bool(self.gaps.any() or (self.role == "treatment" and varies))
+
+    @property
+    def background(self) -> bool:
+        """Whether it is given, and precedes every treatment."""
+        return self.given and self.wave == 0 and self.role != "treatment"
+
+    @property
+    def ends(self) -> tuple[float, float]:
+        """What the values 0 and 1 count as in a mean."""
+        return self.variable.ends if self.variable else (0, 1)
+
+    def shown(self, values: Float[np.ndarray, " person"]) -> np.ndarray | pd.Index:
+        """Its values as the user's table has them."""
+        levels = self.variable.levels if self.variable else ()
+        if levels:
+            return pd.Index(levels)[np.nan_to_num(values).astype(int)]
+        return self.offset + np.asarray(values, float)
+
+    def raw(self, values: Float[np.ndarray, " person"]) -> Float[np.ndarray, "column person"]:
+        """Its columns in the user's units."""
+        low, high = self.ends
+        return low + (high - low) * indicators(values, self.levels)
+
+    def working(self, values: Float[np.ndarray, " person"]) -> Float[np.ndarray, "column person"]:
+        """Its columns on the scale that is modelled, before standardisation."""
+        return indicators(np.log(values) if self.logged else values, self.levels)
+
+
+def list_absences(cohort: Cohort) -> tuple[tuple[Presence, int], ...]:
+    """The kinds of presence that need a model, with their waves: those that not everyone has."""
+    everyone, found = np.arange(len(cohort.ids)), []
+    for wave in range(cohort.visit_waves):
+        for node in _presences(cohort, everyone, wave):
+            assert node.presence is not None
+            values = node.values[node.weight > 0]
+            if np.any(values == 1 if node.returning else values == 0):
+                found.append((node.presence, wave))
+    return tuple(found)
+
+
+def list_nodes(
+    cohort: Cohort,
+    people: Int[np.ndarray, " person"],
+    weights: Float[np.ndarray, " person"],
+    *,
+    hazards: Collection[Cause],
+    absences: Collection[tuple[Presence, int]],
+    actuarial: bool,
+) -> tuple[Node, ...]:
+    """The nodes of some of a cohort's people, who have these sampling weights. See `Layout`."""
+    nodes: list[Node] = []
+    latest: dict[Variable, int] = {}
+    filled, gaps = 0, cohort.gaps[..., people]
+    for wave in range(len(cohort.waves)):
+        presences = [n for n in _presences(cohort, people, wave) if (n.presence, wave) in absences]
+        arrival = [*_survivals(cohort, people, wave, hazards, actuarial)]
+        arrival += [node for node in presences if node.presence != "outcome_seen"]
+        nodes += [node._replace(columns=range(filled, filled)) for node in arrival]
+        followed, watched = cohort.followed[wave, people] * 1.0, cohort.watched[wave, people]
+        for variable, grid, unknown in zip(cohort.variables, cohort.values, gaps, strict=True):
+            if wave not in variable.waves:
+                continue
+            if variable.role == "outcome" and ("outcome_seen", wave) in absences:
+                nodes.append(presences[-1]._replace(columns=range(filled, filled)))
+            row = grid[wave, people] - variable.offset
+            columns = range(filled, filled + len(indicators(row, len(variable.levels))))
+            # Whatever follows a treatment must be drawn, so that it can respond to it.
+            given = (
+                wave == 0
+                and variable.role != "outcome"
+                and not any(n.role == "treatment" for n in nodes)
+            )
+            if np.nanmin(row) == np.nanmax(row) and len(variable.levels) < 2:
+                row, given = np.full_like(row, np.nanmin(row)), True
+            before = latest.get(variable) if variable.kind == "absorbing" else None
+            latest[variable], filled = len(nodes), columns.stop
+            node = Node(
+                variable.role, variable, wave, row, followed * watched, followed, columns, given
+            )
+            nodes.append(node._replace(absorbed_by=before, gaps=unknown[wave] & np.isnan(row)))
+    return _weigh(nodes, weights)
+
+
+def _survivals(
+    cohort: Cohort, people: np.ndarray, wave: int, hazards: Collection[Cause], actuarial: bool
+) -> Iterator[Node]:
+    """Passing each cause on the way to a time point, among those followed at the one before."""
+    if not (wave and cohort.mortal):
+        return
+    dead, observed = cohort.dead[wave], cohort.observed[wave]
+    competed = dead & (False if cohort.competing is None else cohort.competing)
+    failures: dict[Cause, np.ndarray] = {"competing": competed, "survival": dead & ~competed}
+    lived = observed * ~dead if cohort.lived is None else cohort.lived[wave]
+    for cause, failed in list(failures.items())[cohort.competing is None :]:
+        if cause in hazards:
+            # A cause's own hazard takes the other cause as censoring, at its time.
+            share = np.where(failed, 1, lived)
+        else:
+            share = observed if actuarial else censoring_weights(cohort, wave, cause)
+            share = share * ~(competed & (cause == "survival"))
+        power = (cohort.followed[wave - 1] * share)[people]
+        weight, values = power * cohort.watched[wave - 1, people], 1.0 - failed[people]
+        yield Node(cause, None, wave, values, weight, power, range(0), lived=lived[people])
+
+
+def _presences(cohort: Cohort, people: np.ndarray, wave: int) -> Iterator[Node]:
+    """Each kind of presence at a wave, among the first wave's people who could have it."""
+
+    def node(presence: Presence, present: np.ndarray, could: np.ndarray) -> Node:
+        # Gaps are at random, so who attends says nothing about them.
+        values, weight = 1.0 * present[people], 1.0 * (could & cohort.measured[0])[people]
+        return Node(
+            "attendance", None, wave, values, weight, 0 * weight, range(0), presence=presence
+        )
+
+    comes = cohort.measured[wave]
+    if wave:
+        could = cohort.followed[wave - 1] & ~cohort.dead[wave] & (cohort.observed[wave] == 1)
+        yield node("attendance", comes, could & cohort.measured[wave - 1])
+        yield node("return", comes, could & ~cohort.measured[wave - 1])
+    if cohort.outcome is not None and wave in cohort.outcome.waves:
+        yield node("outcome_seen", ~np.isnan(cohort.values[-1, wave]), comes)
+
+
+def _weigh(nodes: list[Node], weights: Float[np.ndarray, " person"]) -> tuple[Node, ...]:
+    """Leave out of the likelihood the gaps that nothing observed follows, which integrate to 1."""
+    informed, weighed = np.zeros(len(weights), bool), []
+    for node in reversed(nodes):
+        informed = informed | (node.modelled & (node.power > 0) & ~node.gaps)
+        kept = informed | ~node.gaps
+        power = node.power * kept * node.modelled
+        weighed.append(node._replace(weight=node.weight * kept * weights, power=power))
+    return tuple(reversed(weighed))

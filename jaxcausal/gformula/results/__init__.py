@@ -1,0 +1,1 @@
+"""Effects, checks, imputed values, and their plots."""

@@ -1,0 +1,155 @@
+"""Figures of the checks and sensitivity analyses."""
+
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+
+from jaxcausal.gformula.inference.posterior import CohortPosterior
+from jaxcausal.gformula.results.checks import risk_names
+from jaxcausal.gformula.results.plots import (
+    by_regime,
+    plot_against_observed,
+    plot_effects,
+    survival_label,
+    time_axis,
+)
+from jaxcausal.gformula.simulation.estimands import CONTRASTS, RATIOS
+from jaxcausal.results.figures import COLOURS, add_legend, intervals, panels, plain, plot_profile
+from jaxcausal.tables.cohort.outline import Outline
+
+_BOX = (0.025, 0.25, 0.5, 0.75, 0.975)
+_MEASURES = {
+    "intervened": "Share intervened on",
+    "outside": "Share outside the data",
+    "unusual": "Share unusual for the history",
+    "distance": "Distance from the predicted (SD)",
+}
+
+
+def plot_natural_course(
+    outline: Outline, regimes: Sequence[str], summary: pd.DataFrame, prob: float
+) -> Figure:
+    """Simulated means and survival, and the observed ones."""
+    labels: dict[Hashable, str] = {
+        "survival": survival_label(outline),
+        "attendance": f"Share {'of survivors ' * outline.mortal}returning",
+    }
+    labels |= {name: f"R{name[1:]}" for name in risk_names(outline)}
+    named = {
+        v.name: f"Mean {'level of ' * (len(v.levels) > 2 or not v.numeric)}{v.name}"
+        for v in outline.variables
+    }
+    table = summary.assign(label=summary["variable"].map(labels | named))
+    return plot_against_observed(table, outline.waves, "Simulated", prob)
+
+
+def plot_imputed(posterior: CohortPosterior) -> Figure:
+    """Boxes of a continuous variable's observed and imputed values, or shares of a discrete one's."""
+    layout, waves = posterior.layout, posterior.layout.cohort.waves
+    variables = list(dict.fromkeys(n.variable for n in layout.nodes if n.variable and n.gaps.any()))
+    shown = [
+        (v, k) for v in variables for k in range(len(v.levels))[len(v.levels) == 2 :] or [None]
+    ]
+    figure, axes = panels(len(shown), 3, size=(3.8, 2.8))
+    dodge = 0.14 * np.min(np.diff(waves), initial=np.ptp(waves) or 1)
+    for panel, (variable, level) in zip(axes, shown, strict=True):
+        for index, node in enumerate(layout.nodes):
+            if node.variable != variable:
+                continue
+            observed = node.values[~np.isnan(node.values)]
+            imputed = posterior.completions(index)[:, layout.gaps[index]]
+            for values, side, colour in zip(
+                (observed, imputed), (-1, 1), COLOURS[1:3], strict=True
+            ):
+                x = waves[node.wave] + side * dodge
+                if values.size and level is None:
+                    low, lower, median, upper, high = node.offset + np.quantile(values, _BOX)
+                    panel.vlines(
+                        [x, x], [low, lower], [high, upper], color=colour, linewidth=[1, 5]
+                    )
+                    panel.plot(x, median, "_", color="white", markersize=5)
+                elif values.size:
+                    panel.bar(x, np.mean(values == level), 2 * dodge, color=colour)
+        label = (
+            variable.name
+            if level is None
+            else f"Share with {variable.name} = {variable.levels[level]}"
+        )
+        time_axis(panel, waves, label)
+        if variable.kind == "positive":
+            panel.set_yscale("log")
+    figure.legend(
+        [Patch(color=colour) for colour in COLOURS[1:3]],
+        ["Observed", "Imputed"],
+        title="Boxes hold 50% of the values, and lines 95%",
+        loc="outside upper center",
+        ncols=2,
+        frameon=False,
+    )
+    return figure
+
+
+def plot_positivity(
+    outline: Outline, regimes: Sequence[str], summary: pd.DataFrame, prob: float
+) -> Figure:
+    """A panel for each treatment and measure."""
+    cells = summary.groupby(["treatment", "measure"], sort=False)
+    figure, axes = panels(len(cells), 2)
+    for panel, ((treatment, measure), rows) in zip(axes, cells, strict=True):
+        by_regime(panel, rows, regimes, outline.waves)
+        time_axis(panel, outline.waves, _MEASURES[measure])
+        panel.set_title(plain(treatment), size=10)
+        panel.axhline(0, color="0.7", linewidth=0.8, zorder=0)
+    add_legend(figure, regimes, "Regime", prob, first=1)
+    return figure
+
+
+def plot_saie_grid(
+    outline: Outline, regimes: Sequence[str], summary: pd.DataFrame, prob: float
+) -> Figure:
+    """The SAIE against the gap, with a series for each monotonicity."""
+    cells, values = (
+        summary.groupby(["regime", "group"], sort=False),
+        summary["monotonicity"].unique(),
+    )
+    figure, axes = panels(len(cells), 3, size=(4.6, 3.4))
+    dodge = (np.ptp(summary["gap"]) or 1) * 0.012
+    for panel, ((regime, group), rows) in zip(axes, cells, strict=True):
+        for series, value in enumerate(values):
+            own = rows[rows["monotonicity"] == value].sort_values("gap")
+            intervals(panel, own["gap"] + dodge * (series - (len(values) - 1) / 2), own, series)
+        panel.axhline(0, color="0.7", linewidth=0.8, zorder=0)
+        panel.set_title(plain(f"{regime}, {group}"), size=10)
+        panel.set(
+            xlabel=plain(f"Gap in {outline.variables[-1].name} between the strata"), ylabel="SAIE"
+        )
+    add_legend(figure, [f"{value:g}" for value in values], "Monotonicity", prob)
+    return figure
+
+
+def plot_side_by_side(
+    outline: Outline, regimes: Sequence[str], summary: pd.DataFrame, prob: float
+) -> Figure:
+    """A forest plot, with the analyses of each regime and group together."""
+    rows = pd.concat(rows for _, rows in summary.groupby(["regime", "group"], sort=False))
+    names = [f"{r}, {g}: {a}" for r, g, a in rows[["regime", "group", "analysis"]].to_numpy()]
+    estimand = rows["estimand"].iloc[0]
+    title = f"{estimand}, with {100 * prob:g}% interval"
+    neutral = int(estimand in RATIOS) if estimand in CONTRASTS else None
+    return plot_profile(
+        rows.set_axis(pd.Index(names, name="")), title, curve=False, neutral=neutral
+    )
+
+
+PAINTERS: dict[str, Callable[..., Figure]] = {
+    "natural_course": plot_natural_course,
+    "between_groups": partial(plot_effects, differences=True),
+    "positivity": plot_positivity,
+    "saie": plot_saie_grid,
+    "analyses": plot_side_by_side,
+}
+"""The figure of each kind of `Estimates`, by its name."""

@@ -1,0 +1,84 @@
+"""The simulated natural course against the data."""
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float, PRNGKeyArray
+
+from jaxcausal.gformula.inference.posterior import CohortPosterior
+from jaxcausal.gformula.model.incidence import LifeTable
+from jaxcausal.gformula.model.layout import Layout
+from jaxcausal.gformula.results.estimates import Estimates
+from jaxcausal.gformula.simulation.montecarlo import (
+    Estimands,
+    Simulation,
+    block_sizes,
+    require_finite,
+)
+from jaxcausal.gformula.simulation.population import Start
+from jaxcausal.gformula.simulation.program import make_plan
+from jaxcausal.gformula.simulation.steps import Totals
+from jaxcausal.tables.cohort.outline import Outline
+
+
+def risk_names(outline: Outline) -> tuple[str, str]:
+    """What the check calls the risk of the event of interest, and that of the competing cause."""
+    if outline.event is None:
+        return "risk of the cause of interest", "risk of the competing cause"
+    return f"risk of {outline.event}", f"risk of death before {outline.event}"
+
+
+def _observed(layout: Layout, index: int, values: Float[np.ndarray, " person"]) -> float:
+    """The attenders' mean of a node, or the share of the last wave's attenders who come again."""
+    node = layout.nodes[index]
+    attending = layout.weights * layout.starters * layout.cohort.measured[node.wave, layout.people]
+    mean = np.average(np.nan_to_num(values), weights=attending if node.variable else node.weight)
+    return node.offset + float(mean)
+
+
+def check_natural_course(
+    posterior: CohortPosterior, key: PRNGKeyArray, people: int, progress: bool
+) -> Estimates:
+    """See `GFormulaFit.check`."""
+    layout, schedule = posterior.layout, posterior.schedule
+    roles = "survival", "attendance", "covariate", "treatment", "outcome"
+    plan = make_plan(posterior, {}, key, roles=roles)
+    kept = [place for place, node in enumerate(plan.reported) if not node.given]
+    nodes = [plan.reported[place] for place in kept]
+
+    def estimate(totals: Totals) -> Estimands:
+        role = np.array([node.role for node in plan.reported])[:, None]
+        means = totals.attending_mean / np.maximum(totals.attending, 1e-300) + plan.origins[:, None]
+        returning = totals.attending / np.maximum(np.roll(totals.attending, 1, axis=2), 1e-300)
+        means = np.where(role == "attendance", returning, means)
+        means = np.where(role == "survival", totals.alive / totals.alive[:, :, :1], means)
+        fatal = role[:, 0] == "survival"
+        risk = np.cumsum((totals.failed / totals.alive[:, :, :1])[:, 0, fatal, 0], axis=1)
+        risks = np.stack([risk, 1 - means[:, 0, fatal, 0] - risk], axis=1)
+        return {"means": means[:, 0, kept, 0], "risks": risks}
+
+    start, (blocks, size) = Start.of(layout), block_sizes(people, 1)
+    simulation = Simulation(plan, start.population(start.groups(), size), key, estimate)
+    estimands = simulation.run(blocks, progress=progress).estimands
+    require_finite(estimands["means"])
+
+    cohort, life = layout.cohort, LifeTable.of(layout.cohort)
+    values = layout.completed(posterior.imputed.mean(axis=(0, 1), dtype=float))
+    indices = [next(k for k, other in enumerate(layout.nodes) if other is node) for node in nodes]
+    observed = [
+        life.survival[node.wave] if node.fatal else _observed(layout, index, values[index])
+        for node, index in zip(nodes, indices, strict=True)
+    ]
+    low, high = np.reshape([node.ends for node in nodes], (-1, 2)).T
+    names, times = [node.name for node in nodes], [cohort.waves[node.wave] for node in nodes]
+    rows = [
+        pd.DataFrame({"variable": names, "time": times, "observed": low + (high - low) * observed})
+    ]
+    draws = [low + (high - low) * estimands["means"]]
+    causes = 2 if cohort.competing is not None else int(cohort.event is not None)
+    for cause, (name, risk) in enumerate(zip(risk_names(cohort)[:causes], life[1:], strict=False)):
+        rows.append(
+            pd.DataFrame({"variable": name, "time": cohort.waves[1:], "observed": risk[1:]})
+        )
+        draws.append(estimands["risks"][:, cause])
+    by_chain = np.hstack(draws).reshape(schedule.chains, schedule.draws, -1)
+    return Estimates("natural_course", pd.concat(rows, ignore_index=True), by_chain, cohort.outline)

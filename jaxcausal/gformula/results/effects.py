@@ -1,0 +1,227 @@
+"""The posterior effects of some regimes."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+
+from jaxcausal.gformula.results.estimates import Estimates
+from jaxcausal.gformula.simulation.estimands import CONTRASTS, saie
+from jaxcausal.gformula.simulation.montecarlo import worst_added_variance
+from jaxcausal.results.idata import data_tree
+from jaxcausal.results.origin import recorded
+from jaxcausal.results.result import Result
+from jaxcausal.results.summary import check_convergence, summarise
+from jaxcausal.tables.cohort.outline import Outline
+
+if TYPE_CHECKING:
+    import xarray as xr
+    from matplotlib.figure import Figure
+
+KEYS = ["estimand", "regime", "time", "group"]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Effects(Result):
+    """What `GFormulaFit.compare` returns.
+
+    The estimands are `mean` (of the outcome, among survivors), `survival`, `pcie`,
+    `survival_difference`, `intervened` (the share of survivors whose treatment was changed) and,
+    given strata, `saie`. A binary outcome also has `mean_ratio` and `odds_ratio`. With deaths or
+    events there are `restricted_mean` and `restricted_mean_difference`. If there is an event, or death
+    is the outcome or has a competing cause, there are `risk`, `risk_difference`, `risk_ratio` and
+    `competing_risk`. Where there is an event, survivors are those alive and free of it.
+
+    Attributes:
+        draws: Each estimand's draws; NaN at waves where it is not defined.
+        regimes, groups: The labels of their axes. The natural course and "all" come first.
+        reference: The regime that the others are contrasted with.
+        people: The number of pseudo-persons per draw and regime.
+        added_variance: The variance that simulation added, as a share of the posterior's own.
+        support: What `positivity` reports.
+    """
+
+    draws: dict[str, Float[np.ndarray, "chain draw regime wave group"]]
+    regimes: tuple[str, ...]
+    reference: str
+    groups: tuple[Any, ...]
+    outline: Outline
+    people: int
+    added_variance: dict[str, Float[np.ndarray, "regime wave group"]]
+    support: dict[str, Float[np.ndarray, "chain draw treatment regime wave"]]
+
+    def summary(self, *, prob: float = 0.95) -> pd.DataFrame:
+        """A row per estimand, regime, wave and group, with equal-tailed intervals."""
+        labels, draws = self._rows()
+        return labels.join(summarise(draws, prob))
+
+    def simulation_error(self) -> pd.DataFrame:
+        """For each row of the summary, the share that simulation added to its posterior variance."""
+        shares = [self.added_variance[name][self._reported(name)] for name in self.draws]
+        return self._rows()[0].assign(added_variance=np.concatenate(shares))
+
+    def _tree(self, *, pointwise: bool) -> xr.DataTree:
+        coords = {
+            "regime": list(self.regimes),
+            "time": self.outline.waves.to_numpy(),
+            "group": [str(group) for group in self.groups],
+        }
+        return data_tree({"posterior": self.draws}, dict.fromkeys(self.draws, KEYS[1:]), coords)
+
+    def plot(self, *, prob: float = 0.95) -> Figure:
+        """Each estimand over time, for each group."""
+        from jaxcausal.gformula.results.plots import plot_effects
+
+        return plot_effects(self.outline, self.regimes, self.summary(prob=prob), prob)
+
+    def plot_by_age(self, *, prob: float = 0.95) -> Figure:
+        """Trajectories, effects and survival over the lifespan, if the groups are ages at entry.
+
+        The ages must be in the units of the cohort's time.
+        """
+        from jaxcausal.gformula.results.plots import plot_by_age
+
+        if len(self.groups) < 2 or not all(isinstance(g, int | float) for g in self.groups[1:]):
+            raise ValueError("plot_by_age needs compare(by=...) with the age at entry, as numbers.")
+        return plot_by_age(self.outline, self.regimes, self.summary(prob=prob), prob)
+
+    @recorded
+    def between_groups(self, reference: Any = None) -> Estimates:
+        """Each group's estimands less those of a reference group: by default, the first."""
+        levels = self.groups[1:]
+        if len(levels) < 2 or reference not in (None, *levels):
+            raise ValueError(
+                f"This needs compare(by=...), and a reference among its groups {levels}."
+            )
+        base = 1 + (0 if reference is None else levels.index(reference))
+        others = [k for k in range(1, len(self.groups)) if k != base]
+        differences = replace(
+            self,
+            draws={name: v[..., others] - v[..., [base]] for name, v in self.draws.items()},
+            groups=tuple(f"{self.groups[k]} - {self.groups[base]}" for k in others),
+        )
+        return Estimates("between_groups", *differences._rows(), self.outline, self.regimes)
+
+    @recorded
+    def saie_grid(
+        self, *, gap: Sequence[float], monotonicity: Sequence[float] = (0, 0.5, 1)
+    ) -> Estimates:
+        """The SAIE at the outcome's last wave, for every pair of the two parameters of `Strata`."""
+        outcome, base = self.outline.outcome, self.regimes.index(self.reference)
+        if outcome is None or len(self.regimes) < 2:
+            raise ValueError("The SAIE needs an outcome among survivors, and a regime.")
+        if not (np.isfinite(gap).all() and all(0 <= value <= 1 for value in monotonicity)):
+            raise ValueError("Each gap must be a number, and each monotonicity between 0 and 1.")
+        pcie, survival = (
+            self.draws[name][:, :, :, outcome.waves[-1]] for name in ("pcie", "survival")
+        )
+        labels, draws = [], []
+        for (r, regime), (g, group), delta, lam in itertools.product(
+            enumerate(self.regimes), enumerate(self.groups), gap, monotonicity
+        ):
+            if r != base:
+                labels.append((regime, group, delta, lam))
+                draws.append(
+                    saie(pcie[..., r, g], survival[..., r, g], survival[..., base, g], delta, lam)
+                )
+        table = pd.DataFrame(labels, columns=["regime", "group", "gap", "monotonicity"])
+        return Estimates("saie", table, np.stack(draws, axis=-1), self.outline)
+
+    @recorded
+    def positivity(self) -> Estimates:
+        """How far each regime strays from the data, among survivors at each wave.
+
+        The measures are the shares `intervened` on, given a value `outside` all that was observed at
+        the wave, and given one that is `unusual` for their history (under 1 in 1,000); and, for a
+        continuous treatment, the mean `distance` of changed values from what the history predicts,
+        in standard deviations.
+        """
+        support, changed = self.support, self.support["changed"]
+        measures = {
+            "intervened": changed,
+            "outside": support["outside"],
+            "unusual": support["unusual"],
+        }
+        measures["distance"] = support["distance"] / np.maximum(changed, 1e-30)
+        labels, draws = [], []
+        for (measure, values), (k, treatment), r in itertools.product(
+            measures.items(), enumerate(self.outline.treatments), range(1, len(self.regimes))
+        ):
+            known = len(treatment.levels) <= {"unusual": 2, "distance": 0}.get(measure, np.inf)
+            for wave in treatment.waves if known else ():
+                labels.append((measure, treatment.name, self.regimes[r], self.outline.waves[wave]))
+                draws.append(values[:, :, k, r, wave])
+        if not labels:
+            raise ValueError("Positivity is a property of a regime, and there is none.")
+        table = pd.DataFrame(labels, columns=["measure", "treatment", "regime", "time"])
+        return Estimates("positivity", table, np.stack(draws, axis=-1), self.outline, self.regimes)
+
+    def __repr__(self) -> str:
+        table = self.summary()
+        table = table[(table["group"] == self.groups[0]) & table["estimand"].isin(CONTRASTS)]
+        table = table[(table["estimand"] != "survival_difference") | self.outline.mortal]
+        last = table.groupby(["estimand", "regime"], sort=False).tail(1)
+        shown = last[[*KEYS[:3], "mean", "lower", "upper"]]
+        changed = self.support["changed"].any(axis=(0, 1, 2, 4))
+        idle = [name for name, acts in zip(self.regimes[1:], changed[1:], strict=True) if not acts]
+        return (
+            f"Effects against {self.reference!r}. {self.people:,} pseudo-persons per draw added at "
+            f"most {worst_added_variance(self.added_variance):.1%} to the variance of a contrast.\n"
+            + "".join(f"Regime {name!r} changed nobody's treatment.\n" for name in idle)
+            + shown.to_string(index=False, float_format="{:.3g}".format)
+        )
+
+    def _reported(self, name: str) -> np.ndarray:
+        """Where an estimand is defined: not at waves without it, nor for a regime against itself."""
+        defined = ~np.isnan(self.draws[name][0, 0])
+        defined[self.regimes.index(self.reference)] &= name not in CONTRASTS
+        defined[0] &= not name.startswith("intervened")
+        return defined
+
+    def _rows(self) -> tuple[pd.DataFrame, Float[np.ndarray, "chain draw row"]]:
+        labels = [
+            (name, self.regimes[regime], self.outline.waves[wave], self.groups[group])
+            for name in self.draws
+            for regime, wave, group in np.argwhere(self._reported(name))
+        ]
+        draws = [values[:, :, self._reported(name)] for name, values in self.draws.items()]
+        return pd.DataFrame(labels, columns=KEYS), np.concatenate(draws, axis=2)
+
+
+def check_effects(effects: Effects) -> Effects:
+    """The effects, after any warning that the chains are too short for them."""
+    summary = effects.summary()
+    names = ["{} of {!r} at {} in group {}".format(*row) for row in summary[KEYS].to_numpy()]
+    check_convergence(summary, names)
+    return effects
+
+
+@recorded
+def side_by_side(analyses: Mapping[str, Effects], *, estimand: str = "pcie") -> Estimates:
+    """One estimand at its last wave under several analyses, for each regime and group."""
+    tables, draws = [], []
+    for name, effects in analyses.items():
+        labels, values = effects._rows()
+        rows = labels["estimand"] == estimand
+        if not rows.any():
+            raise ValueError(
+                f"Analysis {name!r} has no {estimand!r}; it has {list(effects.draws)}."
+            )
+        rows &= labels["time"] == labels.loc[rows, "time"].max()
+        tables.append(labels[rows].assign(analysis=name)[["analysis", *KEYS]])
+        draws.append(values[..., rows.to_numpy()])
+    # Analyses may differ in their number of chains: lay each end to end, and thin to the shortest.
+    chains = min(values.shape[0] for values in draws)
+    length = min(values.shape[0] * values.shape[1] for values in draws) // chains
+    flat = [values.reshape(-1, values.shape[2]) for values in draws]
+    thinned = [
+        values[np.linspace(0, len(values) - 1, chains * length).astype(int)] for values in flat
+    ]
+    stacked = np.hstack(thinned).reshape(chains, length, -1)
+    return Estimates("analyses", pd.concat(tables, ignore_index=True), stacked, effects.outline)

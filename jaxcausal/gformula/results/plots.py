@@ -1,0 +1,190 @@
+"""Figures of a g-computation's fit and effects."""
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from jaxcausal.gformula.inference.posterior import CohortPosterior
+from jaxcausal.gformula.model.layout import Equation
+from jaxcausal.gformula.model.nodes import Node
+from jaxcausal.results.figures import add_legend, intervals, panels, plain
+from jaxcausal.tables.cohort.outline import Outline
+
+
+def time_axis(panel: Axes, waves: pd.Index, label: object) -> None:
+    """Label a panel of something over the waves."""
+    panel.set(xlabel=plain(waves.name), ylabel=plain(label), xticks=waves[:: len(waves) // 9 + 1])
+    margin = 0.06 * np.ptp(waves) or 1
+    panel.set_xlim(waves[0] - margin, waves[-1] + margin)
+
+
+def by_regime(panel: Axes, rows: pd.DataFrame, regimes: Sequence[str], waves: pd.Index) -> None:
+    """A series for each regime over the rows' times, side by side."""
+    dodge = np.diff(waves).min(initial=np.ptp(waves) or 1) * 0.2 / len(regimes)
+    for series, regime in enumerate(regimes):
+        own = rows[rows["regime"] == regime]
+        intervals(panel, own["time"] + dodge * (series - (len(regimes) - 1) / 2), own, series)
+
+
+def survival_label(outline: Outline) -> str:
+    """What survival is the probability of."""
+    if outline.event is None:
+        return "Probability of being alive"
+    return f"Probability of being alive and free of {outline.event}"
+
+
+def _titles(
+    outline: Outline, estimands: Collection[str]
+) -> dict[str, tuple[str, str, float | None]]:
+    """The title, axis label and value of no effect of each of these estimands that is worth a panel."""
+    outcome, event = outline.outcome, outline.event
+    name = "" if outcome is None else str(outcome.name)
+    chance = f"P({name} = {outcome.levels[1]})" if outcome and outcome.levels else ""
+    if outcome and outcome.scores == (0, 1):
+        name = chance
+    survivors = "survivors" if event is None else f"those free of {event}"
+    among, share = (
+        (f" among {survivors}", f"Share of {survivors}") if outline.mortal else ("", "Share")
+    )
+    cause, other = "death", "the competing cause"
+    if event is not None:
+        cause, other = str(event), f"death before {event}"
+    elif "competing_risk" in estimands:
+        cause = "the cause of interest"
+    survival, time = (
+        ("Survival", "time alive")
+        if event is None
+        else (f"Survival free of {event}", f"time free of {event}")
+    )
+    unit = f"In units of {outline.waves.name}"
+
+    titles: dict[str, tuple[str, str, float | None]] = {
+        "mean": (f"Mean{among}", name, None),
+        "pcie": (f"Effect{among}" + " (PCIE)" * outline.mortal, f"Difference in {name}", 0),
+        "mean_ratio": (f"Ratio of probabilities{among}", f"Ratio of {chance}", 1),
+        "odds_ratio": (f"Odds ratio{among}", f"Ratio of the odds of {chance[2:-1]}", 1),
+        "saie": ("Effect among always-survivors (SAIE)", f"Difference in {name}", 0),
+        "risk": (f"Risk of {cause}", "Cumulative incidence", None),
+        "risk_difference": ("Risk difference", f"Difference in the risk of {cause}", 0),
+        "risk_ratio": ("Risk ratio", f"Ratio of the risks of {cause}", 1),
+    }
+    if outline.mortal:
+        titles["survival"] = survival, survival_label(outline), None
+        titles["survival_difference"] = f"Effect on s{survival[1:]}", "Difference in probability", 0
+        titles["competing_risk"] = "Competing risk", f"Risk of {other}", None
+    if "risk" in estimands:
+        titles["restricted_mean"] = f"Restricted mean {time}", unit, None
+        titles["restricted_mean_difference"] = f"Effect on {time}", unit, 0
+    titles["intervened"] = f"Intervened on {outline.treatments[0].name}", share, 0
+    for treatment in outline.treatments:
+        titles[f"intervened_{treatment.name}"] = f"Intervened on {treatment.name}", share, 0
+    return {estimand: labels for estimand, labels in titles.items() if estimand in estimands}
+
+
+def _dress(panel: Axes, title: str, neutral: float | None) -> None:
+    panel.set_title(plain(title, 38), size=10)
+    if neutral is not None:
+        panel.axhline(neutral, color="0.7", linewidth=0.8, zorder=0)
+
+
+def plot_effects(
+    outline: Outline,
+    regimes: Sequence[str],
+    summary: pd.DataFrame,
+    prob: float,
+    *,
+    differences: bool = False,
+) -> Figure:
+    """A panel for each estimand and group, or difference between two, with a series for each regime."""
+    titles, groups = _titles(outline, set(summary["estimand"])), summary["group"].unique()
+    shown = list(titles)
+    figure, axes = panels(len(shown) * len(groups), 3 if len(groups) == 1 else len(shown))
+    for place, panel in enumerate(axes):
+        group, estimand = groups[place // len(shown)], shown[place % len(shown)]
+        rows = summary[(summary["estimand"] == estimand) & (summary["group"] == group)]
+        title, label, neutral = titles[estimand]
+        if differences:
+            label, neutral = "Difference between the groups", 0
+        by_regime(panel, rows, regimes, outline.waves)
+        _dress(panel, title if list(groups) == ["all"] else f"{title}\n{group}", neutral)
+        time_axis(panel, outline.waves, label)
+    add_legend(figure, regimes, "Regime", prob)
+    return figure
+
+
+def plot_by_age(
+    outline: Outline, regimes: Sequence[str], summary: pd.DataFrame, prob: float
+) -> Figure:
+    """Each age group's trajectories against its attained age, and its effects at the last wave."""
+    titles, rows = _titles(outline, set(summary["estimand"])), summary[summary["group"] != "all"]
+    rows = rows.assign(time=rows["group"].astype(float) + rows["time"] - outline.waves[0])
+    shown = [e for e in ("mean", "pcie", "saie", "survival") if e in titles]
+    figure, axes = panels(len(shown), 2, size=(4.8, 3.4))
+    ages = pd.Index(np.unique(rows["time"]))
+    for panel, estimand in zip(axes, shown, strict=True):
+        own, (title, label, neutral) = rows[rows["estimand"] == estimand], titles[estimand]
+        if neutral is None:
+            for _, trajectory in own.groupby("group"):
+                by_regime(panel, trajectory, regimes, ages)
+        else:
+            by_regime(panel, own.groupby(["regime", "group"]).tail(1), regimes, ages)
+        _dress(panel, title, neutral)
+        age = f"Age at entry + {outline.waves.name}" + ", at the last wave" * (neutral is not None)
+        panel.set(xlabel=plain(age, 50), ylabel=plain(label))
+    add_legend(figure, regimes, "Regime", prob)
+    return figure
+
+
+def plot_against_observed(table: pd.DataFrame, waves: pd.Index, name: str, prob: float) -> Figure:
+    """A panel for each `label` of a summary: its intervals over `time`, and what was `observed`."""
+    by_label = table.groupby("label", sort=False)
+    figure, axes = panels(len(by_label), 3, size=(3.6, 2.8))
+    for panel, (label, rows) in zip(axes, by_label, strict=True):
+        intervals(panel, rows["time"], rows, 1)
+        panel.plot(rows["time"], rows["observed"], "kx")
+        time_axis(panel, waves, label)
+    labels = [f"{name}, with {100 * prob:g}% interval", "Observed"]
+    figure.legend(axes[0].lines, labels, loc="outside upper center", ncols=2, frameon=False)
+    return figure
+
+
+def _completed_mean(posterior: CohortPosterior, equation: Equation) -> float:
+    """The mean of an equation's response, over some draws of the gaps."""
+    node = posterior.layout.nodes[equation.node]
+    values, weight = posterior.completions(equation.node), node.weight
+    if node.absorbed_by is not None:
+        weight = weight * (posterior.completions(node.absorbed_by) == 0)
+    weight = weight * (values >= equation.level if node.levels else ~np.isnan(values))
+    response = values > equation.level if node.levels else np.log(values) if node.logged else values
+    return node.offset + np.nansum(weight * response) / weight.sum() if weight.any() else np.nan
+
+
+def _fitted_label(outline: Outline, node: Node, name: str) -> str:
+    """What the fitted values of a node's model, of this name, are."""
+    if node.role == "competing":
+        return "Probability of no competing death"
+    if node.role == "survival" and outline.event is not None:
+        return f"Probability of no {outline.event}"
+    if node.presence == "outcome_seen":
+        return f"Probability that {outline.variables[-1].name} is measured"
+    if node.levels:
+        return f"Probability of {'new ' * (node.absorbed_by is not None)}{name}"
+    return f"Mean of {'log ' * node.logged}{name}"
+
+
+def plot_fit(posterior: CohortPosterior, summary: pd.DataFrame, prob: float) -> Figure:
+    """A panel for each variable: its models' mean fitted values, and the means of the data."""
+    layout, waves = posterior.layout, posterior.layout.cohort.waves
+    nodes = [layout.nodes[equation.node] for equation in layout.equations]
+    table = summary.assign(
+        observed=[_completed_mean(posterior, equation) for equation in layout.equations],
+        time=[waves[node.wave] for node in nodes],
+        label=[
+            _fitted_label(layout.cohort, node, name.rpartition("[")[0])
+            for node, name in zip(nodes, summary.index, strict=True)
+        ],
+    )
+    return plot_against_observed(table, waves, "Fitted", prob)

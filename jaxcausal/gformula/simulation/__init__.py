@@ -1,0 +1,1 @@
+"""The starting population, the forward pass, and Monte Carlo over the draws."""

@@ -1,0 +1,372 @@
+"""The g-formula, as one pass of pseudo-persons through the waves, for one posterior draw.
+
+Let L_t be a wave's covariates, A_t the natural value of its treatment, d_t the value that a regime g
+gives instead, Y_t its outcome, and H_t all that was recorded before the wave, with d in place of A. With
+s_t(H_t) the probability of reaching wave t alive and free of the event from the wave before,
+
+    ψ_g(t)             = E_g[ s_1(H_1) ⋯ s_t(H_t) ]
+    E_g[Y_t | alive]   = E_g[ s_1(H_1) ⋯ s_t(H_t) · E(Y_t | H_t, L_t, d_t) ] / ψ_g(t)
+
+where E_g draws the first wave from the population, and then each L_t, A_t and Y_t from its conditional
+model given what precedes it (Robins 1986; Josefsson, Karalija and Daniels, equation 2).
+
+The pass runs a *program*: a list of steps, each of which is one node under one regime. The natural
+course comes first. Every other regime then starts at its first intervention, the latest first, and
+overwrites the history from there on; what came before is shared. A node's noise is the same under every
+regime. One compiled loop serves every step, so that its size does not grow with the waves or regimes.
+"""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
+
+from jaxcausal.gformula.simulation.competition import compete
+from jaxcausal.gformula.simulation.rules import pick_quantile
+from jaxcausal.gformula.simulation.steps import (
+    NO_MODEL,
+    Draws,
+    Population,
+    Program,
+    Simulator,
+    Step,
+    Totals,
+)
+from jaxcausal.learners.families import Gaussian
+from jaxcausal.learners.protocol import Model, Predictors, unstandardise
+from jaxcausal.runtime.arrays import at, put
+from jaxcausal.runtime.compilation import product
+from jaxcausal.sampling.variates import open_uniform, to_unit_interval
+
+UNUSUAL_DISTANCE = 3.29
+UNUSUAL_PROBABILITY = 0.001
+_MEANS, _SUPPORT = 5, 5
+
+
+class Block(NamedTuple):
+    """A block of pseudo-persons as they start, with all the noise of their lives.
+
+    Attributes:
+        given: The values that are taken as observed.
+        member: Each one's weight in their group's sums, and 0 in the others'.
+        noise: Uniform noise for each use that the program has for it.
+        shared_noise: The same, for what is drawn once for everyone.
+        dropout_shift: What each wave adds to an outcome that would be missing.
+    """
+
+    given: Float[Array, "given person"]
+    member: Float[Array, "group person"]
+    noise: Float[Array, "dimension person"]
+    shared_noise: Float[Array, " dimension"]
+    dropout_shift: Float[Array, " wave"]
+
+
+class Trajectories(NamedTuple):
+    """The pseudo-persons under the latest regime.
+
+    Attributes:
+        history: Everything recorded so far.
+        alive: The probability of having passed each cause at each time point.
+        present: Whether each attends, in a row for each model of that.
+        natural: The natural values, if they are asked for; otherwise empty.
+    """
+
+    history: Predictors
+    alive: Float[Array, "stage person"]
+    present: Float[Array, "presence person"]
+    natural: Float[Array, "column person"]
+
+
+class Natural(NamedTuple):
+    """A node's natural value, its conditional mean, and where it usually lies when standardised."""
+
+    value: Float[Array, " person"]
+    mean: Float[Array, " person"]
+    centre: Float[Array, " person"]
+    spread: Float[Array, " person"]
+
+
+class Status(NamedTuple):
+    """At one step: the probabilities of being alive and of having just had the event, and presence."""
+
+    alive: Float[Array, " person"]
+    failed: Float[Array, " person"]
+    present: Float[Array, " person"]
+
+
+def forward_pass(
+    code: Simulator,
+    program: Program,
+    population: Population,
+    draws: Draws,
+    key: PRNGKeyArray,
+    number: Int[Array, ""],
+    *,
+    keep_natural: bool = False,
+) -> tuple[Totals, Trajectories]:
+    """Move one block of pseudo-persons through every step of a program, under one posterior draw.
+
+    Args:
+        code: The conditional models, and any functions that the regimes call.
+        program: The steps, and the regimes as arrays.
+        population: The first wave's rows.
+        draws: One posterior draw of every model.
+        key: That draw's own key, which fixes its Bayesian bootstrap of the population.
+        number: The block's number. Blocks are independent given the draw, and each is unbiased.
+        keep_natural: Whether to keep the natural values beside those given.
+
+    Returns:
+        The totals of each step and group, and the trajectories under the last regime.
+    """
+    block = start_block(program, population, draws, key, number)
+
+    def advance(index: Array, carry: tuple[Trajectories, Array]) -> tuple[Trajectories, Array]:
+        (people, totals), step = carry, at(program.steps, index)
+        natural = draw(code, program, draws, block, step, people)
+        alive, failed = survive(code, step, people, natural)
+        present, natural = attend(block, step, people, natural)
+        value, support = intervene(code, program, block, step, people, natural, alive)
+        people, means = record(
+            program, block, step, people, natural, value, Status(alive, failed, present)
+        )
+        return people, put(totals, jnp.concatenate([means, support]), index)
+
+    people = _before_the_first_wave(program, block, keep_natural)
+    totals = jnp.zeros(
+        (len(program.steps.wave), len(Totals._fields), len(block.member)), block.noise.dtype
+    )
+    people, totals = jax.lax.fori_loop(jnp.int32(0), program.length, advance, (people, totals))
+    return Totals(*jnp.moveaxis(totals, 1, 0)), people
+
+
+def draw(
+    code: Simulator, program: Program, draws: Draws, block: Block, step: Step, people: Trajectories
+) -> Natural:
+    """The node's natural value: drawn from its model given the history, unless it is given."""
+    models = [_draw_nothing] + [
+        partial(_draw_continuous if family == "gaussian" else _draw_discrete, model, stack, program)
+        for (model, family), stack in zip(code.models, draws.models, strict=True)
+    ]
+    source = step.source
+    drawn = jax.lax.switch(
+        source.model, models, step, people.history, at(block.noise, source.noise)
+    )
+    return drawn._replace(
+        value=jnp.where(source.given >= 0, at(block.given, source.given), drawn.value)
+    )
+
+
+def survive(
+    code: Simulator, step: Step, people: Trajectories, natural: Natural
+) -> tuple[Float[Array, " person"], Float[Array, " person"]]:
+    """The probabilities of being alive after the step, and of failing in it. Nobody's fate is drawn."""
+    stage, fatal, event = step.survival
+    before = at(people.alive, stage - fatal)
+    passing = jnp.where(fatal, natural.mean, 1)
+
+    def in_turn() -> tuple[Array, Array]:
+        return before * passing, before * (1 - passing)
+
+    def in_competition() -> tuple[Array, Array]:
+        entering = at(people.alive, jnp.maximum(stage - 2, 0))
+        spared = before / jnp.maximum(entering, 1e-30)
+        competing, failing = compete(jnp.stack([spared, passing]), code.hazards)
+        return entering * jnp.maximum(1 - competing - failing, 0), entering * failing
+
+    return jax.lax.cond(event, in_competition, in_turn) if any(code.hazards) else in_turn()
+
+
+def attend(
+    block: Block, step: Step, people: Trajectories, natural: Natural
+) -> tuple[Float[Array, " person"], Natural]:
+    """Who is present after the step, and the natural value, shifted if it is a missing outcome."""
+    rows = step.attendance
+    came, comes = at(people.present, rows.came), at(people.present, rows.comes)
+    present = jnp.where(
+        rows.returning,
+        comes + (1 - came) * natural.value,
+        comes * jnp.where(rows.modelled, natural.value, 1),
+    )
+    shift = jnp.where(rows.outcome, block.dropout_shift[step.wave] * (1 - present), 0)
+    return present, natural._replace(value=natural.value + shift, mean=natural.mean + shift)
+
+
+def intervene(
+    code: Simulator,
+    program: Program,
+    block: Block,
+    step: Step,
+    people: Trajectories,
+    natural: Natural,
+    alive: Float[Array, " person"],
+) -> tuple[Float[Array, " person"], Float[Array, "measure group"]]:
+    """The value that the regime gives, and the totals of how far it strays from the data."""
+    action = step.intervention
+
+    def by_rule(value: Array, history: Array, uniform: Array) -> Array:
+        rule = at(program.rules, action.rule)
+        uniform = jnp.where(rule.per_draw, block.shared_noise[action.noise], uniform)
+        propensity = jnp.where(step.source.model == NO_MODEL, value, natural.mean)
+        return rule(value, step.wave, uniform, propensity)
+
+    def act() -> tuple[Array, Array]:
+        arguments = natural.value, people.history.raw, at(block.noise, action.noise)
+        value = jax.lax.switch(action.function, [by_rule, *code.functions], *arguments)
+        support = _support(program, step, people.history, natural, value)
+        return value, product(alive * support, block.member.T)
+
+    def leave() -> tuple[Array, Array]:
+        return natural.value, jnp.zeros((_SUPPORT, len(block.member)), alive.dtype)
+
+    return jax.lax.cond(action.rule > 0, act, leave)
+
+
+def record(
+    program: Program,
+    block: Block,
+    step: Step,
+    people: Trajectories,
+    natural: Natural,
+    value: Float[Array, " person"],
+    status: Status,
+) -> tuple[Trajectories, Float[Array, "measure group"]]:
+    """Write the value into the history, and sum the node's conditional mean over the survivors."""
+
+    def sums() -> Array:
+        mean = jnp.where(step.source.given >= 0, natural.value - step.origin, natural.mean)
+        attending = status.alive * status.present
+        terms = [status.alive, status.alive * mean, attending, attending * mean, status.failed]
+        return product(jnp.stack(terms), block.member.T)
+
+    means = jax.lax.cond(
+        step.reported, sums, lambda: jnp.zeros((_MEANS, len(block.member)), value.dtype)
+    )
+    people = Trajectories(
+        step.place.write(program.encoding, people.history, value),
+        put(people.alive, status.alive, step.survival.stage),
+        put(people.present, status.present, step.attendance.written),
+        put(people.natural, natural.value, step.place.column)
+        if len(people.natural)
+        else people.natural,
+    )
+    return people, means
+
+
+def start_block(
+    program: Program,
+    population: Population,
+    draws: Draws,
+    key: PRNGKeyArray,
+    number: Int[Array, ""],
+) -> Block:
+    """Shift the Sobol points at random, and give each pseudo-person a row of the population."""
+    bootstrap_key, shared_key, block_key = jax.random.split(key, 3)
+    dimensions, waves = len(population.points), program.rules.active.shape[1]
+    shift = jax.random.bits(jax.random.fold_in(block_key, number), (dimensions, 1), jnp.uint32)
+    noise = to_unit_interval(population.points ^ shift)
+    shared, dropout = jnp.split(open_uniform(shared_key, (dimensions + waves,)), [dimensions])
+
+    given, mass = _first_wave(bootstrap_key, population, draws.imputed, noise[0])
+    member = (population.group == jnp.arange(len(mass))[:, None]).astype(noise.dtype)
+    member *= (mass / member.sum(axis=1))[:, None]
+    return Block(given, member, noise, shared, pick_quantile(program.dropout_shift, dropout))
+
+
+def bootstrap(
+    key: PRNGKeyArray, population: Population, uniform: Float[Array, " person"]
+) -> tuple[Int[Array, " person"], Float[Array, " group"]]:
+    """Each pseudo-person's row under one Bayesian bootstrap, and the weight of each group."""
+    weight = -population.weight * jnp.log(open_uniform(key, population.weight.shape))
+    total = jnp.cumsum(jnp.concatenate([jnp.zeros_like(weight[:1]), weight])) / weight.sum()
+    start, stop = population.bounds[population.group], population.bounds[population.group + 1]
+    target = total[start] + uniform * (total[stop] - total[start])
+    row = jnp.clip(jnp.searchsorted(total, target) - 1, start, stop - 1)
+    return row, jnp.diff(total[population.bounds])
+
+
+def _first_wave(
+    key: PRNGKeyArray, population: Population, imputed: Float[Array, " gap"], uniform: Array
+) -> tuple[Float[Array, "given person"], Float[Array, " group"]]:
+    """Each pseudo-person's given values, with this draw's imputations, and the weight of each group."""
+    imputed = jnp.append(imputed, 0)
+    belongs = (population.group_gap < 0) | (imputed[population.group_gap] == population.level)
+    row, mass = bootstrap(key, population._replace(weight=population.weight * belongs), uniform)
+    given, gap = (
+        a.at[:, row].get(mode="promise_in_bounds") for a in (population.given, population.gap)
+    )
+    return given if len(imputed) == 1 else jnp.where(gap < 0, given, imputed[gap]), mass
+
+
+def _before_the_first_wave(program: Program, block: Block, keep_natural: bool) -> Trajectories:
+    """Everyone alive and present, with nothing recorded."""
+    columns, waves = len(program.encoding.centre), len(block.dropout_shift)
+
+    def rows(count: int, value: float) -> Array:
+        return jnp.full((count, block.noise.shape[1]), value, block.noise.dtype)
+
+    history = Predictors(*[rows(columns, 0)] * 3)
+    return Trajectories(
+        history, rows(2 * waves, 1), rows(3 * waves, 1), rows((columns + 1) * keep_natural, 0)
+    )
+
+
+def _draw_nothing(step: Step, x: Predictors, uniform: Array) -> Natural:
+    zero = jnp.zeros_like(uniform)
+    return Natural(zero, zero, zero, zero + jnp.inf)
+
+
+def _draw_continuous(
+    model: Any, draws: PyTree, program: Program, step: Step, x: Predictors, uniform: Array
+) -> Natural:
+    conditional = model.conditional(at(draws, step.source.first), x)
+    centre, scale = at(program.encoding[:2], step.place.column)
+    value = unstandardise(conditional, conditional.sample(uniform), centre, scale)
+
+    def logged() -> tuple[Array, Array]:
+        # Only a normal's exponential has a known mean. For others, the draw stands in for it.
+        log_mean = value
+        if isinstance(conditional, Gaussian):
+            log_mean = centre + scale * conditional.mean + (scale * conditional.scale) ** 2 / 2
+        return jnp.exp(value), jnp.exp(log_mean) - step.origin
+
+    value, mean = jax.lax.cond(
+        step.place.logged, logged, lambda: (value, centre - step.origin + scale * conditional.mean)
+    )
+    return Natural(value, mean, conditional.mean, jnp.broadcast_to(conditional.scale, value.shape))
+
+
+def _draw_discrete(
+    model: Model, draws: PyTree, program: Program, step: Step, x: Predictors, uniform: Array
+) -> Natural:
+    absorbed = step.place.absorbed(program.encoding, x)
+
+    def pass_level(k: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        beyond, level, mean = carry
+        beyond *= jnp.where(absorbed, 1, model.conditional(at(draws, k), x).mean)
+        return beyond, level + (uniform > 1 - beyond), mean + beyond
+
+    zero, first = jnp.zeros_like(uniform), step.source.first
+    start = zero + 1, zero, zero
+    _, level, mean = jax.lax.fori_loop(first, first + step.source.equations, pass_level, start)
+    return Natural(level, mean, zero, zero + jnp.inf)
+
+
+def _support(program: Program, step: Step, x: Predictors, natural: Natural, value: Array) -> Array:
+    """The last five of the `Totals`, for each pseudo-person."""
+    data = step.intervention
+    discrete, level = data.seen.any(), value.astype(jnp.int32)
+    unseen = ~data.seen[level] | (step.place.absorbed(program.encoding, x) & (level == 0))
+    outside = jnp.where(discrete, unseen, (value < data.low) | (value > data.high))
+    distance = (
+        jnp.abs(step.place.standardise(program.encoding, value) - natural.centre) / natural.spread
+    )
+    chance = jnp.where(level > 0, natural.mean, 1 - natural.mean)
+    unlikely = discrete & (step.source.equations == 1) & (chance < UNUSUAL_PROBABILITY)
+    invalid = ~jnp.isfinite(value) | (step.place.logged & (value <= 0))
+    unusual = unlikely | (distance > UNUSUAL_DISTANCE)
+    measures = jnp.stack(
+        [jnp.ones_like(value), outside, unusual, jnp.nan_to_num(distance), invalid]
+    )
+    return jnp.where((value != natural.value) & jnp.isfinite(natural.value), measures, 0)

@@ -1,0 +1,198 @@
+"""The first-wave rows that a simulation starts from, and their subgroups."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float, Int
+from scipy.stats import qmc
+
+from jaxcausal.gformula.model.layout import Layout
+from jaxcausal.gformula.model.nodes import Node
+from jaxcausal.gformula.simulation.program import noise_order
+from jaxcausal.gformula.simulation.steps import Population
+from jaxcausal.runtime.arrays import single_precision
+from jaxcausal.tables.errors import DataError, refuse, show
+from jaxcausal.tables.matrix import read_like
+from jaxcausal.tables.values.columns import distinct_values, refuse_lookalikes, require_columns
+from jaxcausal.tables.values.frames import as_table
+
+EVERYONE = "all"
+MAX_GROUPS = 32
+
+
+class Groups(NamedTuple):
+    """The rows to simulate from, and the group of each.
+
+    Attributes:
+        person: Whose row it is. Someone whose group is imputed has a row in every group.
+        gap, level: For such a row, which imputed value must be what for it to count; otherwise -1.
+        names: The groups' names. Without `by` there is one group, with no name.
+    """
+
+    person: Int[np.ndarray, " row"]
+    group: Int[np.ndarray, " row"]
+    gap: Int[np.ndarray, " row"]
+    level: Float[np.ndarray, " row"]
+    names: list[Any]
+
+    @classmethod
+    def known(cls, group: Int[np.ndarray, " row"], names: list[Any]) -> Self:
+        """Groups in which everyone's place is observed."""
+        none = np.full(len(group), -1)
+        return cls(np.arange(len(group)), group, none, 1.0 * none, names)
+
+
+@dataclass(frozen=True, eq=False)
+class Start:
+    """Some people's values of every node that is taken as observed.
+
+    Attributes:
+        given: NaN where the value is imputed.
+        gap: There, its position among the imputed values; elsewhere -1.
+    """
+
+    layout: Layout
+    ids: pd.Index
+    given: Float[np.ndarray, "given row"]
+    gap: Int[np.ndarray, "given row"]
+    weight: Float[np.ndarray, " row"]
+
+    @classmethod
+    def of(cls, layout: Layout, table: Any = None) -> Self:
+        """The cohort's own people, or the rows of another population's table."""
+        nodes = [node for node in layout.nodes if node.given]
+        if table is None:
+            given = np.reshape([node.values for node in nodes], (-1, len(layout.people)))
+            gap = np.where(np.isnan(given), np.cumsum(np.isnan(given)).reshape(given.shape) - 1, -1)
+            rows, ids = layout.starters, layout.cohort.ids[layout.people]
+            return cls(layout, ids[rows], given[:, rows], gap[:, rows], layout.weights[rows])
+        table = as_table(table)
+        require_columns(table, [node.name for node in nodes if node.wave == 0])
+        time = layout.cohort.waves.name
+        if table.empty or (time in table and table[time].nunique() > 1):
+            raise DataError(
+                f"population must have one row for each person, at their first {time!r}."
+            )
+        given = np.reshape([_read(node, table) for node in nodes], (-1, len(table)))
+        return cls(layout, table.index, given, np.full(given.shape, -1), np.ones(len(table)))
+
+    @property
+    def nodes(self) -> list[Node]:
+        """The node of each row of `given`."""
+        return [node for node in self.layout.nodes if node.given]
+
+    def groups(self, by: Hashable | pd.Series | None = None) -> Groups:
+        """The groups of a first-wave column, or of a Series indexed by id."""
+        if by is None:
+            return Groups.known(np.zeros(len(self.ids), int), [])
+        name = (by.name or "by") if isinstance(by, pd.Series) else by
+        groups = self._by_series(by, name) if isinstance(by, pd.Series) else self._by_column(by)
+        levels = groups.names
+        if len(levels) > MAX_GROUPS:
+            raise DataError(
+                f"Column {name!r} makes {len(levels)} groups, and the limit is {MAX_GROUPS}. Bin it "
+                "with pandas.cut, and pass that Series, indexed by id."
+            )
+        if EVERYONE in levels:
+            raise DataError(f"Column {name!r} has a level {EVERYONE!r}, which names everyone.")
+        return groups
+
+    def population(self, groups: Groups, people: int) -> Population:
+        """A block of `people` pseudo-persons, shared among the groups.
+
+        Half are shared equally and half by size, so that small groups are simulated well too. Rows
+        are sorted by their first treatment, which the evenly spread points then cover evenly.
+        """
+        pair = self.given[:, groups.person], self.gap[:, groups.person]
+        given, gap = pair if len(self.given) else np.full((2, 1, len(groups.person)), -1)
+        sizes, order = np.bincount(groups.group), np.lexsort([*given, groups.group])
+        share = (sizes / sizes.sum() + 1 / len(sizes)) / 2
+        counts = 1 + np.diff(np.round(np.cumsum([0, *share]) * (people - len(sizes)))).astype(int)
+        sobol = qmc.Sobol(len(noise_order(self.layout)), bits=32, rng=0)
+        points = sobol.random_base2(int(np.ceil(np.log2(people))))[:people].T
+        population = (
+            np.nan_to_num(1.0 * given[:, order]),
+            self.weight[groups.person[order]],
+            gap[:, order],
+            groups.gap[order],
+            groups.level[order],
+            np.cumsum([0, *sizes]),
+            np.repeat(np.arange(len(sizes)), counts),
+            (points * 2**32).astype(np.uint32),
+        )
+        return Population(*single_precision(population))
+
+    def _by_column(self, by: Hashable) -> Groups:
+        names = [node.name for node in self.nodes if node.wave == 0]
+        if not isinstance(by, Hashable) or by not in names:
+            raise ValueError(f"by={by!r} must be one of {names}, or a Series indexed by id.")
+        given, gap = self.given[names.index(by)], self.gap[names.index(by)]
+        variable = next(v for v in self.layout.cohort.variables if v.name == by)
+        labels = variable.levels
+        known, unknown = np.flatnonzero(gap < 0), np.flatnonzero(gap >= 0)
+        if len(unknown) and not labels:
+            raise DataError(
+                f"Column {by!r} is empty for {len(unknown)} people, and a continuous value imputed for "
+                'them is in no group. Declare it "categorical" in kinds=, or bin it into a column of '
+                "its own, and fit again."
+            )
+        values, group = np.unique(given[known], return_inverse=True)
+        person = np.append(known, np.repeat(unknown, len(values)))
+        group = np.append(group, np.tile(np.arange(len(values)), len(unknown)))
+        numbers = values + variable.offset
+        shown = [labels[int(v)] if labels else int(v) if v % 1 == 0 else float(v) for v in numbers]
+        return Groups(person, group, gap[person], values[group], shown)
+
+    def _by_series(self, by: pd.Series, name: Hashable) -> Groups:
+        def locate(row: int) -> str:
+            return f"person {show(self.ids[row])}"
+
+        if not by.index.is_unique:
+            raise DataError("by must be indexed by id, with each person once.")
+        group, levels = distinct_values(by.reindex(self.ids))
+        refuse(
+            group < 0,
+            name,
+            locate,
+            lambda _: (
+                "there is no group. Index the Series by id. If the group comes from a column with "
+                "gaps, add the groups to the cohort's baseline= and pass that name."
+            ),
+        )
+        refuse_lookalikes(name, group, levels, locate)
+        # A group only chooses first-wave rows, so the models must be able to tell who is in it.
+        if (
+            len(levels) <= MAX_GROUPS
+            and sum(not self._is_box(group == k) for k in range(len(levels))) > 1
+        ):
+            raise DataError(
+                f"The groups of {name!r} are not ranges or levels of the baseline columns and the first "
+                "wave's covariates and treatment, so the models know nothing of them. Add the column "
+                "to the cohort's baseline=, and fit again."
+            )
+        return Groups.known(group, levels)
+
+    def _is_box(self, members: np.ndarray) -> bool:
+        """Whether nobody else shares the members' levels and lies within their ranges."""
+        inside = ~members
+        for node, values in zip(self.nodes, self.given, strict=True):
+            own = values[members & ~np.isnan(values)]
+            within = (values >= own.min(initial=np.inf)) & (values <= own.max(initial=-np.inf))
+            inside &= np.isnan(values) | (np.isin(values, own) if node.levels else within)
+        return not inside.any()
+
+
+def _read(node: Node, table: pd.DataFrame) -> Float[np.ndarray, " row"]:
+    if node.wave or node.variable is None:
+        return np.full(len(table), node.values[0])
+    values = read_like(table[node.name], node.variable.levels) - node.offset
+    refuse(
+        node.logged & (values <= 0),
+        node.name,
+        lambda row: f"row {show(table.index[row])}",
+        lambda row: f"{show(values[row])} is not above 0, yet the column is declared positive.",
+    )
+    return values

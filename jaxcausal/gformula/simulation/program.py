@@ -1,0 +1,250 @@
+"""The program that simulates a posterior under some regimes."""
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import jax
+import numpy as np
+from jaxtyping import Float, Int, PRNGKeyArray, PyTree
+
+from jaxcausal.gformula.inference.posterior import CohortPosterior
+from jaxcausal.gformula.model.columns import HistoryColumns
+from jaxcausal.gformula.model.layout import Layout
+from jaxcausal.gformula.model.nodes import Node
+from jaxcausal.gformula.simulation.history import CustomRule
+from jaxcausal.gformula.simulation.regimes import Custom, Regime
+from jaxcausal.gformula.simulation.rules import natural_course, quantiles
+from jaxcausal.gformula.simulation.steps import (
+    NO_MODEL,
+    Attendance,
+    Draws,
+    Intervention,
+    Program,
+    Simulator,
+    Source,
+    Step,
+    Survival,
+)
+from jaxcausal.runtime.arrays import pad_to, padded_size, single_precision, stack
+from jaxcausal.runtime.blocks import take_draws
+from jaxcausal.sampling.priors import Uncertain
+from jaxcausal.tables.cohort.cohort import Cohort
+
+NATURAL = "natural"
+_TELLING_EVENTS = 10
+
+type Regimes = Mapping[str, Regime | Mapping[Hashable, Regime]]
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """A program, and what it needs.
+
+    Attributes:
+        stacks: For each distinct model, its equations' draws.
+        imputed: The values imputed among those that are given, with the chains end to end.
+        reported: The nodes whose totals are wanted.
+        found: The step at which each of them is, under the natural course and then each regime.
+    """
+
+    code: Simulator
+    program: Program
+    stacks: list[list[PyTree]]
+    imputed: Float[np.ndarray, "draw gap"]
+    reported: list[Node]
+    found: Int[np.ndarray, "regime node"]
+
+    def draws(self, numbers: Int[np.ndarray, " draw"]) -> Draws:
+        """Some posterior draws. The models' are led by (draw, equation)."""
+        models = tuple(
+            jax.tree.map(lambda *leaves: np.stack(leaves, axis=1), *own)
+            for own in take_draws(self.stacks, numbers)
+        )
+        return Draws(models, pad_to(self.imputed[numbers], padded_size(self.imputed.shape[1])))
+
+    @property
+    def origins(self) -> np.ndarray:
+        """What the reported nodes' means are measured from."""
+        origins = np.asarray(self.program.steps.origin, float)[self.found[0]]
+        return origins + [node.offset for node in self.reported]
+
+
+def noise_order(layout: Layout) -> list[tuple[str, int]]:
+    """What each dimension of the noise is for. Sobol's first are the most even, so the treatments'
+    values and amounts, on which effects depend most, come first."""
+    nodes = list(enumerate(layout.nodes))
+    treated = [index for index, node in nodes if node.role == "treatment"]
+    others = [i for i, node in nodes if not (node.given or node.fatal or node.role == "treatment")]
+    uses = [("value", treated), ("amount", treated), ("value", others)]
+    return [("row", 0), *((use, index) for use, indices in uses for index in indices)]
+
+
+def by_treatment(layout: Layout, regimes: Regimes) -> list[Mapping[Hashable, Regime]]:
+    """Check the regimes, and give each as what it does to each treatment."""
+    if not isinstance(regimes, Mapping):
+        raise TypeError('regimes must be a dict such as {"cap": jc.Threshold(upper=140)}.')
+    names = [treatment.name for treatment in layout.cohort.treatments]
+    result = []
+    for label, regime in regimes.items():
+        if not isinstance(label, str) or label == NATURAL:
+            raise ValueError(f"A regime's name must be text other than {NATURAL!r}, not {label!r}.")
+        if isinstance(regime, Regime) and len(names) > 1:
+            raise ValueError(
+                f"Regime {label!r} must say which of {names} it acts on: {{name: regime}}."
+            )
+        parts = regime if isinstance(regime, Mapping) else {names[0]: regime}
+        if not parts or not set(parts) <= set(names):
+            raise ValueError(
+                f"Regime {label!r} acts on {list(parts)}, but the treatments are {names}."
+            )
+        if not all(isinstance(part, Regime) for part in parts.values()):
+            raise TypeError(
+                f"Regime {label!r} must be such as jc.Shift or jc.Custom, not {regime!r}."
+            )
+        if _has_a_lead_in(layout.cohort) and any(part.start is None for part in parts.values()):
+            raise ValueError(
+                f"Regime {label!r} needs start=. The cohort has waves before time 0, and nothing "
+                "happens in them, so they seem to supply history only: give start=0. To act in them "
+                f"too, give start={layout.cohort.waves[0]}."
+            )
+        result.append(parts)
+    return result
+
+
+def _has_a_lead_in(cohort: Cohort) -> bool:
+    """Whether follow-up seems to begin at time 0, after some waves that only precede it."""
+    if cohort.waves[0] >= 0 or 0 not in cohort.waves:
+        return False
+    return not cohort.dead[cohort.waves <= 0].any() and cohort.dead[-1].sum() >= _TELLING_EVENTS
+
+
+def _attendance_rows(nodes: Sequence[Node]) -> Iterator[Attendance]:
+    """Where each of the nodes that are run finds who is present. Row 0 is everyone."""
+    wave = came = at_the_visit = comes = rows = 0
+    for node in nodes:
+        if node.wave > wave:
+            wave, came, comes = node.wave, at_the_visit, at_the_visit
+        modelled = node.presence is not None
+        rows += modelled
+        written = rows if modelled else comes
+        yield Attendance(came, comes, written, modelled, node.returning, node.role == "outcome")
+        comes = written
+        if node.presence in ("attendance", "return"):
+            at_the_visit = written
+
+
+def _natural_steps(
+    layout: Layout, model_of: Sequence[int], run: Sequence[int], reported: Sequence[int]
+) -> dict[int, Step]:
+    """A step for each node that is run. `model_of` is each equation's place among the distinct models."""
+    nodes, steps = layout.nodes, {}
+    dimension = {use: place for place, use in enumerate(noise_order(layout))}
+    levels = np.arange(max(2, *(node.levels for node in nodes)))
+    for index, attendance in zip(run, _attendance_rows([nodes[k] for k in run]), strict=True):
+        node = nodes[index]
+        own = [k for k, equation in enumerate(layout.equations) if equation.node == index]
+        source = Source(
+            model=1 + model_of[own[0]] if own else NO_MODEL,
+            first=model_of[: own[0]].count(model_of[own[0]]) if own else 0,
+            equations=len(own),
+            given=sum(earlier.given for earlier in nodes[:index]) if node.given else -1,
+            noise=dimension.get(("value", index), 0),
+        )
+        stage = sum(earlier.fatal for earlier in nodes[: index + 1])
+        intervention = Intervention(
+            rule=0,
+            function=0,
+            noise=dimension.get(("amount", index), 0),
+            low=np.nanmin(node.values),
+            high=np.nanmax(node.values),
+            seen=np.isin(levels, node.values) & (node.levels > 0),
+        )
+        steps[index] = Step(
+            wave=node.wave,
+            place=HistoryColumns.of(node, nodes),
+            source=source,
+            survival=Survival(stage, node.fatal, event=node.role == "survival"),
+            attendance=attendance,
+            intervention=intervention,
+            reported=index in reported,
+            origin=0.0 if node.levels else np.nanmean(node.values),
+        )
+    return steps
+
+
+def _bespoke(layout: Layout, regime: Custom, index: int) -> CustomRule:
+    node, waves = layout.nodes[index], layout.cohort.waves
+    last = max(k for k, other in enumerate(layout.nodes) if other.variable == node.variable)
+    known, later = (
+        tuple((n.variable, n.wave, n.columns) for n in some if n.variable)
+        for some in (layout.nodes[:index], layout.nodes[index:last])
+    )
+    assert node.variable is not None
+    return CustomRule(
+        regime.function, node.variable, waves.tolist()[node.wave], node.wave, known, later
+    )
+
+
+def make_plan(
+    posterior: CohortPosterior,
+    regimes: Regimes,
+    key: PRNGKeyArray,
+    *,
+    roles: Sequence[str],
+    dropout_shift: Uncertain | None = None,
+) -> Plan:
+    """Plan the natural course and the regimes, reporting the first node and those of some roles.
+
+    Attendance is simulated only if it is reported, or if dropping out shifts the outcome.
+    """
+    layout, cohort = posterior.layout, posterior.layout.cohort
+    nodes, parts = layout.nodes, by_treatment(layout, regimes)
+    pairs = [(m, e.family) for m, e in zip(posterior.models, layout.equations, strict=True)]
+    models = tuple(dict.fromkeys(pairs))
+    simulated = {None, *("attendance", "return") * ("attendance" in roles)}
+    run = [i for i, n in enumerate(nodes) if dropout_shift is not None or n.presence in simulated]
+    reported = [i for i in run if i == 0 or (nodes[i].role in roles and not nodes[i].returning)]
+    natural = _natural_steps(layout, [models.index(pair) for pair in pairs], run, reported)
+
+    rules, functions = [natural_course(len(cohort.waves))], []
+    changes: list[dict[int, Step]] = [{}]
+    for part in parts:
+        changes.append({})
+        for treatment in (t for t in cohort.treatments if t.name in part):
+            regime = part[treatment.name]
+            rules.append(regime.rule(treatment, cohort.waves, key).measured_from(treatment.offset))
+            for index, node in enumerate(nodes):
+                if node.variable == treatment and rules[-1].active[node.wave]:
+                    action = natural[index].intervention._replace(rule=len(rules) - 1)
+                    if isinstance(regime, Custom):
+                        functions.append(_bespoke(layout, regime, index))
+                        action = action._replace(function=len(functions))
+                    changes[-1][index] = natural[index]._replace(intervention=action)
+
+    starts = [min(change, default=0) for change in changes]
+    steps: list[Step] = []
+    found = np.zeros((len(changes), len(nodes)), int)
+    for number in [0, *sorted(range(1, len(changes)), key=lambda k: -starts[k])]:
+        found[number] = found[0]
+        for index in (i for i in run if i >= starts[number]):
+            found[number, index] = len(steps)
+            unchanged = natural[index]
+            if nodes[index].given:
+                unchanged = unchanged._replace(source=unchanged.source._replace(model=NO_MODEL))
+            steps.append(changes[number].get(index, unchanged))
+
+    # Padding to the longest possible program lets other starting waves reuse the compiled code.
+    padded = steps + steps[:1] * (len(changes) * len(nodes) - len(steps))
+    shift = quantiles(0.0 if dropout_shift is None else dropout_shift, key)
+    program = single_precision(
+        Program(stack(padded), len(steps), stack(rules), shift, layout.encoding)
+    )
+    count = posterior.schedule.chains * posterior.schedule.draws
+    stacks = [
+        [d for d, pair in zip(posterior.draws, pairs, strict=True) if pair == m] for m in models
+    ]
+    competing = () if cohort.competing is None else layout.hazards
+    code = Simulator(models, tuple(functions), ("competing" in competing, "survival" in competing))
+    # Given nodes with gaps are all at the first wave, so theirs are the first gaps.
+    imputed = posterior.imputed.reshape(count, -1)[:, : sum(n.gaps.sum() for n in nodes if n.given)]
+    return Plan(code, program, stacks, imputed, [nodes[i] for i in reported], found[:, reported])

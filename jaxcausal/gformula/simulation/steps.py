@@ -1,0 +1,186 @@
+"""What goes into a compiled simulation, and what comes out."""
+
+from typing import Any, NamedTuple
+
+from jaxtyping import Array, Bool, Float, Int, UInt
+
+from jaxcausal.gformula.model.columns import HistoryColumns
+from jaxcausal.gformula.simulation.history import CustomRule
+from jaxcausal.gformula.simulation.rules import Rule
+from jaxcausal.learners.encoding import Encoding
+from jaxcausal.learners.protocol import AnyArray, Family
+
+type Models = tuple[tuple[Any, Family], ...]
+"""The distinct models. Each has a stack of draws, one for every equation that it fits."""
+
+type Index = Int[AnyArray, ""]
+type Flag = Bool[AnyArray, ""]
+type Number = Float[AnyArray, ""]
+
+NO_MODEL = 0
+
+
+class Simulator(NamedTuple):
+    """What is compiled into a simulation. All else is arrays.
+
+    Attributes:
+        models: The distinct conditional models.
+        functions: The users' own regimes, one for each wave at which they act.
+        hazards: Where two causes compete, whether the competing one and the event are each modelled
+            by their own hazard.
+    """
+
+    models: Models
+    functions: tuple[CustomRule, ...]
+    hazards: tuple[bool, bool] = False, False
+
+
+class Source(NamedTuple):
+    """Where a node's natural value comes from.
+
+    Attributes:
+        model: `NO_MODEL`, or one more than the position of its model.
+        first, equations: Its equations in that model's stack.
+        given: Its row among the given values, or -1 if it is drawn.
+        noise: Its dimension of the noise.
+    """
+
+    model: Index
+    first: Index
+    equations: Index
+    given: Index
+    noise: Index
+
+
+class Survival(NamedTuple):
+    """A node's part in who is alive.
+
+    Attributes:
+        stage: How many causes, over all the intervals, have been passed once it is done.
+        fatal: Whether it is the passing of a cause.
+        event: Whether that is the cause of interest.
+    """
+
+    stage: Index
+    fatal: Flag
+    event: Flag
+
+
+class Attendance(NamedTuple):
+    """A node's part in who is present. Each row of presence is written by one model of it.
+
+    Attributes:
+        came, comes: The rows for the wave before, and for this one so far.
+        written: The row that holds the result.
+        modelled, returning: Whether it is a model of presence, and of coming back.
+        outcome: Whether it is an outcome, which is shifted for those not present.
+    """
+
+    came: Index
+    comes: Index
+    written: Index
+    modelled: Flag
+    returning: Flag
+    outcome: Flag
+
+
+class Intervention(NamedTuple):
+    """What a regime does to a node, and the data that its support is judged by.
+
+    Attributes:
+        rule: The rule that acts on it; 0 for none.
+        function: One more than the position of the user's function that does so, or 0.
+        noise: The dimension of the rule's noise.
+        low, high, seen: The range of the values that were observed, and which levels were.
+    """
+
+    rule: Index
+    function: Index
+    noise: Index
+    low: Number
+    high: Number
+    seen: Bool[AnyArray, " level"]
+
+
+class Step(NamedTuple):
+    """One node under one regime.
+
+    Attributes:
+        reported: Whether its totals are wanted.
+        origin: What its mean is measured from, to keep the sums accurate.
+    """
+
+    wave: Index
+    place: HistoryColumns
+    source: Source
+    survival: Survival
+    attendance: Attendance
+    intervention: Intervention
+    reported: Flag
+    origin: Number
+
+
+class Program(NamedTuple):
+    """The steps, of which the first `length` are run, and the maps from values to predictors."""
+
+    steps: Step
+    length: Int[AnyArray, ""]
+    rules: Rule
+    dropout_shift: Float[AnyArray, " quantile"]
+    encoding: Encoding
+
+
+class Draws(NamedTuple):
+    """A posterior draw, or several: each model's stack, and the values imputed among the given."""
+
+    models: tuple[Any, ...]
+    imputed: Float[AnyArray, "*draw gap"]
+
+
+class Population(NamedTuple):
+    """The first wave's rows, sorted by group, and a block of pseudo-persons to stand for them.
+
+    Attributes:
+        given, weight: The values that are taken as observed, and the sampling weights.
+        gap: Where a value is among the imputed ones, or -1 if it was observed.
+        group_gap, level: A person whose group is imputed has a row in every group, which counts when
+            the imputed value at `group_gap` is the group's `level`. For the others it is -1.
+        bounds: Where each group's rows start, and where the last group's end.
+        group: The group of each pseudo-person.
+        points: Sobol points. The first dimension picks the first-wave row.
+    """
+
+    given: Float[Array, "given row"]
+    weight: Float[Array, " row"]
+    gap: Int[Array, "given row"]
+    group_gap: Int[Array, " row"]
+    level: Float[Array, " row"]
+    bounds: Int[Array, " bound"]
+    group: Int[Array, " person"]
+    points: UInt[Array, "dimension person"]
+
+
+class Totals(NamedTuple):
+    """Sums over a group's pseudo-persons, weighted by the probability of being alive.
+
+    Attributes:
+        alive, mean: Of 1, and of the node's conditional mean less the step's origin.
+        attending, attending_mean: The same, among those who attend the wave.
+        failed: For the cause of interest, the sum of the probability of failing from it.
+        changed: Of whether the regime changed it. The rest are among those changed:
+        outside: Of whether nobody had such a value at this wave, or nobody could.
+        unusual: Of whether under 1 in 1,000 with such a history would have it.
+        distance: Of how many standard deviations it is from what that history predicts.
+        invalid: Of whether it is no value of the variable at all.
+    """
+
+    alive: Any
+    mean: Any
+    attending: Any
+    attending_mean: Any
+    failed: Any
+    changed: Any
+    outside: Any
+    unusual: Any
+    distance: Any
+    invalid: Any

@@ -1,0 +1,1 @@
+"""The model's data, its NumPyro program, and its posterior."""

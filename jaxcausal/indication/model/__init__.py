@@ -1,0 +1,1 @@
+"""The latent process and its likelihood, as pure functions."""

@@ -1,0 +1,100 @@
+"""People's periods laid end to end in lanes of equal length, so that no work goes on padding.
+
+A block of lanes holds its own people and rows, and all blocks have one shape.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from jaxcausal.runtime.arrays import padded_size
+
+if TYPE_CHECKING:
+    from jaxcausal.indication.model.timeline import Timeline
+
+LANES = 128
+
+
+class Cells(NamedTuple):
+    """Where each period of each person is. Padding has the block's last row, of its last person.
+
+    Attributes:
+        row, period: Each cell's row in force, and its number among its person's.
+        person, last_row: Each row's person, and that person's last row.
+        end: Each person's last cell, in the flattened block.
+        treated, died: Whether the person was, or did.
+    """
+
+    row: Int[Any, "*block step lane"]
+    period: Int[Any, "*block step lane"]
+    person: Int[Any, "*block row"]
+    last_row: Int[Any, "*block row"]
+    end: Int[Any, "*block person"]
+    treated: Bool[Any, "*block person"]
+    died: Bool[Any, "*block person"]
+
+
+class Packing(NamedTuple):
+    """The cells, and the block and place of each of a follow-up's people and rows."""
+
+    cells: Cells
+    people: tuple[np.ndarray, np.ndarray]
+    rows: tuple[np.ndarray, np.ndarray]
+
+    def by_row(self, values: Float[np.ndarray, "... row"]) -> Float[np.ndarray, "block ... row"]:
+        """Values of the follow-up's rows, in blocks padded with zeros."""
+        blocks, size = self.cells.person.shape
+        out = np.zeros((blocks, *values.shape[:-1], size))
+        out[self.rows[0], ..., self.rows[1]] = np.moveaxis(values, -1, 0)
+        return out
+
+
+def _offsets(group: Int[np.ndarray, " item"], size: Int[np.ndarray, " item"]) -> np.ndarray:
+    """Where each item starts when those of each group are laid end to end, in order."""
+    order, out = np.argsort(group, kind="stable"), np.zeros(len(group), int)
+    before = np.cumsum(size[order]) - size[order]
+    out[order] = before - before[np.searchsorted(group[order], group[order])]
+    return out
+
+
+def pack(timeline: Timeline, step: float) -> Packing:
+    """Deal the people, longest first, back and forth across the lanes."""
+    periods, spans, owner = timeline.periods(step), timeline.spans(step), timeline.followup.person
+    blocks = max(round(periods.sum() / (2 * periods.max() * LANES)), 1)
+    turn, lane = np.divmod(np.argsort(np.argsort(-periods, kind="stable")), blocks * LANES)
+    lane = np.where(turn % 2, blocks * LANES - 1 - lane, lane)
+    # Neighbouring lanes go to different blocks, which evens out their rows.
+    begins, (lane, block) = _offsets(lane, periods), np.divmod(lane, blocks)
+    place, row_place = (
+        _offsets(block, np.ones_like(block)),
+        _offsets(block[owner], np.ones_like(owner)),
+    )
+    steps = padded_size((begins + periods).max(), 4)
+    people, rows = padded_size(place.max() + 2, 2), padded_size(row_place.max() + 2, 3)
+
+    cells = Cells(
+        np.full((blocks, steps, LANES), rows - 1, np.int32),
+        np.zeros((blocks, steps, LANES), np.int16),
+        np.full((blocks, rows), people - 1, np.int32),
+        np.full((blocks, rows), rows - 1, np.int32),
+        np.zeros((blocks, people), np.int32),
+        *np.zeros((2, blocks, people), bool),
+    )
+    first_period = _offsets(owner, spans)
+    for own in np.split(np.argsort(block[owner]), np.cumsum(np.bincount(block[owner]))[:-1]):
+        row = np.repeat(own, spans[own])
+        period = (
+            first_period[row]
+            + np.arange(len(row))
+            - np.repeat(np.cumsum(spans[own]) - spans[own], spans[own])
+        )
+        where = block[owner[row]], begins[owner[row]] + period, lane[owner[row]]
+        cells.row[where], cells.period[where] = row_place[row], period
+    cells.person[block[owner], row_place] = place[owner]
+    cells.last_row[block[owner], row_place] = row_place[timeline.followup.last][owner]
+    cells.end[block, place] = (begins + periods - 1) * LANES + lane
+    cells.treated[block, place], cells.died[block, place] = timeline.treated, timeline.died
+    return Packing(cells, (block, place), (block[owner], row_place))

@@ -1,0 +1,192 @@
+"""The likelihood of a block of people, with their latent states and times of indication summed out.
+
+The filter runs in single precision, and all that is summed over people in double.
+"""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxcausal.indication.model.filters import Kalman, Method
+from jaxcausal.indication.model.lanes import Cells
+from jaxcausal.indication.model.quadrature import ABOVE, BELOW, SPACING, exact_lanes
+from jaxcausal.runtime.blocks import each
+from jaxcausal.survival import Hazard, Intervals
+
+GRIDS = 16, 28, 56
+_LEAST = 1e-36
+
+
+class Linear(NamedTuple):
+    """A linear predictor's value at the terms' means, and its slopes."""
+
+    level: Any
+    slopes: Any
+
+    def __call__(self, centred: Float[Any, "term row"]) -> Float[Any, "... row"]:
+        """The predictor."""
+        return self.level[..., None] + self.slopes @ centred
+
+
+class Outcome(NamedTuple):
+    """The hazard of death before indication, and its log ratios for indication and for treatment."""
+
+    hazard: Hazard
+    kappa: Any
+    tau: Any
+
+
+class Parameters(NamedTuple):
+    """One draw, or several. There is no `outcome` if it is left out of the model."""
+
+    indication: Linear
+    trend: Float[Any, "*draw 3"] | Float[Any, "*draw 0"]
+    rho: Any
+    assignment: Linear
+    outcome: Outcome | None
+
+    @property
+    def excess(self) -> Array:
+        """e^κ - 1, the share that indication adds to the hazard; 0 without the outcome."""
+        return jnp.expm1(self.outcome.kappa if self.outcome else 0.0).astype(jnp.float32)
+
+
+class Block(NamedTuple):
+    """The cells, and each row's centred terms and interval. Times are in the hazard's own unit.
+
+    Attributes:
+        log_times: The log of when each period begins.
+    """
+
+    cells: Cells
+    indication: Float[Any, "*block term row"]
+    assignment: Float[Any, "*block term row"]
+    hazard: Float[Any, "*block term row"]
+    rows: Intervals
+    log_times: Float[Any, "*block period"]
+
+
+class Passage(NamedTuple):
+    """For each cell, before anything is known of treatment or death.
+
+    Attributes:
+        first, later: The chance that indication comes in this period, and that it comes after it.
+        withheld, given: The chance of no treatment, and of treatment, if it does come.
+        remaining: The hazard of death without indication, from the period's beginning to exit.
+    """
+
+    first: Float[Array, "step lane"]
+    later: Float[Array, "step lane"]
+    withheld: Float[Array, "step lane"]
+    given: Float[Array, "step lane"]
+    remaining: Float[Array, "step lane"]
+
+
+def _kalman_lanes(rho: Array, fresh: Array, eta: Array) -> tuple[Array, Array]:
+    return Kalman(rho.astype(eta.dtype)).lanes(fresh, eta)
+
+
+def with_filter(method: Method, rho: Array, function: Any) -> Any:
+    """`function(run_filter)`; if it is exact, on the smallest grid that spans the state's range."""
+    if method == "kalman":
+        return function(_kalman_lanes)
+    needed = (BELOW + ABOVE) * jax.lax.rsqrt(1 - rho**2) / SPACING + 1
+    branches = [partial(function, partial(exact_lanes, size)) for size in GRIDS]
+    return jax.lax.switch(jnp.sum(needed > np.array(GRIDS[:-1])), branches)
+
+
+def passage(run_filter: Any, parameters: Parameters, block: Block) -> Passage:
+    """Run the filter along the lanes, starting afresh at each person's first period."""
+    cells = block.cells
+    logit = parameters.assignment(block.assignment)
+    columns = [
+        parameters.indication(block.indication),
+        jax.nn.sigmoid(-logit),
+        jax.nn.sigmoid(logit),
+    ]
+    if outcome := parameters.outcome:
+        shape, eta = outcome.hazard.shape, outcome.hazard.eta(block.hazard)
+        total = jnp.cumsum(block.rows.cumulative_hazard(shape, eta))
+        columns += [
+            total[cells.last_row] - total + jnp.exp(eta + shape * block.rows.log_stop),
+            jnp.exp(eta),
+        ]
+    eta, withheld, given, *hazard = (
+        column.astype(jnp.float32).at[cells.row].get(mode="promise_in_bounds") for column in columns
+    )
+    if len(parameters.trend):
+        period = np.arange(len(block.log_times))
+        basis = np.stack([period == 0, np.log1p(period), period / len(period)])
+        eta += (
+            (parameters.trend @ basis)
+            .astype(eta.dtype)
+            .at[cells.period]
+            .get(mode="promise_in_bounds")
+        )
+    remaining = jnp.zeros_like(eta)
+    if outcome:
+        powers = jnp.exp(shape * block.log_times).astype(jnp.float32)
+        remaining = hazard[0] - hazard[1] * powers.at[cells.period].get(mode="promise_in_bounds")
+
+    first, later = run_filter(parameters.rho, cells.period == 0, eta)
+    return Passage(first, later, withheld, given, remaining)
+
+
+def untreated_weights(parameters: Parameters, own: Passage) -> Float[Array, "step lane"]:
+    """The chance of indication in each cell with no treatment, and of the survival that follows,
+    relative to that of someone never indicated. A death multiplies it by e^κ as well."""
+    return own.first * own.withheld * jnp.exp(-parameters.excess * own.remaining)
+
+
+def log_likelihoods(parameters: Parameters, block: Block, own: Passage) -> Float[Array, " person"]:
+    """Each person's, and 0 for padding."""
+    cells, people = block.cells, len(block.cells.end)
+    by_row = (
+        jnp.zeros(len(cells.person), jnp.float32)
+        .at[cells.row]
+        .add(untreated_weights(parameters, own))
+    )
+    indicated = jax.ops.segment_sum(by_row.astype(float), cells.person, people)
+    first, never, given, remaining = (
+        a.ravel()[cells.end].astype(float) for a in (own.first, own.later, own.given, own.remaining)
+    )
+    after = base = jnp.zeros(people)
+    if outcome := parameters.outcome:
+        rows = block.rows.log_likelihood(outcome.hazard.shape, outcome.hazard.eta(block.hazard))
+        base, both = jax.ops.segment_sum(rows, cells.person, people), outcome.kappa + outcome.tau
+        indicated *= jnp.exp(cells.died * outcome.kappa)
+        after = cells.died * both - jnp.expm1(both) * remaining
+    chance = jnp.where(cells.treated, first * given, indicated + never)
+    real = jnp.arange(people) <= jnp.max(jnp.where(cells.person < people - 1, cells.person, -1))
+    return jnp.where(real, jnp.log(jnp.maximum(chance, _LEAST)) + cells.treated * after + base, 0)
+
+
+def _value_and_gradient(
+    method: Method, parameters: Parameters, blocks: Block
+) -> tuple[Array, Parameters]:
+    """Differentiating each block as it comes keeps the memory of one."""
+
+    def summed(run_filter: Any) -> tuple[Array, Parameters]:
+        def total(parameters: Parameters, block: Block) -> Array:
+            return log_likelihoods(parameters, block, passage(run_filter, parameters, block)).sum()
+
+        by_block = each(partial(jax.value_and_grad(total), parameters), blocks)
+        return jax.tree.map(partial(jnp.sum, axis=0), by_block)
+
+    return with_filter(method, parameters.rho, summed)
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(0,))
+def log_likelihood(method: Method, parameters: Parameters, blocks: Block) -> Float[Array, ""]:
+    """That of everyone in the blocks. It can be differentiated in the parameters."""
+    return _value_and_gradient(method, parameters, blocks)[0]
+
+
+log_likelihood.defvjp(
+    _value_and_gradient,
+    lambda _, slopes, change: (jax.tree.map(lambda s: s * change, slopes), None),
+)

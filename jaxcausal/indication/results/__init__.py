@@ -1,0 +1,1 @@
+"""A fit, its effects, its checks and its plots."""

@@ -1,0 +1,126 @@
+"""Effects on survival after indication, for each window."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+
+from jaxcausal.common.notices import warn
+from jaxcausal.results.idata import data_tree
+from jaxcausal.results.result import Result
+from jaxcausal.results.summary import PriorWarning, check_convergence, summarise
+
+if TYPE_CHECKING:
+    import xarray as xr
+    from matplotlib.figure import Figure
+
+MAX_EMPTY = 0.025
+
+
+def read_windows(windows: Iterable[float] | float | None, longest: float) -> np.ndarray:
+    """The distinct windows in order; by default, the longest alone."""
+    given = (
+        longest if windows is None else list(windows) if isinstance(windows, Iterable) else windows
+    )
+    values = np.unique(given)
+    if (
+        values.dtype.kind not in "iuf"
+        or not len(values)
+        or not np.all((values > 0) & (values <= longest))
+    ):
+        raise ValueError(
+            f"windows must be numbers above 0 and at most the model's {longest}, not {windows!r}."
+        )
+    return values
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class WindowEffects(Result):
+    """Each estimand's draws by window. A draw is NaN where an arm is empty."""
+
+    draws: dict[str, Float[np.ndarray, "chain draw window"]]
+    windows: np.ndarray
+    horizon: float
+
+    @classmethod
+    def of(
+        cls,
+        survival: Float[np.ndarray, "chain draw arm 2 window"],
+        windows: np.ndarray,
+        horizon: float,
+        **others: np.ndarray,
+    ) -> Self:
+        """The effects, from the arms' survival. It warns of empty arms and of short chains."""
+        treated, control = np.moveaxis(survival, 2, 0)
+        draws = {
+            "effect": (treated - control)[:, :, 0],
+            "interval_effect": (treated - control)[:, :, 1],
+            "survival_treated": treated[:, :, 0],
+            "survival_control": control[:, :, 0],
+        }
+        self = cls(draws | others, windows, horizon)
+        summary = self.summary().dropna(subset="mean")
+        names = [
+            f"{name} for the window {window}" for name, window in summary.iloc[:, :2].to_numpy()
+        ]
+        check_convergence(summary, names)
+        empty = self.empty.stack()
+        if empty.max() > MAX_EMPTY * len(survival) * survival.shape[1]:
+            warn(
+                f"In {empty.max()} of {survival[..., 0, 0, 0].size} draws an arm is empty, or censored "
+                "before the horizon, for {1} in the window {0}: the data hardly inform it, and its "
+                "summary is of the other draws. See the result's `empty`, and use wider windows.".format(
+                    *empty.idxmax()
+                ),
+                PriorWarning,
+            )
+        return self
+
+    @property
+    def empty(self) -> pd.DataFrame:
+        """For each window and estimand, the number of draws in which an arm has nobody, or nobody
+        whose survival to the horizon is known."""
+        counts = {name: np.isnan(draws).sum(axis=(0, 1)) for name, draws in self.draws.items()}
+        return pd.DataFrame(counts, pd.Index(self.windows, name="window"))
+
+    def summary(self, *, prob: float = 0.95) -> pd.DataFrame:
+        """A row per `estimand` and `window`, over the draws in which it is defined."""
+        labels = [(name, window) for name in self.draws for window in self.windows]
+        rows = [
+            _summarise_defined(own, prob)
+            for draws in self.draws.values()
+            for own in np.moveaxis(draws, 2, 0)
+        ]
+        return pd.DataFrame(labels, columns=["estimand", "window"]).join(
+            pd.concat(rows, ignore_index=True)
+        )
+
+    def _tree(self, *, pointwise: bool) -> xr.DataTree:
+        return data_tree(
+            {"posterior": self.draws},
+            dict.fromkeys(self.draws, ("window",)),
+            {"window": self.windows},
+        )
+
+    def plot(self, *, prob: float = 0.95) -> Figure:
+        """The effect against the window, cumulatively and for each stretch between two."""
+        from jaxcausal.indication.results.plots import plot_effects
+
+        return plot_effects(self.summary(prob=prob), self.horizon, prob)
+
+    def __repr__(self) -> str:
+        table = self.summary()[["estimand", "window", "mean", "lower", "upper"]]
+        return f"Survival to {self.horizon:g}\n{table.assign(empty_draws=self.empty.to_numpy().T.ravel())}"
+
+
+def _summarise_defined(draws: Float[np.ndarray, "chain draw"], prob: float) -> pd.DataFrame:
+    """With some draws left out, the chains are judged end to end."""
+    defined = ~np.isnan(draws)
+    if not defined.any():
+        return np.nan * summarise(np.zeros((1, 1, 1)), prob)
+    return summarise(draws[..., None] if defined.all() else draws[defined][None, :, None], prob)

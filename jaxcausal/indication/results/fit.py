@@ -1,0 +1,237 @@
+"""A fitted model of treatment by indication, and the questions that it answers."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import jax
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+from numpyro.distributions import Distribution
+from scipy.special import expit
+
+from jaxcausal.indication.inference.joint import LinearPrior
+from jaxcausal.indication.inference.posterior import NEVER, IndicationPosterior
+from jaxcausal.indication.model.likelihood import Linear
+from jaxcausal.indication.model.timeline import periods_before
+from jaxcausal.indication.results.arms import Entries, bootstrap_arms
+from jaxcausal.indication.results.checks import check_timing, treatments_by_time
+from jaxcausal.indication.results.effects import WindowEffects, read_windows
+from jaxcausal.results.idata import data_tree
+from jaxcausal.results.origin import recorded
+from jaxcausal.results.profile import Profile
+from jaxcausal.results.result import Result
+from jaxcausal.results.summary import summarise, summarise_exp
+from jaxcausal.runtime.blocks import take_draws
+from jaxcausal.sampling.seeds import Seed, as_generator, as_key
+from jaxcausal.tables.followup.followup import FollowUp
+
+if TYPE_CHECKING:
+    import xarray as xr
+    from matplotlib.figure import Figure
+
+    from jaxcausal.indication.specification import Indication
+
+_POINTS, _PEOPLE = 25, 200
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class IndicationFit(Result):
+    """The posterior of who is indicated and when, of who is then treated, and of the hazard of death.
+
+    Its `idata` has the likelihood of each `person`'s `history`, and the observed and predicted
+    `treatments` in up to ten stretches of `time`.
+    """
+
+    model: Indication
+    posterior: IndicationPosterior
+
+    @property
+    def followup(self) -> FollowUp:
+        """The data."""
+        return self.posterior.design.timeline.followup
+
+    def summary(self, *, prob: float = 0.95) -> pd.DataFrame:
+        """The indication's terms and `rho`; `assignment[term]`; and with the outcome in the model,
+        `hazard[term]`, the log hazard ratios `kappa` and `tau`, `shape` and `scale`."""
+        draws, (indication, assignment, hazard) = self._draws, self.posterior.design.labels
+        names = [
+            *indication,
+            "rho",
+            *assignment,
+            *[*hazard, "kappa", "tau", "shape", "scale"] * ("shape" in draws),
+        ]
+        table = summarise(
+            np.dstack([own for name, own in draws.items() if name != "log_scale"]), prob
+        )
+        if "log_scale" in draws:
+            table = pd.concat([table, summarise_exp(draws["log_scale"][..., None], prob)])
+        return table.set_axis(pd.Index(names, name="parameter"))
+
+    @recorded
+    def effects(
+        self, windows: Iterable[float] | float | None = None, *, seed: Seed, progress: bool = True
+    ) -> WindowEffects:
+        """The treated's survival a horizon after indication, less that of the true controls.
+
+        Both arms are weighted by the assignment's terms, and by no others, to stand
+        for all who were indicated within the window.
+
+        Args:
+            windows: Any times up to the model's window, which is the default.
+            seed: An integer or a JAX key, for the Bayesian bootstrap.
+            progress: Whether to show a progress bar.
+        """
+        windows, key = read_windows(windows, self.model.window), as_key(seed)
+        timeline = self.posterior.design.timeline
+        _, period, logit, _ = self.posterior.imply(progress=progress)
+        people = len(timeline.exit)
+        entries = Entries(timeline.treated, timeline.exit, timeline.died, np.arange(people))
+
+        def take(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            own, odds = take_draws((period, logit), numbers)
+            weight = 1 + np.exp(np.where(timeline.treated, -odds, odds).clip(max=80))
+            return own * float(self.model.step), weight
+
+        size, horizon = self.posterior.parameters.rho.size, self.model.horizon
+        survival = bootstrap_arms(key, entries, take, size, windows, horizon)
+        check_timing(self.posterior)
+        controls = (period != NEVER) & ~timeline.treated
+        limits = periods_before(windows, self.model.step).tolist()
+        counts = np.dstack([np.sum(controls & (period < k), axis=2) for k in limits])
+        survival = survival.reshape(*period.shape[:2], *survival.shape[1:])
+        return WindowEffects.of(survival, windows, self.model.horizon, true_controls=1.0 * counts)
+
+    def indication_times(self, *, prob: float = 0.95) -> pd.DataFrame:
+        """For each untreated person: the `probability` that they were indicated within the window,
+        and if so when, as a `mean`, `lower` and `upper`. Times are since their first start."""
+        untreated, step = ~self.posterior.design.timeline.treated, self.model.step
+        period = self.posterior.implied.period[..., untreated].reshape(-1, untreated.sum())
+        inside = (period != NEVER) & (period < periods_before(self.model.window, step))
+        times = pd.DataFrame(
+            np.where(inside, period * step, np.nan), columns=self.followup.ids[untreated]
+        )
+        lower, upper = times.quantile([(1 - prob) / 2, (1 + prob) / 2]).to_numpy()
+        return pd.DataFrame(
+            {
+                "probability": inside.mean(axis=0),
+                "mean": times.mean(),
+                "lower": lower,
+                "upper": upper,
+            }
+        )
+
+    @recorded
+    def treatment_probability(self, column: Hashable | None = None) -> Profile:
+        """The chance that someone indicated is treated, along a column of the assignment's formula.
+
+        By default that is its first, such as calendar time. The others are as in the data.
+        """
+        design = self.posterior.design
+        (terms, values, _, used), draws = design.assignment, self.posterior.parameters.assignment
+        names = [variable.name for variable in terms.variables]
+        if not names or (column is not None and column not in names):
+            raise ValueError(f"column must be one of the assignment's, {names}, not {column!r}.")
+        index = 0 if column is None else names.index(column)
+        variable, values = terms.variables[index], values[:, used]
+        grid = np.linspace(
+            values[index].min(), values[index].max(), len(variable.levels) or _POINTS
+        )
+        values = values[:, np.linspace(0, values.shape[1] - 1, _PEOPLE).astype(int)]
+        means = []
+        for value in grid:
+            values[index] = value
+            with jax.enable_x64(True):
+                centred = design.data.assignment.slopes.centred(np.asarray(terms(values)))
+            means.append(expit(draws(centred)).mean(axis=-1))
+        labels = pd.Index(variable.levels or grid, name=variable.name)
+        title = "Probability of treatment"
+        return Profile(
+            "treatment_probability", title, labels, np.dstack(means), not variable.levels
+        )
+
+    def log_likelihood(self) -> Float[np.ndarray, "chain draw person"]:
+        """That of each person's treatment and, if it is in the model, of their survival."""
+        return self.posterior.implied.log_likelihood.copy()
+
+    @property
+    def _pointwise_size(self) -> int:
+        return self.posterior.parameters.rho.size * len(self.followup.ids)
+
+    def _tree(self, *, pointwise: bool) -> xr.DataTree:
+        draws, timeline = dict(self._draws), self.posterior.design.timeline
+        if "log_scale" in draws:
+            with np.errstate(over="ignore"):
+                draws["scale"] = np.exp(draws.pop("log_scale"))
+        groups = {
+            "posterior": {name: own for name, own in draws.items() if own.size},
+            "sample_stats": self.posterior.stats,
+            "constant_data": {"history": np.minimum(timeline.treated_at, timeline.exit)},
+        }
+        ends = np.zeros(0)
+        if pointwise:
+            ends, seen, expected = treatments_by_time(self.posterior)
+            groups["observed_data"] = {"treatments": seen}
+            groups["log_likelihood"] = {"history": self.posterior.implied.log_likelihood}
+            replicates = as_generator(self.posterior.key).poisson(expected)
+            groups["posterior_predictive"] = {"treatments": replicates}
+        axes = {
+            "indication": "term",
+            "assignment": "assignment_term",
+            "hazard": "hazard_term",
+            "history": "person",
+            "treatments": "time",
+        }
+        indication, *others = self.posterior.design.labels
+        labels = indication, *([label.partition("[")[2][:-1] for label in own] for own in others)
+        coords = dict(zip(axes.values(), [*labels, self.followup.ids, ends], strict=True))
+        return data_tree(groups, {name: [axis] for name, axis in axes.items()}, coords)
+
+    def plot(self, *, prob: float = 0.95) -> Figure:
+        """The observed times to treatment, against the fitted ones."""
+        from jaxcausal.indication.results.plots import plot_fit
+
+        return plot_fit(self.posterior, prob)
+
+    @cached_property
+    def _draws(self) -> dict[str, np.ndarray]:
+        data, (indication, trend, rho, assignment, outcome) = (
+            self.posterior.design.data,
+            self.posterior.parameters,
+        )
+        draws = {
+            "indication": np.dstack([_coefficients(indication, data.indication), trend]),
+            "rho": rho,
+            "assignment": _coefficients(assignment, data.assignment),
+        }
+        if outcome is not None and data.hazard is not None:
+            draws |= {"hazard": outcome.hazard.slopes, "kappa": outcome.kappa, "tau": outcome.tau}
+            draws |= {
+                "shape": outcome.hazard.shape,
+                "log_scale": data.hazard.log_scale(outcome.hazard),
+            }
+        return draws
+
+    def __repr__(self) -> str:
+        (chains, draws), treated = (
+            self.posterior.parameters.rho.shape,
+            self.posterior.design.timeline.treated,
+        )
+        return (
+            f"IndicationFit of {len(treated)} people, {treated.sum()} treated; {self.model.outcome} outcome, "
+            f"{self.model.method} filter; {chains} chains of {draws} draws\n"
+            f"{self.summary()[['mean', 'sd', 'lower', 'upper']]}"
+        )
+
+
+def _coefficients(linear: Linear, prior: LinearPrior) -> Float[np.ndarray, "chain draw term"]:
+    """The intercept where every term is 0, and then the slopes."""
+    intercept = linear.level - linear.slopes @ prior.slopes.centre
+    fixed = prior.intercept is not None and not isinstance(prior.intercept, Distribution)
+    return np.dstack(
+        [np.full_like(intercept, prior.intercept) if fixed else intercept, linear.slopes]
+    )

@@ -1,0 +1,1 @@
+"""Running work on hardware: compilation, devices, cores, memory, processes and progress."""

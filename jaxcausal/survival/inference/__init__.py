@@ -1,0 +1,1 @@
+"""Sampling a hazard and its covariates' gaps."""

@@ -1,0 +1,1 @@
+"""The hazard, its priors, and its covariates' Markov models."""

@@ -1,0 +1,1 @@
+"""A fitted hazard, its curves and its plots."""

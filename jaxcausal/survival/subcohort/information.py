@@ -1,0 +1,88 @@
+"""Fisher information of a Weibull hazard, in the coordinates in which its logarithm is linear.
+
+With s = (1, log t, terms), a row's information is ∫ s sᵀ h(t) dt if it has been observed, and
+∫ s sᵀ h(t) S(t)/S(start) dt if it is yet to come. Either is the row's expected events times s̄ s̄ᵀ,
+where s̄ has the mean of log t, plus the variance of log t in that one place. Times are divided by τ.
+"""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxcausal.survival.model.likelihood import Intervals
+
+_ROOTS, _WEIGHTS = np.polynomial.legendre.leggauss(8)
+_Y = (_ROOTS + 1) / 2
+# log t is singular at both ends of a long row, so the nodes are drawn towards them.
+_NODES, _WEIGHTS = _Y**2 * (3 - 2 * _Y), _WEIGHTS * 3 * _Y * (1 - _Y)
+
+
+class Moments(NamedTuple):
+    """Each row's expected events, and the mean and variance of log t among them."""
+
+    events: Float[Array, " row"]
+    mean: Float[Array, " row"]
+    variance: Float[Array, " row"]
+
+    def information(
+        self, terms: Float[Array, "term row"], basis: Float[Array, "size size"]
+    ) -> Float[Array, "entry row"]:
+        """The lower triangle of each row's information, for the features `basis` · s."""
+        s = basis @ jnp.vstack([jnp.ones_like(self.mean), self.mean, terms])
+        pairs = zip(*np.tril_indices(len(basis)), strict=True)
+        return jnp.stack(
+            [
+                self.events * (s[i] * s[j] + basis[i, 1] * basis[j, 1] * self.variance)
+                for i, j in pairs
+            ]
+        )
+
+    def total(self, terms: Float[Array, "term row"]) -> Float[Array, "size size"]:
+        """The information of all the rows."""
+        s = jnp.vstack([jnp.ones_like(self.mean), self.mean, terms])
+        return ((s * self.events) @ s.T).at[1, 1].add(self.events @ self.variance)
+
+
+def observed_moments(rows: Intervals, shape: Array, eta: Array) -> Moments:
+    """Those of rows that have been followed: shape · log t is then a truncated exponential."""
+    width = jnp.maximum(-shape * rows.log_ratio, 1e-7)
+    ratio = width / jnp.expm1(width)
+    variance = jnp.maximum(1 - ratio * (ratio + width), 0)
+    return Moments(
+        rows.cumulative_hazard(shape, eta), rows.log_stop + (ratio - 1) / shape, variance / shape**2
+    )
+
+
+def expected_moments(rows: Intervals, shape: Array, eta: Array) -> Moments:
+    """Those of rows yet to come, by quadrature over the chance of the event."""
+    whole = rows.cumulative_hazard(shape, eta)
+    chance = -jnp.expm1(-whole)
+    share = -jnp.log1p(-chance * _NODES[:, None]) / jnp.maximum(whole, 1e-300)
+    before = jnp.exp(shape * rows.log_ratio)
+    back = jnp.log(jnp.maximum(before + (1 - before) * share, 1e-300)) / shape
+    mean = jnp.sum(_WEIGHTS[:, None] * back, axis=0)
+    return Moments(
+        chance, rows.log_stop + mean, jnp.sum(_WEIGHTS[:, None] * (back - mean) ** 2, axis=0)
+    )
+
+
+def unpack(entries: Float[Any, "... entry"]) -> Float[Any, "... size size"]:
+    """Symmetric matrices from their lower triangles."""
+    index = np.arange(int(np.sqrt(2 * entries.shape[-1])))
+    low, high = np.minimum.outer(index, index), np.maximum.outer(index, index)
+    return entries[..., high * (high + 1) // 2 + low]
+
+
+def d_criterion(entries: Float[Any, "... entry"], targets: int, xp: Any = jnp) -> Float[Any, "..."]:
+    """The determinant of the last `targets` rows and columns of the information's inverse.
+
+    It is the product of the last pivots' reciprocals, since the first make the others' determinant.
+    """
+    matrix = xp.moveaxis(unpack(entries), (-2, -1), (0, 1))
+    value = xp.ones(entries.shape[:-1], entries.dtype)
+    while len(matrix):
+        value /= matrix[0, 0] if len(matrix) <= targets else 1
+        matrix = matrix[1:, 1:] - matrix[1:, :1] * matrix[:1, 1:] / matrix[0, 0]
+    return value

@@ -1,0 +1,464 @@
+"""A long table, checked and arranged by person and wave."""
+
+import copy
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Literal, Self
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Bool, Float
+
+from jaxcausal.tables.cohort import ascertainment
+from jaxcausal.tables.cohort.description import count_endings, describe_columns
+from jaxcausal.tables.cohort.endpoints import (
+    Endpoints,
+    Flags,
+    Times,
+    after_the_event,
+    later_times,
+    read_flags,
+    read_times,
+)
+from jaxcausal.tables.cohort.histories import (
+    require_enough_to_impute,
+    spread,
+    truncate,
+    with_offset,
+)
+from jaxcausal.tables.cohort.outline import Outline
+from jaxcausal.tables.cohort.vital import read_vital
+from jaxcausal.tables.errors import DataError, refuse, show
+from jaxcausal.tables.values.columns import distinct_values, read_numbers, require_columns
+from jaxcausal.tables.values.frames import as_table
+from jaxcausal.tables.values.plausibility import Accepted, refuse_implausible
+from jaxcausal.tables.values.variables import Kind, Role, Variable, read_variable
+from jaxcausal.tables.visits import (
+    UNASSIGNED,
+    Visits,
+    Waves,
+    distinct_waves,
+    planned_waves,
+    read_visits,
+)
+
+type Names = Hashable | Iterable[Hashable]
+type Read = list[tuple[Variable, Float[np.ndarray, " row"]]]
+"""Each variable, with its value on each row."""
+
+
+class Cohort(Outline):
+    """People measured in waves, some of whom have an event, die or drop out.
+
+    Within a wave the order is survival, attendance, covariates, treatment, outcome.
+
+    Args:
+        table: A row per person and visit, in pandas, polars or Arrow. It is not changed.
+        id: The column that names the person.
+        time: The column of times. Its distinct values are the waves, unless `waves` is given.
+        treatment: The column to intervene on, or several in causal order.
+        outcome: A continuous or binary column, measured at any of the waves; or None if the event,
+            or death, is the only outcome.
+        baseline: Columns that are the same on all of a person's rows.
+        covariates: Columns that change, in causal order.
+        event_time: Times of a first event that need not be fatal, on the clock of `time`; empty if
+            there was none. Visits after it are set aside, and death before it competes.
+        event: In place of `event_time`, a 0/1 column: had the event before the next wave.
+        death_time: Times of death on the clock of `time`; empty if not known to have died.
+        died: In place of `death_time`, a 0/1 column: died before the next wave. If it or `event` is
+            1 at the last wave, there is one more time point, a last interval later.
+        censor_time: When follow-up ends for those with no event and no death.
+        competing: Where death is the event, a 0/1 column that marks deaths from a competing cause.
+        horizon: Times after the last wave, with no visit, at which to report risks too.
+        weights: A column of sampling weights, one for each person.
+        waves: Planned times. Each takes a person's nearest visit within `tolerance`.
+        tolerance: How far from its wave a visit may be; 0 by default.
+        kinds: For any column, "continuous", "positive", "binary", "absorbing" or "categorical".
+        accept: Columns whose values are real although they look wrong, such as a code for unknown or
+            a time on another clock; or a dict of such values by column.
+        missing: "impute" treats each gap in someone known to be alive as an unknown of the fit.
+            "truncate" uses each history up to its first gap.
+
+    Attributes:
+        ids: Everyone in the table, sorted.
+        waves: The waves' times, and then any later time points.
+        variables: The baseline columns, covariates, treatments and outcome, in that order.
+        values: Their values, or positions among their levels; NaN where none is used.
+        measured: Whether a row of the person is used at the wave.
+        followed: Whether the person is at risk at the wave, with a history observed or to be imputed.
+        watched: Whether a death before the next wave would be in the table. It would not before the
+            person's first visit, nor with 0/1 columns after a missed one. Such waves are seen only in
+            survivors, so they count in no model.
+        dead: Whether the person is known to have died, or to have had the event, by the wave.
+        observed: The share of the interval up to the wave in which that is known.
+        lived: With times, the share of it that passed before the event, death or censoring.
+        mortal: Whether deaths or events are recorded.
+        event, death: The columns of the event and of deaths, or None.
+        competing: Whether each person's follow-up ends in a competing death, if any can.
+        weights: Each person's sampling weight.
+
+    Raises:
+        DataError: With the column, the person and the wave of what is wrong.
+    """
+
+    values: Float[np.ndarray, "variable wave person"]
+    measured: Bool[np.ndarray, "wave person"]
+
+    def __init__(
+        self,
+        table: Any,
+        *,
+        id: Hashable,
+        time: Hashable,
+        treatment: Names,
+        outcome: Hashable | None,
+        baseline: Names = (),
+        covariates: Names = (),
+        event_time: Hashable | None = None,
+        event: Hashable | None = None,
+        death_time: Hashable | None = None,
+        died: Hashable | None = None,
+        censor_time: Hashable | None = None,
+        competing: Hashable | None = None,
+        horizon: float | Iterable[float] | None = None,
+        weights: Hashable | None = None,
+        waves: Sequence[float] | None = None,
+        tolerance: float | None = None,
+        kinds: Mapping[Hashable, Kind] | None = None,
+        accept: Names | Mapping[Hashable, Any] | None = None,
+        missing: Literal["impute", "truncate"] = "impute",
+    ) -> None:
+        if missing not in ("impute", "truncate"):
+            raise ValueError(f'missing must be "impute" or "truncate", not {missing!r}.')
+        if tolerance is not None and waves is None:
+            raise ValueError("tolerance needs waves, the planned times that it is measured from.")
+        endpoints = Endpoints(
+            death_time=death_time,
+            died=died,
+            event_time=event_time,
+            event=event,
+            censor_time=censor_time,
+            competing=competing,
+        )
+        self.mortal = endpoints.timed or endpoints.flagged
+        self.event, self.death = endpoints.first_event, endpoints.death
+        if outcome is None and not self.mortal:
+            raise ValueError(
+                "Cohorts with outcome=None need deaths or events: give event_time=, event=, "
+                "death_time= or died=."
+            )
+        kinds, roles = kinds or {}, _list_roles(baseline, covariates, treatment, outcome)
+        names = [name for name, _ in roles]
+        others = [id, time, *endpoints.columns, *[weights] * (weights is not None)]
+        rows, blank = _select(as_table(table), names, others, kinds)
+        accepted = Accepted.of(accept, names + others[2:])
+
+        visits = read_visits(rows[id], rows[time])
+        rows, self.ids = rows.iloc[visits.order], visits.ids
+        read = [
+            read_variable(rows[n], role, kinds.get(n), visits.locate, accepted) for n, role in roles
+        ]
+        flags = read_flags(rows, visits, endpoints, _filled(read, visits))
+        times = read_times(rows, visits, endpoints, flags, accepted)
+        self.weights = np.ones(len(self.ids))
+        if weights is not None:
+            self.weights = _read_weights(rows[weights], visits, accepted)
+
+        timeline, reason = _assign_waves(visits, read, times, flags, waves, tolerance or 0)
+        timeline = _extend(timeline, horizon, endpoints, flags)
+        whole = (timeline.times % 1 == 0).all()
+        self.waves = pd.Index(timeline.times.astype(int if whole else float), name=time)
+
+        vital = read_vital(visits, timeline, endpoints, times, flags)
+        self.dead, self.observed, self.lived = vital.dead, vital.observed, vital.lived
+        self.competing, self._events, self._deaths = vital.competing, vital.events, vital.deaths
+        assigned, attended = timeline.wave != UNASSIGNED, np.zeros_like(self.dead)
+        attended[timeline.wave[assigned], visits.person[assigned]] = True
+        self.watched = attended if endpoints.flagged else np.logical_or.accumulate(attended)
+
+        grids = self._arrange(read, visits, timeline, attended)
+        gap = self._follow(grids, attended, timeline.visits, truncated=missing == "truncate")
+        record = ascertainment.Record(
+            timeline, endpoints, times, vital, attended, self.watched, accepted
+        )
+        self._check(record, grids, truncated=missing == "truncate")
+
+        after_a_gap = assigned & ~self.measured[timeline.wave, visits.person]
+        reason[after_a_gap] = "at or after the first gap: " + gap[visits.person[after_a_gap]]
+        self._rows = pd.concat([rows[[id, time]], blank[[id, time]]])
+        self._person = np.append(visits.person, np.zeros(len(blank), int))
+        self._reason = np.append(reason, np.full(len(blank), "blank row", object))
+        for array in self.content.values():
+            if isinstance(array, np.ndarray):
+                array.setflags(write=False)
+
+    def _arrange(
+        self, read: Read, visits: Visits, timeline: Waves, attended: Bool[np.ndarray, "wave person"]
+    ) -> Float[np.ndarray, "variable wave person"]:
+        """Set the variables, and give their values by wave and person."""
+        arranged = [spread(*one, visits, timeline.wave, len(self.waves)) for one in read]
+        self.variables = tuple(with_offset(*one) for one in arranged)
+        if not any(0 in variable.waves for variable in self.variables):
+            raise DataError(
+                f"Nothing is measured at {self.waves.name} {show(self.waves[0])}. Leave out that wave."
+            )
+        due = [
+            attended.any(axis=0)[None] if v.role == "baseline" else attended[list(v.waves)]
+            for v in self.variables
+        ]
+        self._empty = tuple(
+            float(np.isnan(grid[list(variable.waves)][cells]).mean())
+            for (variable, grid), cells in zip(arranged, due, strict=True)
+        )
+        return np.stack([grid for _, grid in arranged])
+
+    def _follow(
+        self,
+        grids: Float[np.ndarray, "variable wave person"],
+        attended: Bool[np.ndarray, "wave person"],
+        visits: int,
+        *,
+        truncated: bool,
+    ) -> np.ndarray:
+        """Set who is measured and followed, and their values. Returns each person's first gap, in words."""
+        labels = [f"{self.waves.name} {show(time)}" for time in self.waves[:visits]]
+        at_risk = ~self.dead & (self.observed == 1)
+        if truncated:
+            self.measured, gap = truncate(self.variables, grids, attended, labels)
+            self.followed = self.measured.copy()
+            self.followed[visits:] = self.measured[visits - 1] & at_risk[visits:]
+        else:
+            require_enough_to_impute(self.variables, grids, attended, labels)
+            self.measured, gap = attended, np.full(len(self.ids), "", object)
+            self.followed = attended.any(axis=0) & at_risk
+        self.values = np.where(self.followed, grids, np.nan)
+        return gap
+
+    def _check(
+        self,
+        record: ascertainment.Record,
+        grids: Float[np.ndarray, "variable wave person"],
+        *,
+        truncated: bool,
+    ) -> None:
+        """Refuse an outcome, events or deaths that do not mean what their arguments say."""
+        if self.outcome is not None:
+            ascertainment.check_outcome(record, self.outcome, grids[-1])
+        ascertainment.check_times(record)
+        ascertainment.check_horizons(record)
+        if not truncated:
+            ascertainment.check_absentees(record)
+
+    @property
+    def visit_waves(self) -> int:
+        """The number of waves with visits. Any further time points have none."""
+        return int(np.flatnonzero(self.measured.any(axis=1))[-1]) + 1
+
+    @property
+    def has_risks(self) -> bool:
+        """Whether risks are asked for: there is an event, or death is the outcome or has two causes."""
+        return self.outcome is None or self.event is not None or self.competing is not None
+
+    @property
+    def set_aside(self) -> pd.DataFrame:
+        """Every row that is not used, under its own index label: its id, time and `reason`."""
+        unused = self._reason != ""
+        table = self._rows[unused].copy()
+        table.insert(2, "reason", self._reason[unused], allow_duplicates=True)
+        return table
+
+    @property
+    def outline(self) -> Outline:
+        """The waves and the variables, without anyone's data."""
+        return Outline(self.waves, self.variables, self.mortal, self.event)
+
+    @property
+    def content(self) -> dict[str, Any]:
+        """All that a fit's draws can depend on."""
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+
+    @property
+    def gaps(self) -> Bool[np.ndarray, "variable wave person"]:
+        """The values that a fit imputes."""
+        due = [np.isin(range(len(self.waves)), variable.waves) for variable in self.variables]
+        return np.isnan(self.values) & self.followed & np.array(due)[..., None]
+
+    def without(self, people: Bool[np.ndarray, " person"], reason: str) -> Self:
+        """A cohort in which these people's rows are set aside."""
+        other = copy.copy(self)
+        other.measured, other.followed = self.measured & ~people, self.followed & ~people
+        other.values = np.where(other.followed, self.values, np.nan)
+        other._reason = np.where(people[self._person] & (self._reason == ""), reason, self._reason)
+        return other
+
+    def completed(self, name: Hashable, values: Float[np.ndarray, "wave person"]) -> Self:
+        """A cohort in which a variable has these values, at the waves where people are followed."""
+        other, index = copy.copy(self), [variable.name for variable in self.variables].index(name)
+        other.values = self.values.copy()
+        other.values[index] = np.where(self.followed, values, np.nan)
+        waves = tuple(np.flatnonzero(~np.isnan(other.values[index]).all(axis=1)).tolist())
+        other.variables = tuple(
+            replace(v, waves=waves) if v.name == name else v for v in self.variables
+        )
+        return other
+
+    def accounting(self) -> pd.DataFrame:
+        """Where everyone is at each time point. The columns of people add up to their number.
+
+        `measured` counts the rows that are used, `missed` the others known to be alive and free of
+        any event, and then come the `dead`, the `censored`, and those past the `event` if there is
+        one. Then `imputed_<name>` counts the gaps that a fit imputes, for each column that has any.
+        """
+        censored = ~self.dead & (self.observed < 1)
+        status = {
+            "measured": self.measured,
+            "missed": ~(self.measured | self.dead | censored),
+            "dead": self.dead & ~self._past_the_event,
+            "censored": censored,
+        }
+        if self.event is not None:
+            status["event"] = self._past_the_event
+        for variable, gaps in zip(self.variables, self.gaps, strict=True):
+            if gaps.any():
+                status[f"imputed_{variable.name}"] = gaps
+        return pd.DataFrame({name: who.sum(axis=1) for name, who in status.items()}, self.waves)
+
+    @property
+    def _past_the_event(self) -> Bool[np.ndarray, "wave person"]:
+        if self.event is None:
+            return np.zeros_like(self.dead)
+        return self.dead if self.competing is None else self.dead & ~self.competing
+
+    def __repr__(self) -> str:
+        counts = self.followed & self.watched
+        late = f"after {self.waves.name} {show(self.waves[-1])}"
+        endings = [f"{self.measured.sum()} rows used and {np.sum(self._reason != '')} set aside"]
+        if self.event is not None:
+            endings.append(
+                count_endings("events", self._events, self._past_the_event, counts, late)
+            )
+            late = f"after the event, or {late}"
+        if self.death is not None:
+            dead = self.dead & ~self._past_the_event
+            endings.append(count_endings("deaths", self._deaths, dead, counts, late))
+        outcomes = [f"outcome {self.outcome.name!r}"] if self.outcome else []
+        outcomes += [f"event {self.event!r}"] * (self.event is not None)
+        return "\n".join(
+            [
+                f"Cohort of {len(self.ids)} people: treatment "
+                + ", ".join(
+                    [*(repr(t.name) for t in self.treatments), *(outcomes or ["outcome death"])]
+                ),
+                "; ".join(endings),
+                describe_columns(self.variables, self.values, self._empty),
+                self.accounting().to_string(),
+            ]
+        )
+
+
+def _assign_waves(
+    visits: Visits,
+    read: Read,
+    times: Times,
+    flags: Flags,
+    planned: Sequence[float] | None,
+    tolerance: float,
+) -> tuple[Waves, np.ndarray]:
+    """The waves with visits, and for each row that none of them takes, the reason."""
+    filled, after = _filled(read, visits), after_the_event(visits, times, flags)
+    if after.all():
+        raise DataError(
+            "Every row is at or after its person's event. Leave event_time= empty for those who had "
+            f"none, and put it on the clock of {visits.time_name!r}."
+        )
+    if planned is None:
+        waves, wave = distinct_waves(visits, ~after)
+    else:
+        waves, wave = planned_waves(visits, ~after, planned, tolerance, filled)
+    # A visit that came early does not count for a wave by whose time the event had happened.
+    overtaken = (wave != UNASSIGNED) & (waves[wave] >= times.event[visits.person])
+    # A row that only pads the panel is no visit, unless its wave measures nothing in anyone.
+    padding = ~filled & np.isin(wave, np.append(wave[filled], UNASSIGNED))
+    # At the first wave, a value that will never change is a measurement too.
+    padding &= (wave != 0) | np.all([np.isnan(x) for v, x in read if v.role != "baseline"], axis=0)
+
+    reason = np.full(len(wave), "", object)
+    reason[wave == UNASSIGNED] = "not the nearest visit within the tolerance of a wave"
+    reason[overtaken] = "its wave is after the event"
+    reason[after] = "after the event"
+    reason[padding] = "nothing is measured"
+    wave = np.where(reason == "", wave, UNASSIGNED)
+    seen = ~padding & ~after
+    return Waves(visits.time_name, waves, len(waves), wave, seen, planned is not None), reason
+
+
+def _extend(
+    timeline: Waves, horizon: float | Iterable[float] | None, endpoints: Endpoints, flags: Flags
+) -> Waves:
+    """The waves with the time points after the last visit."""
+    last = timeline.wave == timeline.visits - 1
+    flagged = bool(np.any(last & ((flags.event == 1) | (flags.death == 1))))
+    later = later_times(timeline.times, horizon, endpoints, flagged_last=flagged)
+    return replace(timeline, times=np.append(timeline.times, later))
+
+
+def _read_weights(
+    series: pd.Series, visits: Visits, accepted: Accepted
+) -> Float[np.ndarray, " person"]:
+    weights = visits.per_person(series.name, read_numbers(series, visits.locate))
+    refuse(
+        ~(weights > 0)[visits.person],
+        series.name,
+        visits.locate,
+        lambda _: "a sampling weight must be a number above 0. Drop the people who have none.",
+    )
+    refuse_implausible(series.name, weights, visits.name_person, accepted)
+    return weights
+
+
+def _list_roles(
+    baseline: Names, covariates: Names, treatment: Names, outcome: Hashable | None
+) -> list[tuple[Hashable, Role]]:
+    """Each variable's name and role, in causal order."""
+    treatments = _as_list("treatment", treatment)
+    if not treatments:
+        raise ValueError("treatment must name at least one column.")
+    return [
+        *((name, "baseline") for name in _as_list("baseline", baseline)),
+        *((name, "covariate") for name in _as_list("covariates", covariates)),
+        *((name, "treatment") for name in treatments),
+        *((name, "outcome") for name in [outcome] if name is not None),
+    ]
+
+
+def _as_list(argument: str, names: Names) -> list[Hashable]:
+    if isinstance(names, set | frozenset):
+        raise TypeError(f"{argument} must be a list, since the order matters.")
+    return list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+
+
+def _filled(read: Read, visits: Visits) -> Bool[np.ndarray, " row"]:
+    """The rows that hold a measurement: the outcome, or a variable that changes within people."""
+    *others, (_, outcome) = read
+    changing = [x for variable, x in others if variable.role != "baseline" and visits.changes(x)]
+    return np.any(~np.isnan(np.stack([*changing, outcome])), axis=0)
+
+
+def _select(
+    table: pd.DataFrame, variables: list[Hashable], others: list[Hashable], kinds: Mapping
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The named columns: the rows that hold anything, and those that are blank."""
+    names = variables + others
+    require_columns(table, names)
+    for name in names:
+        if names.count(name) > 1:
+            raise DataError(f"Column {name!r} is given twice. A column can have only one role.")
+    for name in kinds:
+        if name not in variables:
+            raise DataError(f"kinds names {name!r}, which is not one of the variables {variables}.")
+    rows = table[names]
+    blank = np.all([distinct_values(rows[name])[0] < 0 for name in others[:2]], axis=0)
+    blank[blank] = np.all([distinct_values(rows[name][blank])[0] < 0 for name in names], axis=0)
+    if blank.all():
+        raise DataError("The table has no rows.")
+    return rows[~blank], rows[blank]

@@ -1,0 +1,69 @@
+"""A cohort in words: its events, its columns, and where its people are at each wave."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Bool, Float
+
+from jaxcausal.tables.errors import show
+from jaxcausal.tables.values.variables import Variable
+
+_MOST_LEVELS = 6
+
+
+def count_endings(
+    what: str,
+    held: int,
+    happened: Bool[np.ndarray, "wave person"],
+    counts: Bool[np.ndarray, "wave person"],
+    beyond: str,
+) -> str:
+    """How many of the `held` events or deaths a fit uses, and what became of the others.
+
+    Args:
+        what: Their name, such as "deaths".
+        held: How many the table holds.
+        happened: Whose has happened by each time point.
+        counts: Who counts in the models of the interval that starts at each time point.
+        beyond: Where those are that have not happened by the last time point.
+    """
+    used = int(np.sum(happened[1:] & counts[:-1]))
+    before, within = int(happened[0].sum()), int(happened[-1].sum())
+    others = {
+        "at or before the first wave": before,
+        "after a history that is not used": within - before - used,
+        beyond: held - within,
+    }
+    reasons = "; ".join(f"{count} {reason}" for reason, count in others.items() if count)
+    return f"{used} of {held} {what} used" + f" ({reasons})" * bool(reasons)
+
+
+def describe_columns(
+    variables: Sequence[Variable],
+    values: Float[np.ndarray, "variable wave person"],
+    empty: Sequence[float],
+) -> str:
+    """A line for each column: its role, kind, range or levels, and the share of it that is `empty`."""
+    table = pd.DataFrame(
+        {
+            "column": [str(variable.name) for variable in variables],
+            "role": [variable.role for variable in variables],
+            "kind": [variable.kind for variable in variables],
+            "values": list(map(_range, variables, values)),
+            "missing": ["<0.1%" if 0 < share < 0.0005 else f"{share:.1%}" for share in empty],
+        }
+    )
+    coded = [
+        f"{v.name} = {v.levels[1]!r}" for v in variables if len(v.levels) == 2 and not v.numeric
+    ]
+    return table.to_string(index=False) + f"\nCounted as 1: {', '.join(coded)}" * bool(coded)
+
+
+def _range(variable: Variable, values: Float[np.ndarray, "wave person"]) -> str:
+    if not variable.levels:
+        digits = 12 if variable.offset else 6
+        return f"{np.nanmin(values):.{digits}g} to {np.nanmax(values):.{digits}g}"
+    shown = [show(level) for level in variable.levels[:_MOST_LEVELS]]
+    more = len(variable.levels) - len(shown)
+    return ", ".join(shown) + f" and {more} more" * bool(more)

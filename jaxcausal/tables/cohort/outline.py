@@ -1,0 +1,37 @@
+"""What a cohort is of, without anyone's data."""
+
+from collections.abc import Hashable
+
+import pandas as pd
+
+from jaxcausal.tables.values.variables import Variable
+
+
+class Outline:
+    """A cohort's time points, its variables in causal order, and what ends a person's follow-up.
+
+    Attributes:
+        waves: The times of the visits, and then of any later time points that have no visit.
+        variables: The baseline columns, covariates, treatments and outcome, in that order.
+        mortal: Whether deaths or events are recorded.
+        event: The column of a first event that need not be fatal, or None if there is none.
+    """
+
+    def __init__(
+        self,
+        waves: pd.Index,
+        variables: tuple[Variable, ...],
+        mortal: bool,
+        event: Hashable | None,
+    ) -> None:
+        self.waves, self.variables, self.mortal, self.event = waves, variables, mortal, event
+
+    @property
+    def treatments(self) -> tuple[Variable, ...]:
+        """The variables that regimes act on."""
+        return tuple(variable for variable in self.variables if variable.role == "treatment")
+
+    @property
+    def outcome(self) -> Variable | None:
+        """The variable whose mean is estimated, unless death or an event is the only outcome."""
+        return self.variables[-1] if self.variables[-1].role == "outcome" else None

@@ -1,0 +1,137 @@
+"""A formula bound to the columns of a follow-up."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from jaxcausal.runtime.arrays import padded_size
+from jaxcausal.tables.errors import DataError, Locate, refuse
+from jaxcausal.tables.followup.followup import FollowUp
+from jaxcausal.tables.formula import Formula, Reference
+from jaxcausal.tables.values.columns import require_columns
+from jaxcausal.tables.values.plausibility import Accepted
+from jaxcausal.tables.values.variables import Variable, read_variable
+
+_COLLINEAR = 1e-11
+_CHUNK = 2**17
+
+
+def read_covariates(
+    followup: FollowUp, formulas: Iterable[Formula]
+) -> tuple[tuple[Variable, ...], Float[np.ndarray, "variable row"]]:
+    """The columns that the formulas use: numbers, or positions among levels; NaN where empty."""
+    names = list(dict.fromkeys(r.name for formula in formulas for r in formula.references()))
+    require_columns(followup.table, names)
+    for name in {followup.stop_name, followup.event_name}.intersection(names):
+        raise DataError(f"Column {name!r} is the outcome, so it cannot be in a formula.")
+    # The start has been checked as a time, among which a 9 is no code.
+    clock = Accepted({followup.start_name: None})
+    read = [
+        read_variable(followup.table[name], "covariate", "continuous", followup.locate, clock)
+        if name == followup.start_name
+        else read_variable(
+            followup.table[name], "covariate", None, followup.locate, Accepted(followup.accept)
+        )
+        for name in names
+    ]
+    values = np.reshape([values for _, values in read], (len(names), len(followup.person)))
+    return tuple(variable for variable, _ in read), values
+
+
+@dataclass(frozen=True)
+class Terms:
+    """A formula's terms as a function of some variables' values. It is hashable."""
+
+    formula: Formula
+    variables: tuple[Variable, ...]
+
+    @classmethod
+    def of(cls, formula: Formula, variables: tuple[Variable, ...], *, lags: int = 0) -> Self:
+        """Code the factors, and refuse what looks further back than `lags` rows."""
+        for term, (label, _) in enumerate(formula.terms):
+            if any(r.running or r.lag > lags for r in formula.references(term)):
+                allowed = "this row and lag(x), the row before" if lags else "its own row"
+                raise ValueError(f"The term {label!r} is not allowed here: it may use {allowed}.")
+        factors = {str(v.name): v.levels for v in variables if len(v.levels) > 2 or not v.numeric}
+        return cls(formula.with_contrasts(factors), variables)
+
+    @property
+    def labels(self) -> list[str]:
+        """Each term's name, in the user's spelling."""
+        return [label for label, _ in self.formula.terms]
+
+    def __call__(
+        self,
+        values: Float[Array | np.ndarray, "variable row"],
+        previous: Float[Array | np.ndarray, "variable row"] | None = None,
+    ) -> Float[Array, "term row"]:
+        """The terms, from the values on each row and on the row before it."""
+        names = [variable.name for variable in self.variables]
+
+        def column(reference: Reference) -> Array:
+            index = names.index(reference.name)
+            own = (values if previous is None or not reference.lag else previous)[index]
+            if reference.level is not None:
+                return 1.0 * (own == reference.level)
+            return self.variables[index].shown(own)
+
+        terms = self.formula({r: column(r) for r in self.formula.references()})
+        rows = values.shape[1]
+        return jnp.array([jnp.broadcast_to(term, rows) for term in terms], values.dtype).reshape(
+            -1, rows
+        )
+
+    def checked(
+        self,
+        values: Float[np.ndarray, "variable row"],
+        locate: Locate,
+        used: Bool[np.ndarray, " row"] | bool = True,
+    ) -> Float[np.ndarray, "term row"]:
+        """The terms of consecutive rows in double precision, which must be finite where `used`."""
+        terms = np.empty((len(self.labels), values.shape[1]))
+        with jax.enable_x64(True):
+            for rows in _chunks(values.shape[1]):
+                # JAX compiles and keeps each operation for each size, so the sizes are few.
+                padded = np.resize(rows, padded_size(len(rows)))
+                found = self(values[:, padded], values[:, padded - 1])
+                terms[:, rows] = np.asarray(found)[:, : len(rows)]
+        for label, term in zip(self.labels, terms, strict=True):
+            refuse(
+                used & ~np.isfinite(term),
+                label,
+                locate,
+                lambda _: "this term of the formula is not a finite number.",
+            )
+        np.copyto(terms, 0, where=np.logical_not(used))
+        return terms
+
+
+def _chunks(rows: int) -> list[np.ndarray]:
+    """Rows in parts, so that a long table's temporary arrays stay small."""
+    return np.split(np.arange(rows), range(_CHUNK, rows, _CHUNK))
+
+
+def require_identified(terms: Float[np.ndarray, "term row"], labels: list[str]) -> None:
+    """Refuse a term that is constant, or a linear function of those before it."""
+    upper = np.zeros((len(terms) + 1,) * 2)
+    for rows in _chunks(terms.shape[1]):
+        upper = np.linalg.qr(np.vstack([upper, np.c_[np.ones(len(rows)), terms[:, rows].T]]), "r")
+    size = np.linalg.norm(upper[:, 1:], axis=0)
+    for k, label in enumerate(labels, start=1):
+        spread = np.linalg.norm(upper[1:, k])
+        if spread <= _COLLINEAR * size[k - 1]:
+            raise DataError(
+                f"The term {label!r} is constant, so it has no effect to estimate. Leave it out."
+            )
+        if abs(upper[k, k]) <= max(_COLLINEAR * size[k - 1], 1e-6 * spread):
+            slopes = np.linalg.solve(upper[1:k, 1:k], upper[1:k, k])
+            share = np.abs(slopes) * np.linalg.norm(upper[1:, 1:k], axis=0) / spread
+            others = [other for other, part in zip(labels, share, strict=False) if part > 1e-4]
+            raise DataError(
+                f"The term {label!r} is collinear with {others}. Leave one of them out."
+            )

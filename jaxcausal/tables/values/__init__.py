@@ -1,0 +1,1 @@
+"""One column's values: their types, their levels, and those that are not measurements."""

@@ -1,0 +1,122 @@
+"""What kind of variable a column is."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any, Literal, get_args
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+
+from jaxcausal.tables.errors import DataError, Locate, refuse, show
+from jaxcausal.tables.values.columns import Column, check_numbers, read_column, read_numbers
+from jaxcausal.tables.values.plausibility import NOTHING, Accepted
+
+Kind = Literal["continuous", "positive", "binary", "absorbing", "categorical"]
+Role = Literal["baseline", "covariate", "treatment", "outcome"]
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A column of a cohort.
+
+    Attributes:
+        levels: A discrete variable's values, which arrays hold by position. Empty otherwise.
+        waves: The positions of the waves at which it is measured.
+        ordered: False for three or more text levels whose order is only alphabetical.
+        offset: What a g-computation measures its values from. It is 0, unless they differ only in
+            digits that single precision would lose.
+    """
+
+    name: Hashable
+    role: Role
+    kind: Kind
+    levels: tuple[Any, ...] = ()
+    waves: tuple[int, ...] = ()
+    ordered: bool = True
+    offset: float = 0.0
+
+    @property
+    def numeric(self) -> bool:
+        """Whether its values are numbers."""
+        return all(isinstance(level, int | float) for level in self.levels)
+
+    @property
+    def scores(self) -> tuple[float, ...]:
+        """What its levels count as in a mean or a function: themselves, or 0, 1, and so on."""
+        return self.levels if self.numeric else tuple(range(len(self.levels)))
+
+    @property
+    def ends(self) -> tuple[float, float]:
+        """What the positions 0 and 1 count as: a binary variable's scores, or else themselves."""
+        low, high = self.scores if len(self.levels) == 2 else (0, 1)
+        return low, high
+
+    @property
+    def mean_label(self) -> str:
+        """What the mean of its values, or of a binary one's positions, is called."""
+        return (
+            f"P({self.name} = {self.levels[1]})" if len(self.levels) == 2 else f"Mean {self.name}"
+        )
+
+    def shown(self, values: Any) -> Any:
+        """Values as the numbers that they count as."""
+        low, high = self.ends
+        return low + (high - low) * values
+
+
+def read_variable(
+    series: pd.Series, role: Role, kind: Kind | None, locate: Locate, accepted: Accepted = NOTHING
+) -> tuple[Variable, Float[np.ndarray, " row"]]:
+    """Read a column as the given kind, or as the kind that its values suggest."""
+    name = series.name
+    if kind is not None and kind not in get_args(Kind):
+        raise ValueError(f"kinds[{name!r}] is {kind!r}; it must be one of {get_args(Kind)}.")
+    if kind in ("continuous", "positive"):
+        values, levels, ordered = read_numbers(series, locate), None, True
+    else:
+        labels = kind == "categorical"
+        values, levels, ordered = read_column(series, locate, labels=labels, accepted=accepted)
+    if levels and set(levels) <= {0, 1}:  # 1 is the event, whatever a categorical's order
+        values, levels = read_numbers(series, locate), None
+    distinct = np.unique(values[~np.isnan(values)])
+    if not len(distinct):
+        raise DataError(f"Column {name!r} is empty in every row. Leave it out.")
+    if kind is None:
+        two = len(distinct) == 2 or set(distinct) <= {0, 1}
+        kind = "binary" if two else "categorical" if levels else "continuous"
+    if kind == "categorical" and len(distinct) <= 2:
+        kind = "binary"
+    if kind == "positive":
+        refuse(
+            values <= 0,
+            name,
+            locate,
+            lambda row: (
+                f"{show(values[row])} is not above 0, yet the column is declared positive. "
+                "Correct it, or declare the column continuous."
+            ),
+        )
+    if kind not in ("binary", "absorbing") or len(distinct) <= 2:
+        check_numbers(name, Column(values, levels), locate, accepted)
+    if kind in ("binary", "absorbing"):
+        if len(distinct) > 2:
+            counts = pd.Series(values).value_counts().sort_index().nlargest(2)
+            refuse(
+                ~np.isnan(values) & ~np.isin(values, counts.index),
+                name,
+                locate,
+                lambda row: (
+                    f"{show(series.iloc[row])} is a third value in a column declared {kind}. "
+                    "Recode it, or leave it empty if it stands for unknown."
+                ),
+            )
+        if levels is None:
+            levels = (0, 1) if set(distinct) <= {0, 1} else tuple(distinct.tolist())
+            values = np.where(np.isnan(values), np.nan, np.searchsorted(levels, values))
+    if role == "outcome" and (kind == "categorical" or len(levels or "..") < 2):
+        raise DataError(
+            f"Column {name!r} has the levels {list(levels or ())}, but an outcome must have a "
+            "mean. Recode it as numbers, or as two levels."
+        )
+    return Variable(name, role, kind, levels or (), ordered=ordered), values

@@ -1,0 +1,1 @@
+"""The Gibbs sweep of a soft-tree ensemble, update by update."""

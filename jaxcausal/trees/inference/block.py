@@ -1,0 +1,141 @@
+"""One update of a block of trees, their leaves and the linear terms."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
+
+from jaxcausal.learners.probit import Outcomes
+from jaxcausal.sampling.variates import normal_quantile, open_uniform
+from jaxcausal.trees.inference import collapsed
+from jaxcausal.trees.inference.basis import (
+    Slots,
+    assign_slots,
+    combine,
+    contrast_basis,
+    gram_matrix,
+)
+from jaxcausal.trees.inference.hamiltonian import hamiltonian_step
+from jaxcausal.trees.model.forest import Trees
+
+
+class Offer(NamedTuple):
+    """A block's trees interleaved with their proposals (each proposal first), and their basis."""
+
+    pairs: Trees
+    log_ratio: Float[Array, " tree"]
+    slots: Slots
+    basis: list[Float[Array, "_slot row"]]
+
+
+class Regressors(NamedTuple):
+    """The Gaussian regression that a block takes part in.
+
+    Attributes:
+        terms: The linear terms, led by the intercept's ones.
+        response, offset: The response, and the part of its mean that is neither the block's nor linear.
+        precision: Each row's weight over the noise variance.
+        leaf_scale, term_scale: Prior standard deviations; 0 for a term that is not in the model.
+        outcomes: For a probit, what the response stands in for.
+    """
+
+    terms: Float[Array, "term row"]
+    response: Float[Array, " row"]
+    offset: Float[Array, " row"]
+    precision: Float[Array, " row"]
+    leaf_scale: Float[Array, ""]
+    term_scale: Float[Array, " term"]
+    outcomes: Outcomes | None
+
+
+def make_offer(
+    trees: Trees,
+    proposals: Trees,
+    log_ratio: Float[Array, " tree"],
+    ranks: Float[Array, "column row"],
+    size: int,
+) -> Offer:
+    """Lay out the current trees, and as many of the leading proposals as the slots will hold.
+
+    How many fit does not change when any of them trades places with its tree, so leaving out the
+    rest keeps the chain reversible. A proposal with a log ratio of -inf is left out too.
+    """
+    new = jnp.where(log_ratio > -jnp.inf, proposals.split.sum(axis=1), 0)
+    offered = (trees.split.sum() + jnp.cumsum(new) <= size) & (log_ratio > -jnp.inf)
+    proposals = proposals._replace(split=proposals.split & offered[:, None])
+    pairs = jax.tree.map(
+        lambda *both: jnp.stack(both, axis=1).reshape(-1, *both[0].shape[1:]), proposals, trees
+    )
+    slots = assign_slots(pairs.split, size)
+    basis = contrast_basis(pairs, slots, ranks)
+    return Offer(pairs, jnp.where(offered, log_ratio, -jnp.inf), slots, basis)
+
+
+def _in_slots(offer: Offer, contrast: Float[Array, "tree node"]) -> Float[Array, " slot"]:
+    tree, node = offer.slots.tree, offer.slots.node
+    return jnp.where(tree % 2, contrast[tree // 2, node], 0)
+
+
+def current_value(offer: Offer, contrast: Float[Array, "tree node"]) -> Float[Array, " row"]:
+    """The sum of the block's current trees."""
+    return combine(_in_slots(offer, contrast), offer.basis)
+
+
+def _pick(pair: Array, accepted: Bool[Array, " tree"]) -> Array:
+    return jax.vmap(jnp.where)(accepted, pair[0::2], pair[1::2])
+
+
+def settle_offer(
+    keys: PRNGKeyArray,
+    offer: Offer,
+    regressors: Regressors,
+    current: tuple[Float[Array, "tree node"], Float[Array, " term"]],
+    max_splits: int,
+) -> tuple[Trees, Array, Array, Array]:
+    """Accept or reject each proposal with all coefficients integrated out, then draw those jointly.
+
+    Returns the trees, their contrasts, the linear coefficients, and the sum of the trees in the rows
+    that count. If rounding spoils the draw, the trees and the `current` coefficients stay.
+    """
+    terms, response, offset, precision, leaf_scale, term_scale, outcomes = regressors
+    slots, (key, refresh_key) = offer.slots, keys
+    count, size, rows = len(offer.log_ratio), len(slots.used), len(response)
+    columns = size + len(terms)
+    uniform = open_uniform(key, (count + columns + rows,))
+    prior_noise, row_noise = jnp.split(normal_quantile(uniform[count:]), [columns])
+
+    root = jnp.sqrt(precision)
+    panels = [panel * root for panel in offer.basis]
+    extra = terms * root, row_noise[None], ((response - offset) * root)[None]
+    panels[-1] = jnp.concatenate([panels[-1], *extra])
+    scale = jnp.concatenate([jnp.full(size, leaf_scale), term_scale, jnp.ones(2)], dtype=root.dtype)
+    gram = scale[:, None] * gram_matrix(panels) * scale + jnp.eye(len(scale), dtype=root.dtype)
+
+    is_current, is_term = slots.tree % 2 == 1, term_scale > 0
+    matrix = collapsed.include(gram, jnp.concatenate([slots.used & is_current, is_term]))
+    sizes = offer.pairs.split.sum(axis=1, dtype=jnp.int32).reshape(count, 2)
+    threshold = jnp.log(uniform[:count]) - offer.log_ratio
+    matrix, accepted = collapsed.accept_in_turn(matrix, sizes, threshold, max_splits)
+
+    # The posterior mean of data and prior perturbed by their own noise is a posterior draw.
+    included = jnp.concatenate([slots.used & (is_current != accepted[slots.tree // 2]), is_term])
+    target = gram[-1, :columns] + gram[-2, :columns] + prior_noise
+    covariance, scale = collapsed.covariance_of(matrix, included), scale[:columns]
+    drawn, sound = collapsed.solve(covariance, gram[:columns, :columns], target)
+    if outcomes is not None:
+        drawn = hamiltonian_step(
+            refresh_key,
+            drawn,
+            scale,
+            covariance,
+            jnp.concatenate(panels)[:columns],
+            offset,
+            outcomes,
+        )
+    drawn = jnp.where(sound, drawn * scale, jnp.append(_in_slots(offer, current[0]), current[1]))
+
+    trees = jax.tree.map(lambda pair: _pick(pair, accepted & sound), offer.pairs)
+    contrast = jnp.where(trees.split, drawn[_pick(slots.of, accepted & sound)], 0)
+    value = combine(jnp.pad(drawn[:size], (0, len(gram) - size)), panels)
+    return trees, contrast, drawn[size:], value / jnp.where(root > 0, root, 1)

@@ -1,0 +1,247 @@
+"""The Gibbs kernel of the soft-tree ensemble."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from jaxcausal.learners.families import Gaussian, Probit
+from jaxcausal.learners.probit import Outcomes, latent_responses
+from jaxcausal.learners.protocol import Columns, Family, Predictors, Regression
+from jaxcausal.learners.screening import residual_spread
+from jaxcausal.runtime.compilation import product
+from jaxcausal.sampling.variates import open_uniform
+from jaxcausal.trees.inference import block, moves, scales
+from jaxcausal.trees.model.flat import Splits, flatten, predict
+from jaxcausal.trees.model.forest import NODES, Trees
+from jaxcausal.trees.model.linear import linear_value, term_prior
+from jaxcausal.trees.model.sparsity import column_probability, initial_sparsity, update_sparsity
+from jaxcausal.trees.model.state import NoiseTrend, Prior, State, noise_factor
+
+type SplitPrior = Literal["ldart", "dart", "uniform"]
+
+BLOCK = 20
+SPLITS_PER_BLOCK = 64
+_SPARE_SLOTS = 16
+
+
+class Draw(NamedTuple):
+    """One posterior draw. `coefficient` is the intercept, then any linear terms."""
+
+    splits: Splits
+    coefficient: Float[Array, " term"]
+    bent: Int[Array, " treatment"]
+    leaf_scale: Float[Array, ""]
+    noise: Float[Array, ""]
+    tilt: NoiseTrend | None = None
+
+
+def _rotate(turn: Array, array: Array) -> Array:
+    return jax.lax.dynamic_slice_in_dim(jnp.concatenate([array, array]), turn, len(array))
+
+
+@dataclass(frozen=True)
+class SoftTreeKernel:
+    """A sum of soft trees, with an intercept and optional linear terms, as a Markov kernel.
+
+    It follows `jaxcausal.learners.Model`, and computes in the precision of its predictors.
+    """
+
+    family: Family = "gaussian"
+    trees: int = 20
+    split_prior: SplitPrior = "ldart"
+    soft: bool = True
+    linear: bool = True
+
+    @property
+    def blocks(self) -> tuple[int, int]:
+        """The number of blocks, and of places for trees in each."""
+        count = -(-self.trees // BLOCK)
+        return count, -(-self.trees // count)
+
+    @property
+    def max_splits(self) -> int:
+        """The most splits that the forest can have."""
+        return self.blocks[0] * SPLITS_PER_BLOCK
+
+    def init(self, data: Regression, columns: Columns) -> State:
+        """Trees with no splits, and the default prior for these data."""
+        gaussian = self.family == "gaussian"
+        grouping, sparsity = initial_sparsity(columns, by_wave=self.split_prior == "ldart")
+        wave = np.asarray(grouping.member)[:, columns.variable]
+        terms, term_scale = term_prior(data, columns, wave, family=self.family, linear=self.linear)
+        prior = Prior(
+            leaf_scale=(1.5 if gaussian else 3) / np.sqrt(self.trees),
+            noise_scale=residual_spread(data, columns.present) if gaussian else 1.0,
+            terms=terms,
+            grouping=grouping,
+        )
+        nodes = np.zeros((*self.blocks, NODES))
+        bandwidth = np.full(self.blocks, moves.MEAN_BANDWIDTH * self.soft)
+        state = State(
+            trees=Trees._make((nodes > 0, nodes.astype(np.int32), nodes + 0.5, bandwidth)),
+            contrast=nodes,
+            coefficient=np.zeros(len(prior.terms.used)),
+            leaf_scale=prior.leaf_scale,
+            coefficient_scale=term_scale,
+            wave_scale=terms.group_scale,
+            noise=prior.noise_scale,
+            sparsity=sparsity,
+            prior=prior,
+        )
+        if self.linear and columns.previous is not None:
+            state = state._replace(tilt=NoiseTrend(1.0 * columns.previous, 0.0))
+        dtype = data.x.ranks.dtype
+        return jax.tree.map(
+            lambda leaf: leaf.astype(dtype) if leaf.dtype.kind == "f" else leaf,
+            jax.tree.map(np.asarray, state),
+        )
+
+    def step(
+        self,
+        key: PRNGKeyArray,
+        state: State,
+        data: Regression,
+        settled: Bool[Array, ""],
+        known: Array | float = 0.0,
+    ) -> State:
+        """One sweep, with `known` added to the score. Split probabilities are learned once `settled`."""
+        # One split for the whole sweep, since each is slow to compile.
+        keys = jax.random.split(key, (1 + self.blocks[0], 6))
+        leaf_keys, sparsity_keys, (noise_key, term_key) = keys[0].reshape(3, 2)
+        rows = jnp.sum(data.weight)
+        spread = noise_factor(state.tilt, data.x)
+        weight = data.weight / spread**2
+        state, forest, score = self._update_trees(
+            keys[1:], state, data._replace(weight=weight), rows, known
+        )
+
+        def log_likelihood(factor: Float[Array, " point"]) -> Float[Array, " point"]:
+            change = (factor[:, None] - 1) * forest
+            if self.family == "gaussian":
+                each = weight * change * (data.y - score - change / 2) / state.noise**2
+            else:
+                outcomes = Outcomes(data.weight * data.y, data.weight * (1 - data.y))
+                each = outcomes.log_likelihood(score + change)
+                each -= each[0]
+            return each.sum(axis=1)
+
+        state, factor = scales.update_leaf_scale(leaf_keys, state, log_likelihood, rows)
+        if self.family == "gaussian":
+            residual = data.y - score - (factor - 1) * forest
+            state = scales.update_noise(noise_key, state, jnp.sum(weight * residual**2), rows)
+            if state.tilt is not None:
+                tilt_key, standard = (
+                    jax.random.fold_in(noise_key, 1),
+                    residual / spread / state.noise,
+                )
+                state = state._replace(
+                    tilt=scales.update_tilt(tilt_key, state.tilt, data, standard)
+                )
+        if self.linear:
+            state = scales.update_coefficient_scales(term_key, state, rows)
+        if self.split_prior != "uniform":
+            state = self._update_split_probabilities(sparsity_keys, state, settled)
+        return state
+
+    def draw(self, state: State) -> Draw:
+        """The state in the form that predicts fastest."""
+        coefficient = state.prior.terms.fold(state.coefficient)
+        return Draw(
+            self._splits(state),
+            coefficient,
+            state.prior.terms.bent,
+            state.leaf_scale,
+            state.noise,
+            state.tilt,
+        )
+
+    def score(self, draw: Draw, x: Predictors) -> Float[Array, " row"]:
+        """The sum of the trees and the linear terms."""
+        linear = linear_value(draw.coefficient, self._values(x), draw.bent)
+        return predict(draw.splits, x.ranks) + linear
+
+    def conditional(self, draw: Draw, x: Predictors) -> Gaussian | Probit:
+        """The response's distribution at `x`, given one draw."""
+        score = self.score(draw, x)
+        if self.family == "probit":
+            return Probit(score)
+        return Gaussian(score, draw.noise * noise_factor(draw.tilt, x))
+
+    def _values(self, x: Predictors) -> Float[Array, "column row"]:
+        """The columns that have linear terms."""
+        return jnp.asarray(x.values if self.linear else x.values[:0])
+
+    def _splits(self, state: State) -> Splits:
+        trees, contrast = jax.tree.map(
+            lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), (state.trees, state.contrast)
+        )
+        return flatten(trees, contrast, self.max_splits)
+
+    def _update_trees(
+        self, keys: PRNGKeyArray, state: State, data: Regression, rows: Array, known: Array | float
+    ) -> tuple[State, Float[Array, " row"], Float[Array, " row"]]:
+        """Update each block given the others. Also returns the forest's value, and the whole score."""
+        count, width = self.blocks
+        terms = state.prior.terms.build(self._values(data.x))
+        centre = known + product(state.prior.terms.centre, terms)
+        slots = SPLITS_PER_BLOCK + _SPARE_SLOTS
+        probability = column_probability(state.prior.grouping, state.sparsity)
+        leaf_scale, term_scale = state.leaf_sd(rows), state.term_sd(rows) * state.prior.terms.used
+
+        def update(carry: tuple[Array, Array], part: tuple) -> tuple[tuple[Array, Array], tuple]:
+            (coefficient, forest), (keys, real, before) = carry, part
+            (turn_key, move_key, latent_key), settle_keys = keys[:3], keys[3:5]
+            # The proposals that find no slot are the last, so the trees take turns at being last.
+            turn = (open_uniform(turn_key) * width).astype(jnp.int32)
+            real, (trees, contrast) = jax.tree.map(partial(_rotate, turn), (real, before))
+            proposals, log_ratio = moves.propose_all(move_key, trees, probability, soft=self.soft)
+            log_ratio = jnp.where(real, log_ratio, -jnp.inf)
+            offer = block.make_offer(trees, proposals, log_ratio, data.x.ranks, slots)
+
+            own = block.current_value(offer, contrast)
+            others = forest - own if count > 1 else forest
+            offset = centre + others
+            response, precision, outcomes = data.y, data.weight / state.noise**2, None
+            if self.family == "probit":
+                score = offset + own + product(coefficient, terms)
+                response, outcomes = latent_responses(latent_key, score, data.y, data.weight)
+                precision = outcomes.ones + outcomes.zeros
+            regressors = block.Regressors(
+                terms, response, offset, precision, leaf_scale, term_scale, outcomes
+            )
+            trees, contrast, coefficient, own = block.settle_offer(
+                settle_keys, offer, regressors, (contrast, coefficient), SPLITS_PER_BLOCK
+            )
+            after = jax.tree.map(partial(_rotate, width - turn), (trees, contrast))
+            return (coefficient, others + own), after
+
+        forest = predict(self._splits(state), data.x.ranks) if count > 1 else jnp.zeros_like(data.y)
+        # With no column to split on, no tree can grow.
+        places = self.trees > np.arange(count * width).reshape(width, count).T
+        real = state.prior.grouping.member.any() & places
+        (coefficient, forest), (trees, contrast) = jax.lax.scan(
+            update,
+            (state.coefficient, forest),
+            (keys, real, (state.trees, state.contrast)),
+        )
+        score = centre + forest + product(coefficient, terms)
+        return (
+            state._replace(trees=trees, contrast=contrast, coefficient=coefficient),
+            forest,
+            score,
+        )
+
+    def _update_split_probabilities(
+        self, keys: PRNGKeyArray, state: State, settled: Array
+    ) -> State:
+        trees, grouping = state.trees, state.prior.grouping
+        splits = jnp.zeros_like(grouping.share).at[trees.column].add(trees.split)
+        new = update_sparsity(keys, grouping, state.sparsity, splits, self.max_splits)
+        return state._replace(
+            sparsity=jax.tree.map(lambda a, b: jnp.where(settled, a, b), new, state.sparsity)
+        )

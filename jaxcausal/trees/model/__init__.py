@@ -1,0 +1,1 @@
+"""Soft trees, their linear terms and their priors, as pure functions."""

@@ -1,0 +1,1 @@
+"""A fitted ensemble, and the questions that it answers."""

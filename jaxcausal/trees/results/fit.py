@@ -1,0 +1,174 @@
+"""A fitted soft-tree ensemble."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float, Int, PRNGKeyArray
+
+from jaxcausal.learners import evaluate
+from jaxcausal.results.idata import data_tree
+from jaxcausal.results.origin import recorded
+from jaxcausal.results.profile import Profile
+from jaxcausal.results.result import Result
+from jaxcausal.results.summary import summarise
+from jaxcausal.sampling.seeds import Seed, as_generator
+from jaxcausal.tables.values.plausibility import Accept
+from jaxcausal.trees.inference.kernel import Draw, SoftTreeKernel
+from jaxcausal.trees.inference.training import Training
+from jaxcausal.trees.results import explain
+
+if TYPE_CHECKING:
+    import xarray as xr
+    from matplotlib.figure import Figure
+
+    from jaxcausal.trees.softbart import SoftBART
+
+_PROBES = 10
+_PLOTTED_ROWS = 500
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SoftBARTFit(Result):
+    """What `SoftBART.fit` returns.
+
+    Attributes:
+        draws: The kernel's draws, as arrays led by (chain, draw).
+        key: What the predictive draws in `idata` come from.
+    """
+
+    model: SoftBART
+    training: Training
+    draws: Draw
+    key: PRNGKeyArray
+
+    @property
+    def kernel(self) -> SoftTreeKernel:
+        """The model as a function of one draw."""
+        return self.model.model(self.model.family)
+
+    def predict(self, X: Any, *, accept: Accept = None) -> Float[np.ndarray, "chain draw row"]:
+        """The mean of y in each row; for a probit, the probability of its second level.
+
+        Args:
+            X: New rows, with the columns of the fit.
+            accept: Columns, or values by column, that are real though they look like codes for
+                unknown and lie beyond the fitted range.
+
+        Returns:
+            The draws of each row's mean.
+        """
+        return self._mean(self.training.schema.read_new(X, self.training.table, accept))
+
+    def posterior_predictive(
+        self, X: Any, *, seed: Seed, accept: Accept = None
+    ) -> Float[np.ndarray, "chain draw row"]:
+        """A new y for each draw and row, as in `predict`; for a probit, 1 is the second level."""
+        return self._replicate(self.predict(X, accept=accept), seed)
+
+    @recorded
+    def importance(self, by: Literal["column", "wave"] = "column") -> Profile:
+        """The share of the forest's splits that use each column, or each lag."""
+        if by not in ("column", "wave"):
+            raise ValueError(f'by must be "column" or "wave", not {by!r}.')
+        labels, owner = (
+            pd.Index(self.training.schema.levels, name="column"),
+            self.training.schema.variable,
+        )
+        if by == "wave":
+            lags, wave = np.unique(self.training.lags, return_inverse=True)
+            labels, owner = pd.Index(lags, name="lag"), wave[owner]
+        shares = explain.split_shares(self.draws.splits, owner)
+        return Profile("importance", "Share of splits", labels, shares, curve=False)
+
+    @recorded
+    def partial_dependence(self, column: Hashable, values: Sequence[Any] | None = None) -> Profile:
+        """The mean prediction over the training rows, with `column` set to each of `values`.
+
+        By default the values are a factor's levels, or up to 20 quantiles. Beyond 500 rows, the mean
+        is over 500 evenly spaced ones.
+        """
+        labels, settings = explain.grid(self.training.schema, self.training.table, column, values)
+        rows = self.training.table[:, self._spaced_rows(_PLOTTED_ROWS)]
+        own = self.training.schema.variable == list(self.training.schema.levels).index(column)
+        means = []
+        for setting in settings.T:
+            rows[own] = setting[:, None]
+            means.append(self._mean(rows).mean(axis=-1))
+        label, curve = (
+            self.training.response.mean_label,
+            self.training.schema.levels[column] is None,
+        )
+        return Profile("partial_dependence", label, labels, np.stack(means, axis=-1), curve)
+
+    @cached_property
+    def parameters(self) -> dict[str, Float[np.ndarray, "chain draw"]]:
+        """The draws that `summary` reports."""
+        parameters = {"splits": np.asarray(self.draws.splits.ends)[..., -1]}
+        if self.kernel.family == "gaussian":
+            scale = self.training.precision(self.training.scale)
+            parameters["noise"] = scale * np.asarray(self.draws.noise)
+        rows = self._spaced_rows(_PROBES)
+        means = self._mean(self.training.table[:, rows])
+        return parameters | {f"mean[{row}]": means[..., k] for k, row in enumerate(rows)}
+
+    def summary(self, *, prob: float = 0.95) -> pd.DataFrame:
+        """The number of splits, the noise's standard deviation, and the mean at ten training rows."""
+        summary = summarise(np.stack(list(self.parameters.values()), axis=-1), prob)
+        return summary.set_axis(pd.Index(self.parameters, name="parameter"))
+
+    @property
+    def _pointwise_size(self) -> int:
+        return self.draws.noise.size * len(self.training.y)
+
+    def _tree(self, *, pointwise: bool) -> xr.DataTree:
+        training = self.training
+        posterior = {k: v for k, v in self.parameters.items() if not k.startswith("mean")}
+        probes = self._spaced_rows(_PROBES)
+        posterior["mean"] = np.stack([self.parameters[f"mean[{row}]"] for row in probes], axis=-1)
+        groups = {"posterior": posterior, "observed_data": {"y": training.y}}
+        if pointwise:
+            groups["predictions"] = {"y": (means := self._mean(training.table))}
+            density = evaluate.over_draws(
+                evaluate.log_likelihood, self.kernel, self.draws, training.regression
+            )
+            groups["log_likelihood"] = {"y": density - np.float32(np.log(training.scale))}
+            groups["posterior_predictive"] = {"y": self._replicate(means, self.key)}
+        return data_tree(groups, {"mean": ["probe"], "y": ["row"]}, {"probe": probes})
+
+    def plot(self, *, prob: float = 0.95) -> Figure:
+        """The observed response against the fitted mean, for up to 500 evenly spaced rows."""
+        from jaxcausal.trees.results.plots import plot_fitted
+
+        rows = self._spaced_rows(_PLOTTED_ROWS)
+        return plot_fitted(
+            self._mean(self.training.table[:, rows]),
+            self.training.y[rows],
+            self.training.response,
+            prob,
+        )
+
+    def _replicate(self, mean: np.ndarray, seed: Seed) -> Float[np.ndarray, "chain draw row"]:
+        rng = as_generator(seed)
+        if self.kernel.family == "probit":
+            return (rng.random(mean.shape, np.float32) < mean).astype(np.float32)
+        noise = self.parameters["noise"][..., None]
+        return mean + noise * rng.standard_normal(mean.shape, np.float32)
+
+    def _spaced_rows(self, count: int) -> Int[np.ndarray, " row"]:
+        return np.unique(np.linspace(0, self.training.table.shape[1] - 1, count).astype(int))
+
+    def _mean(self, table: Float[np.ndarray, "column row"]) -> Float[np.ndarray, "chain draw row"]:
+        return self.training.means(self.kernel, self.draws, table)
+
+    def __repr__(self) -> str:
+        chains, draws = self.draws.noise.shape
+        return (
+            f"SoftBARTFit of {self.training.response.name!r} on {len(self.training.schema.levels)} "
+            f"columns and {self.training.table.shape[1]} rows: {chains} chains of {draws} draws\n{self.model}"
+        )

@@ -30,7 +30,7 @@ from jaxcausal.gformula.results.imputed import Imputed, check_acceptance
 from jaxcausal.gformula.simulation import histories as lives
 from jaxcausal.gformula.simulation.estimands import Strata
 from jaxcausal.gformula.simulation.program import NATURAL, Regimes
-from jaxcausal.learners.protocol import Learner
+from jaxcausal.learners.protocol import Learner, as_learner
 from jaxcausal.results.origin import recorded
 from jaxcausal.results.request import start_run
 from jaxcausal.results.result import Result
@@ -75,7 +75,9 @@ def sample_cohort(
 def _hazards(cohort: Cohort, learners: Mapping[Hashable, Learner]) -> tuple[Cause, ...]:
     """The causes whose learners can use the exact times, if the cohort has them."""
     causes: tuple[Cause, ...] = () if cohort.lived is None else ("competing", "survival")
-    return tuple(cause for cause in causes if getattr(learners.get(cause), "timed", False))
+    return tuple(
+        cause for cause in causes if cause in learners and as_learner(learners[cause]).timed
+    )
 
 
 def checked(fit: GFormulaFit) -> GFormulaFit:

@@ -11,7 +11,7 @@ from jaxcausal.gformula.inference.densities import density_norms, with_densities
 from jaxcausal.gformula.inference.pointwise import evaluate
 from jaxcausal.gformula.inference.posterior import CohortPosterior
 from jaxcausal.gformula.inference.tasks import list_tasks
-from jaxcausal.learners.protocol import Learner
+from jaxcausal.learners.protocol import Learner, as_learner
 from jaxcausal.results.codec import Unsaved
 from jaxcausal.results.origin import describe
 
@@ -77,8 +77,7 @@ def _check_given(fit: GFormulaFit, given: Mapping[Hashable, Learner]) -> None:
             raise ValueError(
                 f"There is a learner for {name!r}, but the models are of {list(fit.learners)}."
             )
-        if isinstance(learner, type) or not isinstance(learner, Learner):
-            raise TypeError(f"A learner is such as jc.NumPyroLearner(function), not {learner!r}.")
+        as_learner(learner)
         saved = fit.learners[name]
         if not isinstance(saved, Unsaved) and describe(learner) != describe(saved):
             raise _mismatch(name, saved)

@@ -10,7 +10,8 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from jaxcausal.gformula.inference.posterior import CohortPosterior
 from jaxcausal.gformula.model.layout import Layout
 from jaxcausal.learners import evaluate
-from jaxcausal.learners.protocol import Predictors, unstandardise
+from jaxcausal.learners.conditional import unstandardise
+from jaxcausal.learners.protocol import Predictors
 from jaxcausal.sampling.seeds import as_generator
 from jaxcausal.tables.cohort.cohort import Cohort
 

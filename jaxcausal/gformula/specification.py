@@ -7,7 +7,7 @@ from types import MappingProxyType
 from jaxcausal.common.files import PathLike
 from jaxcausal.common.notices import warn
 from jaxcausal.gformula.fit import GFormulaFit, checked, sample_cohort
-from jaxcausal.learners.protocol import Learner
+from jaxcausal.learners.protocol import Learner, as_learner
 from jaxcausal.results.origin import recorded
 from jaxcausal.sampling.chains import Schedule
 from jaxcausal.sampling.seeds import Seed
@@ -37,8 +37,7 @@ class GFormula:
             object.__setattr__(self, "learner", MappingProxyType(dict(self.learner)))
             given = list(self.learner.values())
         for learner in (*given, self.default):
-            if isinstance(learner, type) or not isinstance(learner, Learner):
-                raise TypeError(f"A learner is such as jc.SoftBART() or jc.GLM(), not {learner!r}.")
+            as_learner(learner)
 
     @recorded
     def fit(
@@ -76,10 +75,12 @@ class GFormula:
     def _warn_of_idle_learners(self, fit: GFormulaFit) -> None:
         modelled = {node.name for node in fit.posterior.layout.nodes if node.modelled}
         named = self.learner if isinstance(self.learner, Mapping) else ()
-        if idle := [name for name in named if name in fit.learners and name not in modelled]:
+        if idle := [
+            v.name for v in fit.cohort.variables if v.name in named and v.name not in modelled
+        ]:
             warn(
                 f"The learners for {idle} are not used. What is taken as observed has a model only if "
-                "it has gaps, and attendance only if someone is absent."
+                "it has gaps."
             )
 
     def _by_model(self, cohort: Cohort) -> dict[Hashable, Learner]:

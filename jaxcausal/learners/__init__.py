@@ -1,10 +1,11 @@
 """Conditional models: the protocol that they follow, and the parts that they share."""
 
+from jaxcausal.learners.conditional import Conditional
 from jaxcausal.learners.encoding import Encoding
 from jaxcausal.learners.families import Gaussian, Logit, Probit
 from jaxcausal.learners.glm import GLM
 from jaxcausal.learners.numpyro_learner import NumPyroLearner
-from jaxcausal.learners.protocol import Columns, Conditional, Learner, Model, Predictors, Regression
+from jaxcausal.learners.protocol import Columns, Learner, Model, Predictors, Regression, Repeats
 
 __all__ = [
     "GLM",
@@ -19,4 +20,5 @@ __all__ = [
     "Predictors",
     "Probit",
     "Regression",
+    "Repeats",
 ]

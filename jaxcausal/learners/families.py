@@ -1,69 +1,98 @@
 """The conditional distributions of continuous and binary responses."""
 
-from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 from jax.scipy.special import erfc, log_ndtr
 from jax.scipy.stats import norm
+from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
+from jaxcausal.learners.conditional import Conditional, Rows
 from jaxcausal.sampling.variates import normal_quantile
 
 
 class Gaussian(NamedTuple):
-    """y ~ Normal(mean, scale)."""
+    """y ~ Normal(mean, scale), as a `Conditional`."""
 
-    mean: Float[Array, " row"]
+    mean: Rows
     scale: Float[Array, "*row"]
 
-    def log_density(self, y: Float[Array, " row"]) -> Float[Array, " row"]:
+    @property
+    def whole(self) -> bool:
+        """False: its values are not whole numbers."""
+        return False
+
+    def log_density(self, y: Rows) -> Rows:
         """The normal log-density."""
         return norm.logpdf(y, self.mean, self.scale)
 
-    def sample(self, uniform: Float[Array, " row"]) -> Float[Array, " row"]:
+    def timed_log_density(self, y: Rows, lived: Any) -> Rows:
+        """The log-density, since no time plays a part."""
+        return self.log_density(y)
+
+    def cdf(self, y: Rows) -> Rows:
+        """The normal distribution function."""
+        return norm.cdf(y, self.mean, self.scale)
+
+    def quantile(self, probability: Rows) -> Rows:
+        """The normal quantile function."""
+        return self.mean + self.scale * normal_quantile(probability)
+
+    def sample(self, uniform: Rows) -> Rows:
         """The `uniform` quantile."""
-        return self.mean + self.scale * normal_quantile(uniform)
+        return self.quantile(uniform)
+
+    def rescaled(self, shift: ArrayLike, stretch: ArrayLike) -> "Gaussian":
+        """The normal distribution of `shift` + `stretch` · y."""
+        return Gaussian(self.mean * stretch + shift, self.scale * stretch)
+
+    def log_mean_exp(self, y: Rows) -> Rows:
+        """The log of the log-normal's mean, whatever the draw `y`."""
+        return self.mean + self.scale**2 / 2
+
+
+class Bernoulli(Conditional):
+    """A response that is 1 with the probability `mean`, and otherwise 0."""
+
+    def cdf(self, y: Rows) -> Rows:
+        """The probability of a value up to `y`."""
+        return jnp.where(y >= 1, 1, jnp.where(y >= 0, 1 - self.mean, 0))
+
+    def quantile(self, probability: Rows) -> Rows:
+        """1 for a probability above that of 0, and otherwise 0."""
+        return (probability > 1 - self.mean).astype(self.mean.dtype)
 
 
 @dataclass(frozen=True)
-class Binary(ABC):
-    """A response that is 1 with a probability that rises with `score`."""
+class Probit(Bernoulli):
+    """y ~ Bernoulli(Φ(score)), as a `Conditional`."""
 
-    score: Float[Array, " row"]
-
-    @property
-    @abstractmethod
-    def mean(self) -> Float[Array, " row"]:
-        """P(y = 1)."""
-
-    def sample(self, uniform: Float[Array, " row"]) -> Float[Array, " row"]:
-        """The `uniform` quantile."""
-        return (uniform > 1 - self.mean).astype(self.score.dtype)
-
-
-class Probit(Binary):
-    """y ~ Bernoulli(Φ(score))."""
+    score: Rows
 
     @property
-    def mean(self) -> Float[Array, " row"]:
+    def mean(self) -> Rows:
         """P(y = 1)."""
         return erfc(-self.score / 2**0.5) / 2
 
-    def log_density(self, y: Float[Array, " row"]) -> Float[Array, " row"]:
+    def log_density(self, y: Rows) -> Rows:
         """log P(y)."""
         return log_ndtr((2 * y - 1) * self.score)
 
 
-class Logit(Binary):
-    """y ~ Bernoulli(logistic(score))."""
+@dataclass(frozen=True)
+class Logit(Bernoulli):
+    """y ~ Bernoulli(logistic(score)), as a `Conditional`."""
+
+    score: Rows
 
     @property
-    def mean(self) -> Float[Array, " row"]:
+    def mean(self) -> Rows:
         """P(y = 1)."""
         return jax.nn.sigmoid(self.score)
 
-    def log_density(self, y: Float[Array, " row"]) -> Float[Array, " row"]:
+    def log_density(self, y: Rows) -> Rows:
         """log P(y)."""
         return jax.nn.log_sigmoid((2 * y - 1) * self.score)

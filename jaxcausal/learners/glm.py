@@ -1,7 +1,7 @@
 """Bayesian linear, probit and logistic regression."""
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,8 +11,9 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 from scipy import optimize, special
 
 from jaxcausal.learners.families import Gaussian, Logit, Probit
+from jaxcausal.learners.long_study import old_means
 from jaxcausal.learners.probit import Outcomes
-from jaxcausal.learners.protocol import Columns, Family, Predictors, Regression
+from jaxcausal.learners.protocol import Columns, Family, Model, Predictors, Regression
 from jaxcausal.runtime.compilation import product
 from jaxcausal.sampling.variates import log_gamma, normal_quantile, open_uniform
 from jaxcausal.tables.formula import Formula
@@ -41,6 +42,8 @@ class GLM:
     _: KW_ONLY
     pooled: bool = False
     link: Link = "probit"
+
+    timed: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         if self.link not in _SLOPE_SCALE:
@@ -71,7 +74,7 @@ def _score(coefficient: Array, x: Predictors) -> Float[Array, " row"]:
 
 
 @dataclass(frozen=True)
-class LinearKernel:
+class LinearKernel(Model):
     """Independent draws of a conjugate linear regression.
 
     On standardised data, noise² ~ InverseGamma(1, 10⁻⁴), and each coefficient is Normal(0, g noise²)
@@ -122,12 +125,13 @@ class BinaryState(NamedTuple):
 
 
 @dataclass(frozen=True)
-class BinaryKernel:
+class BinaryKernel(Model):
     """Hamiltonian moves of a binary regression, scaled by the curvature at its mode.
 
     On standardised columns each slope is Normal(0, 0.75²) for a probit and Normal(0, 1.25²) for a
     logit. The intercept's prior is twice as wide, around the link of (events + ½) / (rows + 1).
-    A variable's m ≥ 2 distant columns share one such slope, from which each may depart by 1/m as
+    A variable's m ≥ 2 old columns (see `old_means`)
+    share one such slope, from which each may depart by 1/m as
     much; or freely, if a free slope would be three standard errors from 0.
     """
 
@@ -158,7 +162,7 @@ class BinaryKernel:
 
         mode = find_mode()
         plain = np.abs(mode) > _PLAIN * np.sqrt(np.diag(np.linalg.inv(curvature(mode))))
-        shared = np.pad(columns.distant_means, ((0, 0), (1, 0)))
+        shared = np.pad(old_means(columns), ((0, 0), (1, 0)))
         shared = shared[np.count_nonzero(shared, axis=1) > 1]
         own = scale * np.where(shared.any(axis=0) & ~plain, shared.sum(axis=0), 1)
         precision = np.linalg.inv(np.diag(own**2) + (shared * scale).T @ (shared * scale))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,8 @@ from numpyro import handlers
 from numpyro.distributions import Distribution, biject_to
 from numpyro.infer import init_to_median
 
-from jaxcausal.learners.protocol import Columns, Family, Predictors, Regression, unstandardise
+from jaxcausal.learners.conditional import Conditional, Rows, unstandardise
+from jaxcausal.learners.protocol import Columns, Family, Predictors, Regression
 from jaxcausal.learners.sampled import Sampled
 from jaxcausal.sampling.coefficients import Start
 from jaxcausal.tables.cohort.histories import MOST_SPREADS
@@ -35,6 +36,9 @@ class NumPyroLearner:
     function: Program
     formula: str | None = None
 
+    pooled: ClassVar[bool] = False
+    timed: ClassVar[bool] = False
+
     def __post_init__(self) -> None:
         if not callable(self.function):
             raise TypeError(f"NumPyroLearner needs a function, not {self.function!r}.")
@@ -55,7 +59,7 @@ class Constants(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Standardised:
+class Standardised(Conditional):
     """A NumPyro distribution of `centre` + `unit` · y, as a conditional distribution of y."""
 
     law: Distribution
@@ -87,6 +91,13 @@ class Standardised:
         density = self.law.log_prob(value) + jnp.log(self.unit)
         return jnp.where(self.law.support(value), density, -jnp.inf).astype(y.dtype)
 
+    def cdf(self, y: Rows) -> Rows:
+        """The distribution function, where NumPyro has one."""
+        value = self.centre + self.unit * y
+        # A whole number must not fall below itself by rounding.
+        value = jnp.floor(value + 1e-3) if self.whole else value
+        return jnp.nan_to_num(self.law.cdf(value)).astype(y.dtype)
+
     def sample(self, uniform: Float[Array, " row"]) -> Float[Array, " row"]:
         """The noise is used as a seed, since few distributions have quantiles."""
         seed = jax.lax.bitcast_convert_type(
@@ -102,6 +113,11 @@ class NumPyroKernel(Sampled):
 
     function: Program
     family: Family
+
+    @property
+    def runs_users_code(self) -> bool:
+        """True: its function is the user's."""
+        return True
 
     def program(self, constants: Constants, x: Predictors) -> Standardised:
         """The user's function, of the columns that are present."""

@@ -13,14 +13,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, PRNGKeyArray, PyTree
 
-from jaxcausal.learners.protocol import (
-    Columns,
-    Conditional,
-    Model,
-    Predictors,
-    Regression,
-    response_density,
-)
+from jaxcausal.learners.completion import complete
+from jaxcausal.learners.conditional import Conditional
+from jaxcausal.learners.protocol import Columns, Model, Predictors, Regression, SiteDraw
 from jaxcausal.runtime.fingerprint import Fingerprint, fingerprint
 from jaxcausal.sampling.priors import restore_priors, sort_priors
 from jaxcausal.sampling.seeds import as_key
@@ -28,7 +23,7 @@ from jaxcausal.sampling.seeds import as_key
 
 def has_users_code(model: Any) -> bool:
     """Whether the model is of the user's own class, or is one of ours around their `function`."""
-    return not type(model).__module__.startswith("jaxcausal.") or hasattr(model, "function")
+    return not type(model).__module__.startswith("jaxcausal.") or model.runs_users_code
 
 
 def changed_error(name: str) -> ValueError:
@@ -48,7 +43,7 @@ class Example(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Pinned:
+class Pinned(Model):
     """A user's model, and the fingerprints of its code.
 
     Attributes:
@@ -102,7 +97,16 @@ class Pinned:
         """
         if _conditionals(self.model, self.examples, self.x64) != self.conditionals:
             raise changed_error(repr(self.model))
-        return self.model.conditional(draw, x)
+        return complete(self.model.conditional(draw, x), Conditional)
+
+    @property
+    def runs_users_code(self) -> bool:
+        """True: that is what is pinned."""
+        return True
+
+    def site_draw(self, draw: PyTree) -> SiteDraw | None:
+        """The draw's sites, if NUTS samples the model."""
+        return complete(self.model, Model).site_draw(draw)
 
 
 def _sweep(
@@ -115,14 +119,17 @@ def _sweep(
 
 def _answers(model: Model, uniform: Array, state: PyTree, data: Regression) -> tuple:
     """All that imputing and simulating ask of a model."""
-    conditional = model.conditional(model.draw(restore_priors(state)), data.x)
+    conditional = complete(
+        model.conditional(model.draw(restore_priors(state)), data.x), Conditional
+    )
     return (
         conditional.mean,
         conditional.log_density(data.y),
-        response_density(conditional, data.y, data.lived),
+        conditional.timed_log_density(data.y, data.lived),
         conditional.sample(uniform),
-        getattr(conditional, "scale", None),
-        jnp.asarray(getattr(conditional, "whole", False)),
+        conditional.scale,
+        conditional.log_mean_exp(data.y),
+        jnp.asarray(conditional.whole),
     )
 
 

@@ -1,10 +1,14 @@
 """What a conditional model must offer to take part in a g-computation."""
 
-from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
+from jaxcausal.learners.completion import complete
+from jaxcausal.learners.conditional import Conditional
 from jaxcausal.sampling.chains import Kernel
 
 AnyArray = Any
@@ -39,23 +43,47 @@ class Regression(NamedTuple):
     lived: Float[AnyArray, " row"] | None = None
 
 
+@dataclass(frozen=True, eq=False)
+class AllWaves:
+    """One model's data at each wave after the first, and the columns that are present there."""
+
+    data: tuple[Regression, ...]
+    present: tuple[Bool[np.ndarray, " column"], ...]
+
+
+class Repeats(NamedTuple):
+    """Which columns of a history are one variable, measured again and again.
+
+    Attributes:
+        series: The first column of the same variable, or of the same level of it.
+        age: How many waves before the response it was measured. After the last visit, ages stay as
+            they were at the first time point without one.
+        precedes: Whether it comes before the response, even if it does not vary.
+        own: Whether it is a value of the response's own variable.
+        scale: What it was divided by, to standardise it.
+        all_waves, place: This model at all its waves after the first, and its own place among them.
+    """
+
+    series: Int[np.ndarray, " column"]
+    age: Int[np.ndarray, " column"]
+    precedes: Bool[np.ndarray, " column"]
+    own: Bool[np.ndarray, " column"]
+    scale: Float[np.ndarray, " column"]
+    all_waves: AllWaves | None = None
+    place: int = 0
+
+
 class Columns(NamedTuple):
-    """What one model knows about its predictors.
+    """The facts about one model's predictors. What a prior makes of them is up to the learner.
 
     Attributes:
         present: Whether the model may use the column. The others are padding.
         variable: The first column of the variable it belongs to; a factor has several.
         lag: How many waves back it was measured: 0 for current and baseline columns.
-        treatment: Whether it is a treatment, whose effect must not be shrunk away.
+        treatment: Whether it is a treatment.
         waves: An upper bound on the number of distinct lags, shared by models that compile as one.
-        distant: For each variable that is measured repeatedly, its columns in the distant past: two
-            or more waves before the response, and not its latest. They would overfit if each had a
-            free slope, so a prior should shrink them towards a slope that they share.
+        repeats: Where the predictors are a whole history, which are the same variable at other waves.
         response: The centre and scale that standardised the response.
-        borrowed: For a binary response in a long study, the probit slopes that the other waves
-            suggest. A prior may centre on them.
-        previous: For a continuous response in a long study, its own latest column, if it has one.
-            The noise may vary with it.
     """
 
     present: Bool[np.ndarray, " column"]
@@ -63,70 +91,81 @@ class Columns(NamedTuple):
     lag: Int[np.ndarray, " column"]
     treatment: Bool[np.ndarray, " column"]
     waves: int
-    distant: Bool[np.ndarray, "series column"] | None = None
+    repeats: Repeats | None = None
     response: tuple[float, float] = 0.0, 1.0
-    borrowed: Float[np.ndarray, " column"] | None = None
-    previous: Bool[np.ndarray, " column"] | None = None
-
-    @property
-    def distant_means(self) -> Float[np.ndarray, "series column"]:
-        """The weights that average each variable's distant columns that are present."""
-        none = np.zeros((0, len(self.present)), bool)
-        members = (none if self.distant is None else self.distant) & self.present
-        return members / np.maximum(members.sum(axis=1, keepdims=True), 1)
 
 
-class Conditional(Protocol):
-    """The distribution of the response in each row, given one posterior draw.
+class SiteDraw(NamedTuple):
+    """A draw of a NumPyro program: its sampled sites, its constants, and whether NUTS diverged."""
 
-    That of a continuous response also has a `scale`, its standard deviation, and may say that it is
-    `whole`: that its values are whole numbers in the user's units.
-    """
-
-    @property
-    def mean(self) -> Float[Array, " row"]:
-        """The conditional mean."""
-
-    def log_density(self, y: Float[Array, " row"]) -> Float[Array, " row"]:
-        """The log-density, or log-probability, of `y`."""
-
-    def sample(self, uniform: Float[Array, " row"]) -> Float[Array, " row"]:
-        """A draw from supplied noise. The same noise gives the same draw."""
-
-
-def unstandardise(conditional: Conditional, y: Array, centre: Array, scale: Array) -> Array:
-    """A standardised response on its own scale, where a count is whole to the last digit."""
-    value = centre + scale * y
-    return value.round() if getattr(conditional, "whole", False) else value
-
-
-def response_density(conditional: Conditional, y: Array, lived: Any) -> Float[Array, " row"]:
-    """The log-density of the response; for a model that uses it, with the exact time of death."""
-    timed = getattr(conditional, "timed_log_density", None)
-    return conditional.log_density(y) if timed is None else timed(y, lived)
+    sites: dict[str, AnyArray]
+    constants: PyTree
+    diverging: Bool[AnyArray, "..."]
 
 
 class Model(Kernel, Protocol):
     """A Markov kernel for one conditional model, and the model as a function of one draw.
 
-    `step` gets the data as an argument and keeps nothing computed from them, since they may change
-    between sweeps.
+    One of your own needs `init`, `step`, `draw` and `conditional`, and must be hashable.
     """
 
+    @abstractmethod
     def init(self, data: Regression, columns: Columns) -> Any:
         """The first state, with the prior's constants in it. It gets NumPy arrays."""
 
+    @abstractmethod
+    def step(
+        self, key: PRNGKeyArray, state: Any, data: Regression, settled: Bool[Array, ""]
+    ) -> Any:
+        """The next state. It keeps nothing computed from the data, which may change between sweeps."""
+
+    @abstractmethod
+    def draw(self, state: Any) -> Any:
+        """What is kept of a state."""
+
+    @abstractmethod
     def conditional(self, draw: Any, x: Predictors) -> Conditional:
         """The response's distribution at `x`."""
 
+    @property
+    def runs_users_code(self) -> bool:
+        """Whether one of our classes calls a function of the user's, which may change. By default, no."""
+        return False
 
-@runtime_checkable
+    def site_draw(self, draw: Any) -> SiteDraw | None:
+        """The draw's sites, if NUTS samples the model. By default it has none."""
+        return None
+
+
 class Learner(Protocol):
-    """A specification that can model any variable of a cohort.
+    """A specification that can model a variable of a cohort. One of your own needs only `model`."""
 
-    It may have a `formula` for its predictors, be `pooled` over the waves, and be `timed`: a model of
-    survival that uses the times of death.
-    """
-
+    @abstractmethod
     def model(self, family: Family) -> Model:
         """The kernel for a continuous (`"gaussian"`) or binary (`"probit"`) response."""
+
+    @property
+    def formula(self) -> str | None:
+        """The predictors, as for `GLM`. By default it is None, for the whole history."""
+        return None
+
+    @property
+    def pooled(self) -> bool:
+        """Whether one model, of a formula's terms, serves all the waves. By default, no."""
+        return False
+
+    @property
+    def timed(self) -> bool:
+        """Whether it is a hazard, which uses the times of events and deaths. By default, no."""
+        return False
+
+
+def as_learner(learner: Any) -> Learner:
+    """A learner with every part of the protocol, given one that may have only `model`.
+
+    Raises:
+        TypeError: If it is no learner.
+    """
+    if isinstance(learner, type) or not hasattr(learner, "model"):
+        raise TypeError(f"A learner is such as jc.SoftBART() or jc.GLM(), not {learner!r}.")
+    return complete(learner, Learner)

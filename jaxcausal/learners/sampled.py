@@ -1,6 +1,6 @@
 """A conditional model that is a NumPyro program, sampled with NUTS."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -11,14 +11,9 @@ import numpyro
 from jaxtyping import Array, Bool, PRNGKeyArray, PyTree
 from numpyro import handlers
 
+from jaxcausal.learners.conditional import Conditional
 from jaxcausal.learners.pinned import has_users_code
-from jaxcausal.learners.protocol import (
-    Columns,
-    Conditional,
-    Predictors,
-    Regression,
-    response_density,
-)
+from jaxcausal.learners.protocol import Columns, Model, Predictors, Regression, SiteDraw
 from jaxcausal.runtime.arrays import single_precision
 from jaxcausal.runtime.fingerprint import fingerprint
 from jaxcausal.sampling.coefficients import Start
@@ -30,14 +25,6 @@ _UNSETTLED = 1e9
 _TARGET_ACCEPT = 0.85
 
 
-class SiteDraw(NamedTuple):
-    """The program's sampled sites, its constants, and whether NUTS diverged."""
-
-    sites: dict[str, Any]
-    constants: PyTree
-    diverging: Any
-
-
 class SiteState(NamedTuple):
     """The sampler, the unconstrained shape of each site, and the latest draw."""
 
@@ -46,7 +33,7 @@ class SiteState(NamedTuple):
     draw: SiteDraw
 
 
-class Sampled(ABC):
+class Sampled(Model):
     """A `Model` made from a program. The step size is tuned until the chain is `settled`."""
 
     @abstractmethod
@@ -65,7 +52,7 @@ class Sampled(ABC):
             lambda leaf: jnp.where(counts, leaf, leaf[..., real, None]),
             (data.x, data.y, data.lived),
         )
-        density = response_density(self.program(constants, x), y, lived)
+        density = self.program(constants, x).timed_log_density(y, lived)
         numpyro.factor("_rows", jnp.sum(jnp.where(counts, data.weight * density, 0)))
 
     def init(self, data: Regression, columns: Columns) -> SiteState:
@@ -104,6 +91,10 @@ class Sampled(ABC):
     def draw(self, state: SiteState) -> SiteDraw:
         """The sites' values."""
         return state.draw
+
+    def site_draw(self, draw: SiteDraw) -> SiteDraw:
+        """The draw itself."""
+        return draw
 
     def conditional(self, draw: SiteDraw, x: Predictors) -> Conditional:
         """The response's distribution at `x`."""

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from jaxcausal.learners.families import Bernoulli
 from jaxcausal.learners.protocol import Columns, Predictors, Regression
 from jaxcausal.learners.sampled import Sampled
 from jaxcausal.sampling.coefficients import Start
@@ -14,7 +15,7 @@ from jaxcausal.survival.model.likelihood import Intervals
 
 
 @dataclass(frozen=True)
-class Surviving:
+class Surviving(Bernoulli):
     """Whether someone alive at `start` is alive at `end`, under the hazard a t^(a - 1) e^η."""
 
     shape: Float[Array, ""]
@@ -43,10 +44,6 @@ class Surviving:
         timed = rows.log_likelihood(self.shape, self.eta) / jnp.where(y > 0, share, 1)
         hazard = jnp.where(lived > 0, 1, rows.cumulative_hazard(self.shape, self.eta))
         return jnp.where((y > 0) | (lived > 0), timed, jnp.log(-jnp.expm1(-hazard)))
-
-    def sample(self, uniform: Float[Array, " row"]) -> Float[Array, " row"]:
-        """1 for those who survive."""
-        return (uniform > 1 - self.mean).astype(uniform.dtype)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """The specification of a soft-tree ensemble."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -42,6 +42,10 @@ class SoftBART:
     family: Family = "gaussian"
     soft: bool = True
     linear: bool | None = None
+
+    formula: ClassVar[None] = None
+    pooled: ClassVar[bool] = False
+    timed: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         require_count("trees", self.trees)

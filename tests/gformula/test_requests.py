@@ -74,8 +74,8 @@ def test_only_the_natural_course_is_black():
 
 
 def test_a_learner_with_nothing_to_model_is_pointed_out(fit):
-    with pytest.warns(UserWarning, match=r"learners for \['attendance'\] are not used"):
-        fit_glm(fit.cohort, {"attendance": jc.GLM(link="logit")})
+    with pytest.warns(UserWarning, match=r"learners for \['BMI'\] are not used"):
+        fit_glm(cohort_of(two_waves().query("wave == 0")), {"BMI": jc.GLM()})
 
 
 def test_a_column_named_regime_keeps_its_values(fit):

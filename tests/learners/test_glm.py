@@ -3,7 +3,7 @@ import pytest
 from scipy import special, stats
 
 import jaxcausal as jc
-from jaxcausal.learners import Columns, Predictors, Regression
+from jaxcausal.learners import Columns, Predictors, Regression, Repeats
 from jaxcausal.learners.screening import confounders
 from jaxcausal.results.summary import summarise
 from jaxcausal.sampling.chains import Job, Run, Schedule, run_chains
@@ -70,14 +70,13 @@ def test_confounders_are_the_earlier_columns_that_predict_a_treatment():
     assert chosen[2:].tolist() == [False, True, False, False]
 
 
-def test_the_distant_past_is_shrunk_unless_its_effect_is_plain():
+def test_old_columns_are_shrunk_unless_their_effect_is_plain():
     rng = np.random.default_rng(0)
     x = rng.standard_normal((3, 400), np.float32)
-    data = Regression(Predictors(x, x), np.float32(x[2] > rng.normal(size=400)), np.ones(400))
+    data = Regression(Predictors(x, x), np.float32(x[1] > rng.normal(size=400)), np.ones(400))
     none = np.zeros(3, int)
-    columns = Columns(
-        none == 0, np.arange(3), none, none > 0, 1, distant=np.array([[False, True, True]])
-    )
+    repeats = Repeats(none, np.array([3, 2, 1]), none == 0, none > 0, np.ones(3))
+    columns = Columns(none == 0, np.arange(3), none, none > 0, 4, repeats)
     state = jc.GLM().model("probit").init(data, columns)
-    expected = np.diag([4, 1, 1 / 4, 1]) + np.outer([0, 0, 0.5, 0.5], [0, 0, 0.5, 0.5])
+    expected = np.diag([4, 1 / 4, 1, 1]) + np.outer([0, 0.5, 0.5, 0], [0, 0.5, 0.5, 0])
     np.testing.assert_allclose(np.linalg.inv(state.prior_precision), 0.75**2 * expected, rtol=1e-5)

@@ -11,6 +11,7 @@ import pytest
 from scipy.special import ndtr
 
 from jaxcausal.learners import Columns, Predictors, Regression
+from jaxcausal.learners.long_study import Shrinkage
 from jaxcausal.learners.screening import confounders
 from jaxcausal.runtime.compilation import compiled
 from jaxcausal.sampling.seeds import as_key
@@ -32,8 +33,8 @@ COLUMNS = Columns(
     lag=np.array([0, 0, 0, 1, 1, 1, 2, 2, 0]),
     treatment=np.isin(np.arange(9), [3, 7]),
     waves=4,
-    distant=np.isin([np.arange(9)], [6, 7]),
 )
+SHRINKAGE = Shrinkage(old_means=np.isin([np.arange(9)], [6, 7]) / 2)
 
 
 def half_cauchy(rng, scale):
@@ -79,7 +80,7 @@ def random_joint(rng, kernel, start, data):
     # The later treatment is in the distant past.
     column = np.r_[np.arange(9), 3, 7]
     protected = (COLUMNS.treatment | confounders(data, COLUMNS))[column]
-    distant = protected & COLUMNS.distant[0, column]
+    distant = protected & (SHRINKAGE.old_means[0, column] > 0)
     group = np.where(distant, -1, COLUMNS.lag[column] * (kernel.split_prior == "ldart"))
     hyper = np.r_[
         np.full(len(start.wave_scale) - 1, 0.03),
@@ -171,12 +172,12 @@ def statistics(kernel, state, data):
     return {name: jnp.atleast_1d(value).astype(float) for name, value in values.items()}
 
 
-def z_scores(kernel, seed=0, columns=COLUMNS):
+def z_scores(kernel, seed=0, shrinkage=SHRINKAGE):
     rng = np.random.default_rng(seed)
     ranks = rng.random((9, ROWS), np.float32)
     x = Predictors(np.float32(3.5 * (ranks - 0.5)), ranks)
     data = Regression(x, np.float32(rng.random(ROWS) < 0.3), np.ones(ROWS, np.float32))
-    start = kernel.init(data, columns)
+    start = kernel._start(data, COLUMNS, shrinkage)
     joint = [random_joint(rng, kernel, start, data) for _ in range(REPLICATES)]
     states, responses = jax.tree.map(lambda *leaves: np.stack(leaves), *joint)
     data = jax.device_put(data)
@@ -258,6 +259,6 @@ def test_a_wrong_acceptance_ratio_is_caught(monkeypatch):
     ],
 )
 def test_a_sweep_of_a_long_study_keeps_the_joint_distribution(family, extra):
-    scores = z_scores(SoftTreeKernel(family, 4, "ldart"), columns=COLUMNS._replace(**extra))
+    scores = z_scores(SoftTreeKernel(family, 4, "ldart"), shrinkage=SHRINKAGE._replace(**extra))
     assert (("tilt", 0) in scores) == (family == "gaussian")
     assert not failures(scores)

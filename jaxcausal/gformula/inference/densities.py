@@ -11,8 +11,7 @@ from jaxtyping import Float
 
 from jaxcausal.gformula.inference.pointwise import Evaluated, evaluate
 from jaxcausal.gformula.inference.posterior import CohortPosterior
-from jaxcausal.gformula.model.formulas import OnFormula
-from jaxcausal.learners.pinned import Pinned, changed_error
+from jaxcausal.learners.pinned import changed_error
 
 _ROUNDING = 1e-5
 
@@ -28,7 +27,7 @@ def with_densities(posterior: CohortPosterior) -> CohortPosterior:
     densities = {
         position: density_norms(evaluate(posterior, position, slice(1)))
         for position, model in enumerate(posterior.models)
-        if isinstance(model.inner if isinstance(model, OnFormula) else model, Pinned)
+        if model.runs_users_code
     }
     return replace(posterior, densities=densities)
 

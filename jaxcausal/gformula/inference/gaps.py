@@ -21,7 +21,8 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from jaxcausal.gformula.inference.completed import Completed, RegressionLayout
 from jaxcausal.gformula.model.layout import Layout
-from jaxcausal.learners.protocol import Family, response_density, unstandardise
+from jaxcausal.learners.conditional import unstandardise
+from jaxcausal.learners.protocol import Family
 from jaxcausal.runtime.arrays import at, put, single_precision, stack
 from jaxcausal.sampling.variates import open_uniform
 
@@ -139,7 +140,7 @@ def _offer_discrete(
         conditional = model.conditional(at(draws, at(visit.equation, k)), now.x)
         beyond *= conditional.mean
         passes = jnp.where(offer.redraw, offer.uniform > 1 - beyond, old > k).astype(old.dtype)
-        log_density += jnp.where(level == k, response_density(conditional, passes, lived), 0)
+        log_density += jnp.where(level == k, conditional.timed_log_density(passes, lived), 0)
         return beyond, level + passes, log_density
 
     zero = jnp.zeros_like(old)

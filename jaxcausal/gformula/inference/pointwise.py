@@ -11,8 +11,9 @@ from jaxtyping import Array, Bool, Float
 from jaxcausal.gformula.inference.completed import Completed, RegressionLayout
 from jaxcausal.gformula.inference.posterior import CohortPosterior
 from jaxcausal.gformula.model.layout import Layout
+from jaxcausal.learners.conditional import unstandardise
 from jaxcausal.learners.evaluate import fitted_mean
-from jaxcausal.learners.protocol import Family, Predictors, response_density, unstandardise
+from jaxcausal.learners.protocol import Family, Predictors
 from jaxcausal.runtime.arrays import at, single_precision
 from jaxcausal.runtime.blocks import Routine, map_draws
 from jaxcausal.sampling.variates import open_uniform
@@ -57,7 +58,7 @@ def _evaluate(model: Any, family: Family, shared: tuple, item: tuple) -> Evaluat
     else:
         absorbed = at(sheet.places, node).absorbed(sheet.encoding, now.x)
         replicate = (absorbed | (uniform < conditional.mean**power)).astype(uniform.dtype)
-    density = jnp.where(counts, data.weight * response_density(conditional, data.y, data.lived), 0)
+    density = jnp.where(counts, data.weight * conditional.timed_log_density(data.y, data.lived), 0)
     return Evaluated(density, replicate, fitted_mean(model, draw, data))
 
 

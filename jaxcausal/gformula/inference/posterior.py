@@ -13,7 +13,7 @@ from jaxcausal.gformula.inference.joint import joint_job
 from jaxcausal.gformula.inference.tasks import Task
 from jaxcausal.gformula.model.layout import Layout
 from jaxcausal.learners.evaluate import fitted_mean, over_draws
-from jaxcausal.learners.sampled import SiteDraw
+from jaxcausal.learners.protocol import SiteDraw
 from jaxcausal.runtime.programs import STORE
 from jaxcausal.sampling.chains import Run, Schedule, run_chains
 
@@ -53,11 +53,9 @@ class CohortPosterior:
     @property
     def site_draws(self) -> dict[str, SiteDraw]:
         """The draws of the equations that NUTS samples, by label."""
+        found = (model.site_draw(draw) for model, draw in zip(self.models, self.draws, strict=True))
         return {
-            label: draw
-            for label, draws in zip(self.labels, self.draws, strict=True)
-            for draw in jax.tree.leaves(draws, lambda node: isinstance(node, SiteDraw))
-            if isinstance(draw, SiteDraw)
+            label: own for label, own in zip(self.labels, found, strict=True) if own is not None
         }
 
     def completions(self, node: int, most: int = 100) -> Float[np.ndarray, "draw person"]:

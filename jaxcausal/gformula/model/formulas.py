@@ -11,9 +11,9 @@ from jaxtyping import Array, Bool, Float
 
 from jaxcausal.gformula.model.layout import Equation, Layout
 from jaxcausal.gformula.model.nodes import Node
+from jaxcausal.learners.conditional import Conditional
 from jaxcausal.learners.encoding import Encoding
-from jaxcausal.learners.families import Gaussian
-from jaxcausal.learners.protocol import Columns, Conditional, Model, Predictors, Regression
+from jaxcausal.learners.protocol import Columns, Model, Predictors, Regression, SiteDraw
 from jaxcausal.runtime.compilation import product
 from jaxcausal.sampling.coefficients import orthogonalise
 from jaxcausal.tables.cohort.histories import offset_error
@@ -84,49 +84,20 @@ class OnFormula:
     def conditional(self, draw: tuple[Any, TermDesign], x: Predictors) -> Conditional:
         """The response's distribution given the history."""
         inner, design = draw
-        result = self.inner.conditional(inner, self.terms(design, x))
-        if isinstance(result, Gaussian):
-            return Gaussian(
-                design.shift + design.stretch * result.mean, design.stretch * result.scale
-            )
-        return (
-            Rescaled(result, design.shift, design.stretch) if hasattr(result, "scale") else result
-        )
-
-
-@dataclass(frozen=True)
-class Rescaled:
-    """The distribution of `shift` + `stretch` · y, for any continuous distribution of y."""
-
-    inner: Any
-    shift: Array
-    stretch: Array
+        standard = self.inner.conditional(inner, self.terms(design, x))
+        return standard.rescaled(design.shift, design.stretch)
 
     @property
-    def mean(self) -> Float[Array, " row"]:
-        """The conditional mean."""
-        return self.shift + self.stretch * self.inner.mean
+    def runs_users_code(self) -> bool:
+        """Whether the model of the terms does."""
+        return self.inner.runs_users_code
 
-    @property
-    def scale(self) -> Float[Array, " row"]:
-        """The conditional standard deviation."""
-        return self.stretch * self.inner.scale
-
-    @property
-    def whole(self) -> bool:
-        """Whether the user's values are whole numbers."""
-        return getattr(self.inner, "whole", False)
-
-    def log_density(self, y: Float[Array, " row"]) -> Float[Array, " row"]:
-        """The log-density."""
-        return self.inner.log_density((y - self.shift) / self.stretch) - jnp.log(self.stretch)
-
-    def sample(self, uniform: Float[Array, " row"]) -> Float[Array, " row"]:
-        """A draw from supplied noise."""
-        return self.shift + self.stretch * self.inner.sample(uniform)
+    def site_draw(self, draw: tuple[Any, TermDesign]) -> SiteDraw | None:
+        """The draw's sites, if NUTS samples the model of the terms."""
+        return self.inner.site_draw(draw[0])
 
 
-def on_formula(layout: Layout, inner: Model, text: str, node: Node) -> OnFormula:
+def read_formula(layout: Layout, text: str, node: Node) -> Formula:
     """Parse the formula of a node's variable."""
     variables, formula = layout.cohort.variables, Formula.parse(text)
     names = [layout.cohort.waves.name, *(variable.name for variable in variables)]
@@ -147,7 +118,7 @@ def on_formula(layout: Layout, inner: Model, text: str, node: Node) -> OnFormula
             if not plain and any(r.name == variable.name for r in formula.references(term)):
                 raise offset_error(variable, f"The term {label!r}")
     factors = {str(v.name): v.levels for v in variables if len(v.levels) > 2 or not v.numeric}
-    return OnFormula(inner, formula.expand(factors))
+    return formula.expand(factors)
 
 
 def _locate(layout: Layout, index: int, reference: Reference) -> tuple[np.ndarray, float] | None:

@@ -6,18 +6,15 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
 from jaxcausal.gformula.model.guess import first_guess
 from jaxcausal.gformula.model.incidence import Cause
 from jaxcausal.gformula.model.nodes import Node, Presence, list_absences, list_nodes
-from jaxcausal.learners.borrowing import borrowed_slopes
 from jaxcausal.learners.encoding import Encoding
-from jaxcausal.learners.protocol import Columns, Family, Predictors, Regression
+from jaxcausal.learners.protocol import AllWaves, Columns, Family, Predictors, Regression, Repeats
 from jaxcausal.tables.cohort.cohort import Cohort
 from jaxcausal.tables.errors import show
-
-_MANY_REPEATS = 4
 
 
 class Equation(NamedTuple):
@@ -131,7 +128,7 @@ class Layout:
             if node.modelled
             for equation in self._equations_of(index, node)
         ]
-        return tuple(self._borrow(equations))
+        return tuple(self._link_waves(equations))
 
     def position(self, equation: Equation) -> int:
         """Where an equation is among them."""
@@ -183,62 +180,44 @@ class Layout:
         present = (ranks != ranks[:, :1]).any(axis=1) & precedes
         wave = np.array([owner.wave for owner in self.owner])
         baseline = np.array([owner.role == "baseline" for owner in self.owner])
-        own = np.flatnonzero(present & np.array([owner.name == node.name for owner in self.owner]))
-        varies = self.cohort.visit_waves > _MANY_REPEATS and not node.levels
+        repeats = Repeats(
+            series=self._series,
+            age=min(node.wave, self.cohort.visit_waves) - wave,
+            precedes=np.arange(len(ranks)) < node.columns.start,
+            own=np.array([owner.name == node.name for owner in self.owner]),
+            scale=self.encoding.scale,
+        )
         return Columns(
             present=present,
             variable=np.array([owner.columns.start for owner in self.owner]),
             lag=np.where(baseline, 0, wave[present].max(initial=0) - wave),
             treatment=np.array([owner.role == "treatment" for owner in self.owner]),
             waves=self.cohort.visit_waves,
-            distant=self._distant(node),
-            previous=np.isin(np.arange(len(present)), own[-1:]) if varies else None,
+            repeats=repeats,
         )
 
     @cached_property
-    def _series(self) -> list[list[int]]:
-        """The columns of each variable, or level of one, through the waves."""
-        series: dict[tuple, list[int]] = {}
-        for column, owner in enumerate(self.owner):
-            series.setdefault((owner.name, column - owner.columns.start), []).append(column)
-        return list(series.values())
+    def _series(self) -> Int[np.ndarray, " column"]:
+        """For each column, the first column of the same variable, or of the same level of it."""
+        first: dict[tuple, int] = {}
+        keys = [
+            (owner.name, column - owner.columns.start) for column, owner in enumerate(self.owner)
+        ]
+        return np.array([first.setdefault(key, column) for column, key in enumerate(keys)])
 
-    def _borrow(self, equations: list[Equation]) -> list[Equation]:
-        """Give each binary model that is repeated at many waves the slopes of the others."""
-        repeats: dict[tuple, list[int]] = {}
+    def _link_waves(self, equations: list[Equation]) -> list[Equation]:
+        """Tell each model after the first wave of the same model's data at the other waves."""
+        places: dict[tuple, list[int]] = {}
         for place, equation in enumerate(equations):
-            node = self.nodes[equation.node]
-            if node.wave and equation.family == "probit":
-                repeats.setdefault((node.name, node.presence, equation.level), []).append(place)
-        for places in (own for own in repeats.values() if len(own) >= _MANY_REPEATS):
-            alike = [equations[place] for place in places]
-            maps = [self._aligned(equation.columns) for equation in alike]
-            slopes = borrowed_slopes([equation.data for equation in alike], maps)
-            for place, equation, own in zip(places, alike, slopes, strict=True):
+            if (node := self.nodes[equation.node]).wave:
+                places.setdefault((node.name, node.presence, equation.level), []).append(place)
+        for own in places.values():
+            alike = [equations[place] for place in own]
+            waves = AllWaves(tuple(e.data for e in alike), tuple(e.columns.present for e in alike))
+            for number, (place, equation) in enumerate(zip(own, alike, strict=True)):
+                assert equation.columns.repeats is not None
+                repeats = equation.columns.repeats._replace(all_waves=waves, place=number)
                 equations[place] = equation._replace(
-                    columns=equation.columns._replace(borrowed=own)
+                    columns=equation.columns._replace(repeats=repeats)
                 )
         return equations
-
-    def _aligned(self, columns: Columns) -> Float[np.ndarray, "term column"]:
-        """Each series' latest column, the one before, and the mean of the rest, in shared units.
-
-        The first column stands in for those that a short history lacks.
-        """
-        terms, unit = [], np.ones(len(self.owner))
-        for own in self._series:
-            unit[own] = self.encoding.scale[own] / np.median(self.encoding.scale[own])
-            past = [column for column in own if columns.present[column]]
-            for part in (past[-1:], past[-2:-1], past[:-2])[: len(own)]:
-                member = np.isin(np.arange(len(unit)), part or past[:1])
-                terms.append(member * unit / np.maximum(member.sum(), 1))
-        return np.array(terms)
-
-    def _distant(self, node: Node) -> Bool[np.ndarray, "series column"]:
-        repeated = [own for own in self._series if len(own) > 1 and self.cohort.visit_waves > 2]
-        recent = min(node.wave, self.cohort.visit_waves) - 1
-        distant = np.zeros((len(repeated), len(self.owner)), bool)
-        for row, own in zip(distant, repeated, strict=True):
-            older = [column for column in own if column < node.columns.start][:-1]
-            row[[column for column in older if self.owner[column].wave < recent]] = True
-        return distant

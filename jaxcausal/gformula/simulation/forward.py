@@ -34,8 +34,8 @@ from jaxcausal.gformula.simulation.steps import (
     Step,
     Totals,
 )
-from jaxcausal.learners.families import Gaussian
-from jaxcausal.learners.protocol import Model, Predictors, unstandardise
+from jaxcausal.learners.conditional import unstandardise
+from jaxcausal.learners.protocol import Model, Predictors
 from jaxcausal.runtime.arrays import at, put
 from jaxcausal.runtime.compilation import product
 from jaxcausal.sampling.variates import open_uniform, to_unit_interval
@@ -325,10 +325,7 @@ def _draw_continuous(
     value = unstandardise(conditional, conditional.sample(uniform), centre, scale)
 
     def logged() -> tuple[Array, Array]:
-        # Only a normal's exponential has a known mean. For others, the draw stands in for it.
-        log_mean = value
-        if isinstance(conditional, Gaussian):
-            log_mean = centre + scale * conditional.mean + (scale * conditional.scale) ** 2 / 2
+        log_mean = conditional.rescaled(centre, scale).log_mean_exp(value)
         return jnp.exp(value), jnp.exp(log_mean) - step.origin
 
     value, mean = jax.lax.cond(

@@ -42,6 +42,9 @@ def as_table(table: Any) -> pd.DataFrame:
 
 
 def _as_series(column: pa.ChunkedArray) -> pd.Series:
+    if pa.types.is_dictionary(column.type):
+        # polars numbers its levels without a sign, which Arrow before 23 cannot give to pandas.
+        column = column.cast(pa.dictionary(pa.int32(), column.type.value_type, column.type.ordered))
     # Integers beside empty cells stay integers, since a float would round a long id.
     series = column.to_pandas(integer_object_nulls=True)
     if isinstance(series.dtype, pd.CategoricalDtype) and not series.cat.ordered:

@@ -10,8 +10,9 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxcausal.learners.families import Gaussian, Probit
+from jaxcausal.learners.long_study import Shrinkage
 from jaxcausal.learners.probit import Outcomes, latent_responses
-from jaxcausal.learners.protocol import Columns, Family, Predictors, Regression
+from jaxcausal.learners.protocol import Columns, Family, Model, Predictors, Regression
 from jaxcausal.learners.screening import residual_spread
 from jaxcausal.runtime.compilation import product
 from jaxcausal.sampling.variates import open_uniform
@@ -45,7 +46,7 @@ def _rotate(turn: Array, array: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class SoftTreeKernel:
+class SoftTreeKernel(Model):
     """A sum of soft trees, with an intercept and optional linear terms, as a Markov kernel.
 
     It follows `jaxcausal.learners.Model`, and computes in the precision of its predictors.
@@ -70,10 +71,15 @@ class SoftTreeKernel:
 
     def init(self, data: Regression, columns: Columns) -> State:
         """Trees with no splits, and the default prior for these data."""
+        return self._start(data, columns, Shrinkage.of(columns, self.family))
+
+    def _start(self, data: Regression, columns: Columns, shrinkage: Shrinkage) -> State:
         gaussian = self.family == "gaussian"
         grouping, sparsity = initial_sparsity(columns, by_wave=self.split_prior == "ldart")
         wave = np.asarray(grouping.member)[:, columns.variable]
-        terms, term_scale = term_prior(data, columns, wave, family=self.family, linear=self.linear)
+        terms, term_scale = term_prior(
+            data, columns, wave, shrinkage, family=self.family, linear=self.linear
+        )
         prior = Prior(
             leaf_scale=(1.5 if gaussian else 3) / np.sqrt(self.trees),
             noise_scale=residual_spread(data, columns.present) if gaussian else 1.0,
@@ -93,8 +99,8 @@ class SoftTreeKernel:
             sparsity=sparsity,
             prior=prior,
         )
-        if self.linear and columns.previous is not None:
-            state = state._replace(tilt=NoiseTrend(1.0 * columns.previous, 0.0))
+        if self.linear and shrinkage.previous is not None:
+            state = state._replace(tilt=NoiseTrend(1.0 * shrinkage.previous, 0.0))
         dtype = data.x.ranks.dtype
         return jax.tree.map(
             lambda leaf: leaf.astype(dtype) if leaf.dtype.kind == "f" else leaf,

@@ -3,7 +3,7 @@
 Columns are shrunk towards 0 wave by wave. Treatments are not, and each has a curved term too, since
 a prior that favours no effect, or a straight one, would pull the estimate that way with confidence.
 Nor are the columns that predict a treatment: shrinking a confounder hands its effect to the treatment.
-In the distant past each of these variables has one free slope, on its mean there, and its columns are
+Two or more waves back, each of these variables has one free slope, on its mean there, and its columns are
 shrunk as a group: otherwise a long study's late waves overfit, and simulated deaths are too many.
 A binary model in a long study is shrunk towards the other waves' slopes instead, and its intercept is
 all but free: with few deaths, slopes shrunk to 0 keep the sick alive and inflate later deaths.
@@ -17,6 +17,7 @@ from jaxtyping import Array, Bool, Float, Int
 from scipy.optimize import brentq
 from scipy.special import ndtr, ndtri
 
+from jaxcausal.learners.long_study import Shrinkage
 from jaxcausal.learners.protocol import AnyArray, Columns, Family, Regression
 from jaxcausal.learners.screening import confounders
 from jaxcausal.runtime.compilation import product
@@ -26,7 +27,7 @@ BORROWING_INTERCEPT_SCALE = 5.0
 WAVE_SCALE = 0.03
 TREATMENT_SCALE = 0.5
 CONFOUNDER_SCALE = 1.0
-DISTANT_SCALE = 0.2
+OLD_SCALE = 0.2
 
 
 def bend(values: Float[Array, "..."]) -> Float[Array, "..."]:
@@ -52,10 +53,10 @@ class TermPrior(NamedTuple):
 
     Attributes:
         used: Which terms are in the model.
-        shrunk: Which of them are shrunk with each wave, and last with the distant treatments.
+        shrunk: Which of them are shrunk with each wave, and last with the old treatments.
         group_scale: The scale of each such group's half-Cauchy prior.
         bent: The columns that have a second, curved term.
-        means: The weights of the last terms, which are means of distant columns.
+        means: The weights of the last terms, which are means of old columns.
         centre: The prior mean of each coefficient. The sampler holds the departure from it.
     """
 
@@ -92,6 +93,7 @@ def term_prior(
     data: Regression,
     columns: Columns,
     wave: Bool[np.ndarray, "wave column"],
+    shrinkage: Shrinkage,
     *,
     family: Family,
     linear: bool,
@@ -101,20 +103,20 @@ def term_prior(
     column = np.append(np.arange(len(columns.present) * linear), bent)
     present, treatment = columns.present[column], columns.treatment[column]
     protected = columns.treatment | confounders(data, columns)
-    means = columns.distant_means[:, : len(protected) * linear][: None if linear else 0]
+    means = shrinkage.old_means[:, : len(protected) * linear][: None if linear else 0]
     members = means > 0
     pooled = (members & protected[: means.shape[1]]).any(axis=1) & (members.sum(axis=1) > 1)
-    distant, protected = members[pooled].any(axis=0)[column], protected[column]
-    shrunk = np.vstack([wave[:, column] & ~protected, protected & distant]) & present
+    old, protected = members[pooled].any(axis=0)[column], protected[column]
+    shrunk = np.vstack([wave[:, column] & ~protected, protected & old]) & present
     group_scale = np.append(
-        np.full(len(wave), WAVE_SCALE), DISTANT_SCALE / np.sqrt(max(shrunk[-1].sum(), 1))
+        np.full(len(wave), WAVE_SCALE), OLD_SCALE / np.sqrt(max(shrunk[-1].sum(), 1))
     )
     fixed = np.where(treatment, TREATMENT_SCALE, CONFOUNDER_SCALE)
     scale = np.where(shrunk.any(axis=0), group_scale @ shrunk, fixed)
     used, shrunk = np.r_[True, present, pooled], np.pad(shrunk, ((0, 0), (1, len(means))))
     slopes, first = np.zeros(len(columns.present)), INTERCEPT_SCALE
-    if linear and columns.borrowed is not None:
-        slopes, first = columns.borrowed, BORROWING_INTERCEPT_SCALE
+    if linear and shrinkage.borrowed is not None:
+        slopes, first = shrinkage.borrowed, BORROWING_INTERCEPT_SCALE
     scale = np.r_[first, scale, np.full(len(means), TREATMENT_SCALE)]
     intercept = _probit_intercept(data, slopes) if family == "probit" else 0.0
     centre = np.r_[intercept, slopes[: len(slopes) * linear]]

@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
 from types import MappingProxyType
-from typing import Literal
+from typing import Literal, Self
 
 import jax
 
@@ -93,7 +93,7 @@ class Indication:
         target_accept: float = 0.8,
         checkpoint: PathLike | None = None,
         progress: bool = True,
-    ) -> IndicationFit:
+    ) -> IndicationFit[Self]:
         """Sample the posterior with NUTS.
 
         Args:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from types import MappingProxyType
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, Self
 
 import jax
 from numpyro import distributions as dist
@@ -86,7 +86,7 @@ class WeibullPH:
         target_accept: float = 0.8,
         checkpoint: PathLike | None = None,
         progress: bool = True,
-    ) -> WeibullFit:
+    ) -> WeibullFit[Self]:
         """Sample the posterior with NUTS, and with it any covariates that are empty on later rows.
 
         Args:

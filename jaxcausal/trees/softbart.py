@@ -1,7 +1,7 @@
 """The specification of a soft-tree ensemble."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -79,7 +79,7 @@ class SoftBART:
         thin: int = 1,
         checkpoint: PathLike | None = None,
         progress: bool = True,
-    ) -> SoftBARTFit:
+    ) -> SoftBARTFit[Self]:
         """Sample the posterior of the regression of `y` on `X`.
 
         Args:

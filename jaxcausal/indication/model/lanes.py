@@ -3,17 +3,13 @@
 A block of lanes holds its own people and rows, and all blocks have one shape.
 """
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from jaxcausal.indication.model.timeline import Timeline
 from jaxcausal.runtime.arrays import padded_size
-
-if TYPE_CHECKING:
-    from jaxcausal.indication.model.timeline import Timeline
 
 LANES = 128
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 import jax
 import numpy as np
@@ -34,20 +34,33 @@ if TYPE_CHECKING:
     import xarray as xr
     from matplotlib.figure import Figure
 
-    from jaxcausal.indication.specification import Indication
-
 _POINTS, _PEOPLE = 25, 200
 
 
+class _Settings(Protocol):
+    """What a fit reads from the `Indication` that made it."""
+
+    @property
+    def window(self) -> float: ...
+    @property
+    def horizon(self) -> float: ...
+    @property
+    def step(self) -> float: ...
+    @property
+    def outcome(self) -> str: ...
+    @property
+    def method(self) -> str: ...
+
+
 @dataclass(frozen=True, eq=False, repr=False)
-class IndicationFit(Result):
+class IndicationFit[Specification: _Settings](Result):
     """The posterior of who is indicated and when, of who is then treated, and of the hazard of death.
 
     Its `idata` has the likelihood of each `person`'s `history`, and the observed and predicted
     `treatments` in up to ten stretches of `time`.
     """
 
-    model: Indication
+    model: Specification
     posterior: IndicationPosterior
 
     @property

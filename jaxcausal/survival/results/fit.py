@@ -30,18 +30,16 @@ if TYPE_CHECKING:
     import xarray as xr
     from matplotlib.figure import Figure
 
-    from jaxcausal.survival.weibull import WeibullPH
-
 
 @dataclass(frozen=True, eq=False, repr=False)
-class WeibullFit(Result):
+class WeibullFit[Specification](Result):
     """The posterior of a Weibull hazard. The scale is that of someone whose terms are all 0.
 
     Its `idata` has `beta` by `term`, `shape` and `scale`; the likelihood of each `person`'s `exit`; and
     the observed and predicted `events` in ten stretches of `time`.
     """
 
-    model: WeibullPH
+    model: Specification
     posterior: HazardPosterior
 
     @property

@@ -58,15 +58,15 @@ class Selection(Result):
 
     def plot(self) -> Figure:
         """Each chosen person's time and covariates against their order, beside those not chosen."""
-        from jaxcausal.survival.results.plots import plot_order
+        from jaxcausal.survival.subcohort.plots import plot_order
 
-        return plot_order(self)
+        return plot_order(self.table, self.candidates, self.levels)
 
     def plot_precision(self) -> Figure:
         """Each target's standard error against the subcohort's size, beside random sampling."""
-        from jaxcausal.survival.results.plots import plot_precision
+        from jaxcausal.survival.subcohort.plots import plot_precision
 
-        return plot_precision(self)
+        return plot_precision(self.precision, self.errors.labels)
 
     def __repr__(self) -> str:
         spent = worth = ""

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int, PRNGKeyArray
 
 from jaxcausal.learners import evaluate
+from jaxcausal.learners.protocol import Family
 from jaxcausal.results.idata import data_tree
 from jaxcausal.results.origin import recorded
 from jaxcausal.results.profile import Profile
@@ -27,14 +28,20 @@ if TYPE_CHECKING:
     import xarray as xr
     from matplotlib.figure import Figure
 
-    from jaxcausal.trees.softbart import SoftBART
-
 _PROBES = 10
 _PLOTTED_ROWS = 500
 
 
+class _Ensemble(Protocol):
+    """What a fit reads from the `SoftBART` that made it."""
+
+    @property
+    def family(self) -> Family: ...
+    def model(self, family: Family) -> SoftTreeKernel: ...
+
+
 @dataclass(frozen=True, eq=False, repr=False)
-class SoftBARTFit(Result):
+class SoftBARTFit[Specification: _Ensemble](Result):
     """What `SoftBART.fit` returns.
 
     Attributes:
@@ -42,7 +49,7 @@ class SoftBARTFit(Result):
         key: What the predictive draws in `idata` come from.
     """
 
-    model: SoftBART
+    model: Specification
     training: Training
     draws: Draw
     key: PRNGKeyArray

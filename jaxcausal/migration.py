@@ -42,4 +42,4 @@ def _layout(cohort: Any) -> dict[str, Any]:
         could = cohort.followed[wave - 1] & ~cohort.dead[wave] & (cohort.observed[wave] == 1)
         if np.any(could & cohort.measured[0] & ~cohort.measured[wave - 1] & cohort.measured[wave]):
             absences.append(("return", wave))
-    return {"hazards": (), "absences": tuple(absences), "actuarial": True}
+    return {"hazards": (), "absences": tuple(absences), "actuarial": True, "parts": None}

@@ -1,12 +1,13 @@
 """G-computation in a cohort where people die."""
 
-from jaxcausal.gformula.compare import SupportWarning
 from jaxcausal.gformula.fit import GFormulaFit
 from jaxcausal.gformula.pooled import PooledFit
 from jaxcausal.gformula.results.effects import Effects, side_by_side
 from jaxcausal.gformula.results.estimates import Estimates
 from jaxcausal.gformula.results.imputed import Imputed
 from jaxcausal.gformula.simulation.estimands import Strata, saie
+from jaxcausal.gformula.simulation.forward import forward_pass
+from jaxcausal.gformula.simulation.histories import PassInputs
 from jaxcausal.gformula.simulation.history import CustomRule, History
 from jaxcausal.gformula.simulation.regimes import (
     Custom,
@@ -17,6 +18,8 @@ from jaxcausal.gformula.simulation.regimes import (
     Shift,
     Threshold,
 )
+from jaxcausal.gformula.simulation.steps import Totals
+from jaxcausal.gformula.simulation.support import SupportWarning
 from jaxcausal.gformula.specification import GFormula
 
 __all__ = [
@@ -29,6 +32,7 @@ __all__ = [
     "History",
     "Imputed",
     "OddsShift",
+    "PassInputs",
     "PooledFit",
     "Regime",
     "Scale",
@@ -37,6 +41,8 @@ __all__ = [
     "Strata",
     "SupportWarning",
     "Threshold",
+    "Totals",
+    "forward_pass",
     "saie",
     "side_by_side",
 ]

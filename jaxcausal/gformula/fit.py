@@ -14,7 +14,7 @@ from jaxcausal.common.arguments import require_count, require_number
 from jaxcausal.common.files import PathLike
 from jaxcausal.common.notices import warn
 from jaxcausal.gformula import sensitivity
-from jaxcausal.gformula.compare import compare
+from jaxcausal.gformula.compare import FittedModels
 from jaxcausal.gformula.inference.densities import require_unchanged, with_densities
 from jaxcausal.gformula.inference.pointwise import observations
 from jaxcausal.gformula.inference.posterior import CohortPosterior, sample_posterior
@@ -23,26 +23,21 @@ from jaxcausal.gformula.model.incidence import Cause
 from jaxcausal.gformula.model.layout import Layout
 from jaxcausal.gformula.pooled import PooledFit
 from jaxcausal.gformula.results import checks
-from jaxcausal.gformula.results.effects import Effects, check_effects
 from jaxcausal.gformula.results.estimates import Estimates
 from jaxcausal.gformula.results.idata import fit_tree
 from jaxcausal.gformula.results.imputed import Imputed, check_acceptance
-from jaxcausal.gformula.simulation import histories as lives
-from jaxcausal.gformula.simulation.estimands import Strata
-from jaxcausal.gformula.simulation.program import NATURAL, Regimes
+from jaxcausal.gformula.simulation.histories import PassInputs, pass_inputs, simulate_histories
+from jaxcausal.gformula.simulation.program import Regimes
 from jaxcausal.learners.protocol import Learner, as_learner
 from jaxcausal.results.origin import recorded
 from jaxcausal.results.request import start_run
-from jaxcausal.results.result import Result
-from jaxcausal.results.summary import ConvergenceWarning, check_convergence, summarise
+from jaxcausal.results.summary import ConvergenceWarning, check_convergence
 from jaxcausal.sampling.chains import Schedule
-from jaxcausal.sampling.priors import Uncertain
 from jaxcausal.sampling.seeds import Seed, as_key
 from jaxcausal.tables.cohort.cohort import Cohort
 
 if TYPE_CHECKING:
     import xarray as xr
-    from matplotlib.figure import Figure
 
 
 def sample_cohort(
@@ -89,7 +84,7 @@ def checked(fit: GFormulaFit) -> GFormulaFit:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class GFormulaFit(Result):
+class GFormulaFit(FittedModels):
     """The posterior of every conditional model.
 
     Its summary has a row per model, such as `memory[5]`: the mean of its fitted values over the
@@ -108,51 +103,9 @@ class GFormulaFit(Result):
         """The data."""
         return self.posterior.layout.cohort
 
-    @recorded
-    def compare(
-        self,
-        regimes: Regimes,
-        *,
-        seed: Seed,
-        reference: str = NATURAL,
-        strata: Strata | None = None,
-        by: Hashable | pd.Series | None = None,
-        population: pd.DataFrame | None = None,
-        dropout_shift: Uncertain | None = None,
-        people: int | None = None,
-        progress: bool = True,
-    ) -> Effects:
-        """Simulate the natural course and each regime, and contrast them at every wave.
-
-        Args:
-            regimes: A regime under each name; with several treatments, a dict of them by treatment.
-            seed: An integer or a JAX key.
-            reference: The name of the regime that the others are contrasted with.
-            strata: The assumptions that identify the SAIE. Without them it is not reported.
-            by: A baseline column, or a Series of its ranges indexed by id, for effects by group too.
-            population: Other people to simulate: a row each, with the baseline columns and the
-                first wave's covariates and (first) treatment. They count equally.
-            dropout_shift: Added to the outcome wherever a pseudo-person's would be missing: at each
-                wave that they do not attend, or attend without it. A distribution is drawn once
-                per posterior draw and wave.
-            people: Pseudo-persons per draw. By default, enough that simulation adds under 5% to the
-                posterior variance of every contrast, up to 32,768.
-            progress: Whether to show a progress bar.
-        """
-        require_unchanged(self.posterior)
-        effects = compare(
-            self.posterior,
-            regimes,
-            as_key(seed),
-            reference=reference,
-            strata=strata,
-            by=by,
-            population=population,
-            dropout_shift=dropout_shift,
-            people=people,
-            progress=progress,
-        )
-        return check_effects(effects)
+    @property
+    def _posteriors(self) -> tuple[CohortPosterior, ...]:
+        return (self.posterior,)
 
     @recorded
     def check(self, *, seed: Seed, people: int = 4096, progress: bool = True) -> Estimates:
@@ -181,7 +134,24 @@ class GFormulaFit(Result):
         column named `regime`, ours is `regime_`.
         """
         require_unchanged(self.posterior)
-        return lives.simulate_histories(self.posterior, regimes or {}, as_key(seed), people, draw)
+        return simulate_histories(self.posterior, regimes or {}, as_key(seed), people, draw)
+
+    def pass_inputs(
+        self, regimes: Regimes | None = None, *, seed: Seed, people: int = 1024, draw: int = 0
+    ) -> PassInputs:
+        """What `forward_pass` needs to simulate the natural course and some regimes, for one draw.
+
+        Args:
+            regimes: As for `compare`.
+            seed: An integer or a JAX key.
+            people: The pseudo-persons in a block.
+            draw: The posterior draw, numbered through the chains, end to end.
+
+        Returns:
+            Its first five `arguments`, and a table of the `steps` at which it reports.
+        """
+        require_unchanged(self.posterior)
+        return pass_inputs(self.posterior, regimes or {}, as_key(seed), people, draw)
 
     @recorded
     def trim(
@@ -243,12 +213,6 @@ class GFormulaFit(Result):
             fits.append(sample_cohort(cohort, self.learners, key, schedule, progress, path))
         return PooledFit(tuple(fits))
 
-    def summary(self, *, prob: float = 0.95) -> pd.DataFrame:
-        """Each model's mean fitted value, with equal-tailed intervals."""
-        return summarise(self.posterior.means, prob).set_axis(
-            pd.Index(self.posterior.labels, name="parameter")
-        )
-
     def pointwise(self, variable: Hashable) -> xr.DataTree:
         """`idata`, with the likelihood and the replicates of another variable, or of "survival"."""
         require_unchanged(self.posterior)
@@ -274,12 +238,6 @@ class GFormulaFit(Result):
         require_unchanged(self.posterior)
         wanted = pointwise and self._pointwise_size
         return fit_tree(self.imputed(), self._response if wanted else None)
-
-    def plot(self, *, prob: float = 0.95) -> Figure:
-        """Each model's mean fitted value beside the mean that was observed."""
-        from jaxcausal.gformula.results.plots import plot_fit
-
-        return plot_fit(self.posterior, self.summary(prob=prob), prob)
 
     def __repr__(self) -> str:
         layout, schedule = self.posterior.layout, self.posterior.schedule

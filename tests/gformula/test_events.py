@@ -6,7 +6,7 @@ import pytest
 from scipy import integrate
 
 import jaxcausal as jc
-from jaxcausal.gformula.model.incidence import LifeTable, censoring_weights, draw_lateness
+from jaxcausal.gformula.model.incidence import LifeTable, Span, censoring_weights, draw_lateness
 from jaxcausal.gformula.simulation.competition import compete
 from jaxcausal.gformula.simulation.estimands import restricted_mean
 from tests.gformula.helpers import compare, fit_glm, indexed
@@ -137,7 +137,9 @@ def test_heavy_censoring_in_a_long_interval_leaves_the_risks_unbiased():
         return competing, (1 - competing) * np.average(failed, weights=of_event * ~competed)
 
     truth = np.mean(death < np.minimum(event, 1)), np.mean(event < np.minimum(death, 1))
-    weights = [censoring_weights(cohort, 1, cause) for cause in ("competing", "survival")]
+    weights = [
+        censoring_weights(cohort, Span.of(cohort, 1), cause) for cause in ("competing", "survival")
+    ]
     np.testing.assert_allclose(risks(*weights), truth, atol=0.006)
     assert np.abs(np.subtract(risks(cohort.observed[1], cohort.observed[1]), truth)).max() > 0.02
 

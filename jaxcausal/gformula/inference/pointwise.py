@@ -17,7 +17,6 @@ from jaxcausal.learners.protocol import Family, Predictors
 from jaxcausal.runtime.arrays import at, single_precision
 from jaxcausal.runtime.blocks import Routine, map_draws
 from jaxcausal.sampling.variates import open_uniform
-from jaxcausal.tables.errors import show
 
 _BATCH = 50
 
@@ -110,7 +109,7 @@ def pointwise(posterior: CohortPosterior, name: Hashable) -> Pointwise:
             density -= node.weight[rows] * np.log(scale * (observed if node.logged else 1))
             if node.offset:
                 observed, replicates = node.shown(observed), node.shown(replicates)
-        time = show(layout.cohort.waves[node.wave])
+        time = layout.time_label(node)
         labels += [f"{person}, {time}" for person in layout.cohort.ids[layout.people[rows]]]
         parts.append((observed, density, replicates))
     if not parts:

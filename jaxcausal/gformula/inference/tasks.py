@@ -49,7 +49,7 @@ class _Choice(NamedTuple):
     """What equations have in common if they are one regression.
 
     Attributes:
-        shared: The wave; or, for a pooled learner, which of the formula's terms exist yet.
+        shared: The node; or, for a pooled learner, which of the formula's terms exist yet.
     """
 
     kernel: Model
@@ -93,7 +93,7 @@ def _group(layout: Layout, learners: Mapping[Hashable, Learner]) -> dict[_Choice
         if (asked := (node.name, equation.family)) not in kernels:
             kernels[asked] = learner.model(equation.family)
         formula = None
-        shared: int | tuple[bool, ...] = node.wave
+        shared: int | tuple[bool, ...] = equation.node
         # A formula is for the waves that follow. Gaps at the start take every complete column.
         if learner.formula is not None and not node.background:
             formula = read_formula(layout, learner.formula, node)

@@ -209,15 +209,16 @@ def pool(
     ends = layout.unstandardise(np.outer([0, 1], np.ones(len(layout.equations))))
     low, high = ends[:, [layout.position(equation) for equation in equations]]
     shift, stretch = (low[0] - low) / (high - low), (high - low)[0] / (high - low)
-    width = len(layout.cohort.waves) + -(len(terms) + len(layout.cohort.waves)) % _PADDING
+    most = 1 + sum(layout.interval_parts)
+    width = most + -(len(terms) + most) % _PADDING
     extra = 2 * np.eye(len(equations), width) * (np.arange(width) > 0)
     for k, design in enumerate(designs):
         parts = centre, mix, extra[k], shift[k], stretch[k]
         designs[k] = TermDesign(*design[:3], *(np.asarray(part, np.float32) for part in parts))
         if timed:
             # The hazard's own shape takes the place of an intercept for each wave.
-            times, wave = layout.cohort.waves.to_numpy(), layout.nodes[equations[k].node].wave
-            interval = np.float32(times[wave - 1 : wave + 1, None] - times[0])
+            span = np.subtract(layout.span(layout.nodes[equations[k].node]), layout.cohort.waves[0])
+            interval = span[:, None].astype(np.float32)
             designs[k] = designs[k]._replace(extra=0 * designs[k].extra, interval=interval)
 
     data = jax.device_get(model.regression(designs, [equation.data for equation in equations]))

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from jaxcausal.gformula.model.guess import first_guess
-from jaxcausal.gformula.model.incidence import Cause
+from jaxcausal.gformula.model.incidence import Cause, count_parts
 from jaxcausal.gformula.model.nodes import Node, Presence, list_absences, list_nodes
 from jaxcausal.learners.encoding import Encoding
 from jaxcausal.learners.protocol import AllWaves, Columns, Family, Predictors, Regression, Repeats
@@ -41,12 +41,15 @@ class Layout:
             those that someone lacks.
         actuarial: Whether the censored count by the share of the interval that was seen, rather
             than by `censoring_weights`.
+        parts: Into how many equal parts each interval is cut, each with its own models of survival.
+            By default `count_parts` decides, unless the weights are actuarial or none is needed.
     """
 
     cohort: Cohort
     hazards: tuple[Cause, ...] = ()
     absences: tuple[tuple[Presence, int], ...] | None = None
     actuarial: bool = False
+    parts: tuple[int, ...] | None = None
 
     @cached_property
     def people(self) -> np.ndarray:
@@ -73,8 +76,32 @@ class Layout:
             self.weights,
             hazards=self.hazards,
             absences=list_absences(self.cohort) if self.absences is None else self.absences,
+            parts=self.interval_parts,
             actuarial=self.actuarial,
         )
+
+    @cached_property
+    def interval_parts(self) -> tuple[int, ...]:
+        """`parts`, or what it is by default."""
+        if self.parts is not None:
+            return self.parts
+        causes = 1 + (self.cohort.competing is not None)
+        whole = self.actuarial or len(self.hazards) == causes
+        waves = range(1, len(self.cohort.waves))
+        return tuple(1 if whole else count_parts(self.cohort, wave) for wave in waves)
+
+    def span(self, node: Node) -> tuple[float, float]:
+        """The times at which a node of survival starts and stops. Any other node is at its wave's."""
+        times = self.cohort.waves
+        before, now = times[max(node.wave - 1, 0)], times[node.wave]
+        start, stop = (before + share * (now - before) for share in node.shares)
+        return start, now if node.shares[1] == 1 else stop
+
+    def time_label(self, node: Node) -> str:
+        """A node's time, as names show it. One within an interval has as many digits as it needs."""
+        start, stop = self.span(node)
+        digits = 2 - int(np.floor(np.log10(stop - start))) if node.shares[1] < 1 else None
+        return show(stop if digits is None else round(stop, digits))
 
     @cached_property
     def gaps(self) -> Bool[np.ndarray, "node person"]:
@@ -140,7 +167,7 @@ class Layout:
         beyond = ""
         if node.variable is not None and node.levels > 2:
             beyond = f" > {node.variable.levels[equation.level]}"
-        return f"{node.presence or node.name}{beyond}[{show(self.cohort.waves[node.wave])}]"
+        return f"{node.presence or node.name}{beyond}[{self.time_label(node)}]"
 
     def unstandardise(
         self, means: Float[np.ndarray, "... equation"]

@@ -1,13 +1,13 @@
 """Everything that happens in a cohort, in causal order, and who counts in the model of each."""
 
-from collections.abc import Collection, Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int
 
-from jaxcausal.gformula.model.incidence import Cause, censoring_weights
+from jaxcausal.gformula.model.incidence import Cause, Span, censoring_weights, equal_parts
 from jaxcausal.tables.cohort.cohort import Cohort
 from jaxcausal.tables.matrix import indicators
 from jaxcausal.tables.values.variables import Role, Variable
@@ -36,6 +36,7 @@ class Node(NamedTuple):
         presence: For the role of attendance, which kind it is.
         lived: For survival, the share of the interval that passed before follow-up ended; 0 if it
             ended at an unknown time within it.
+        shares: For survival, where in the interval before the wave its own part starts and stops.
     """
 
     role: Role | Literal["competing", "survival", "attendance"]
@@ -50,6 +51,7 @@ class Node(NamedTuple):
     gaps: Bool[np.ndarray, " person"] | np.bool_ = np.False_
     presence: Presence | None = None
     lived: Float[np.ndarray, " person"] | float = 1.0
+    shares: tuple[float, float] = (0, 1)
 
     @property
     def levels(self) -> int:
@@ -135,6 +137,7 @@ def list_nodes(
     *,
     hazards: Collection[Cause],
     absences: Collection[tuple[Presence, int]],
+    parts: Sequence[int],
     actuarial: bool,
 ) -> tuple[Node, ...]:
     """The nodes of some of a cohort's people, who have these sampling weights. See `Layout`."""
@@ -143,7 +146,11 @@ def list_nodes(
     filled, gaps = 0, cohort.gaps[..., people]
     for wave in range(len(cohort.waves)):
         presences = [n for n in _presences(cohort, people, wave) if (n.presence, wave) in absences]
-        arrival = [*_survivals(cohort, people, wave, hazards, actuarial)]
+        arrival = [
+            node
+            for shares in (equal_parts(parts[wave - 1]) if wave and cohort.mortal else ())
+            for node in _survivals(cohort, people, wave, shares, hazards, actuarial)
+        ]
         arrival += [node for node in presences if node.presence != "outcome_seen"]
         nodes += [node._replace(columns=range(filled, filled)) for node in arrival]
         followed, watched = cohort.followed[wave, people] * 1.0, cohort.watched[wave, people]
@@ -172,25 +179,29 @@ def list_nodes(
 
 
 def _survivals(
-    cohort: Cohort, people: np.ndarray, wave: int, hazards: Collection[Cause], actuarial: bool
+    cohort: Cohort,
+    people: np.ndarray,
+    wave: int,
+    shares: tuple[float, float],
+    hazards: Collection[Cause],
+    actuarial: bool,
 ) -> Iterator[Node]:
-    """Passing each cause on the way to a time point, among those followed at the one before."""
-    if not (wave and cohort.mortal):
-        return
-    dead, observed = cohort.dead[wave], cohort.observed[wave]
-    competed = dead & (False if cohort.competing is None else cohort.competing)
-    failures: dict[Cause, np.ndarray] = {"competing": competed, "survival": dead & ~competed}
-    lived = observed * ~dead if cohort.lived is None else cohort.lived[wave]
+    """Passing each cause in one part of the interval before a wave, among those followed into it."""
+    span = Span.of(cohort, wave, shares)
+    lived = span.observed * ~(span.event | span.competing) if span.lived is None else span.lived
+    failures: dict[Cause, np.ndarray] = {"competing": span.competing, "survival": span.event}
     for cause, failed in list(failures.items())[cohort.competing is None :]:
         if cause in hazards:
             # A cause's own hazard takes the other cause as censoring, at its time.
-            share = np.where(failed, 1, lived)
+            counts = np.where(failed, 1, lived)
         else:
-            share = observed if actuarial else censoring_weights(cohort, wave, cause)
-            share = share * ~(competed & (cause == "survival"))
-        power = (cohort.followed[wave - 1] * share)[people]
+            counts = span.observed if actuarial else censoring_weights(cohort, span, cause)
+            counts = counts * ~(span.competing & (cause == "survival"))
+        power = (cohort.followed[wave - 1] * span.entered * counts)[people]
         weight, values = power * cohort.watched[wave - 1, people], 1.0 - failed[people]
-        yield Node(cause, None, wave, values, weight, power, range(0), lived=lived[people])
+        yield Node(
+            cause, None, wave, values, weight, power, range(0), lived=lived[people], shares=shares
+        )
 
 
 def _presences(cohort: Cohort, people: np.ndarray, wave: int) -> Iterator[Node]:

@@ -9,7 +9,6 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from jaxcausal.gformula.inference.posterior import CohortPosterior
-from jaxcausal.gformula.results.checks import risk_names
 from jaxcausal.gformula.results.plots import (
     by_regime,
     plot_against_observed,
@@ -38,7 +37,7 @@ def plot_natural_course(
         "survival": survival_label(outline),
         "attendance": f"Share {'of survivors ' * outline.mortal}returning",
     }
-    labels |= {name: f"R{name[1:]}" for name in risk_names(outline)}
+    labels |= {name: f"R{name[1:]}" for name in outline.risk_names}
     named = {
         v.name: f"Mean {'level of ' * (len(v.levels) > 2 or not v.numeric)}{v.name}"
         for v in outline.variables

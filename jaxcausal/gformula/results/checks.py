@@ -17,14 +17,6 @@ from jaxcausal.gformula.simulation.montecarlo import (
 from jaxcausal.gformula.simulation.population import Start
 from jaxcausal.gformula.simulation.program import make_plan
 from jaxcausal.gformula.simulation.steps import Totals
-from jaxcausal.tables.cohort.outline import Outline
-
-
-def risk_names(outline: Outline) -> tuple[str, str]:
-    """What the check calls the risk of the event of interest, and that of the competing cause."""
-    if outline.event is None:
-        return "risk of the cause of interest", "risk of the competing cause"
-    return f"risk of {outline.event}", f"risk of death before {outline.event}"
 
 
 def _observed(layout: Layout, index: int, values: Float[np.ndarray, " person"]) -> float:
@@ -42,7 +34,9 @@ def check_natural_course(
     layout, schedule = posterior.layout, posterior.schedule
     roles = "survival", "attendance", "covariate", "treatment", "outcome"
     plan = make_plan(posterior, {}, key, roles=roles)
-    kept = [place for place, node in enumerate(plan.reported) if not node.given]
+    kept = [
+        place for place, node in enumerate(plan.reported) if not node.given and node.shares[1] == 1
+    ]
     nodes = [plan.reported[place] for place in kept]
 
     def estimate(totals: Totals) -> Estimands:
@@ -53,7 +47,8 @@ def check_natural_course(
         means = np.where(role == "survival", totals.alive / totals.alive[:, :, :1], means)
         fatal = role[:, 0] == "survival"
         risk = np.cumsum((totals.failed / totals.alive[:, :, :1])[:, 0, fatal, 0], axis=1)
-        risks = np.stack([risk, 1 - means[:, 0, fatal, 0] - risk], axis=1)
+        at_a_wave = np.array([node.shares[1] == 1 for node in plan.reported])[fatal]
+        risks = np.stack([risk, 1 - means[:, 0, fatal, 0] - risk], axis=1)[..., at_a_wave]
         return {"means": means[:, 0, kept, 0], "risks": risks}
 
     start, (blocks, size) = Start.of(layout), block_sizes(people, 1)
@@ -75,7 +70,7 @@ def check_natural_course(
     ]
     draws = [low + (high - low) * estimands["means"]]
     causes = 2 if cohort.competing is not None else int(cohort.event is not None)
-    for cause, (name, risk) in enumerate(zip(risk_names(cohort)[:causes], life[1:], strict=False)):
+    for cause, (name, risk) in enumerate(zip(cohort.risk_names[:causes], life[1:], strict=False)):
         rows.append(
             pd.DataFrame({"variable": name, "time": cohort.waves[1:], "observed": risk[1:]})
         )

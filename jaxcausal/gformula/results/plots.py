@@ -181,7 +181,7 @@ def plot_fit(posterior: CohortPosterior, summary: pd.DataFrame, prob: float) -> 
     nodes = [layout.nodes[equation.node] for equation in layout.equations]
     table = summary.assign(
         observed=[_completed_mean(posterior, equation) for equation in layout.equations],
-        time=[waves[node.wave] for node in nodes],
+        time=[layout.span(node)[1] for node in nodes],
         label=[
             _fitted_label(layout.cohort, node, name.rpartition("[")[0])
             for node, name in zip(nodes, summary.index, strict=True)

@@ -97,7 +97,7 @@ class Status(NamedTuple):
 
 
 def forward_pass(
-    code: Simulator,
+    simulator: Simulator,
     program: Program,
     population: Population,
     draws: Draws,
@@ -109,7 +109,7 @@ def forward_pass(
     """Move one block of pseudo-persons through every step of a program, under one posterior draw.
 
     Args:
-        code: The conditional models, and any functions that the regimes call.
+        simulator: The conditional models, and any functions that the regimes call.
         program: The steps, and the regimes as arrays.
         population: The first wave's rows.
         draws: One posterior draw of every model.
@@ -124,16 +124,16 @@ def forward_pass(
 
     def advance(index: Array, carry: tuple[Trajectories, Array]) -> tuple[Trajectories, Array]:
         (people, totals), step = carry, at(program.steps, index)
-        natural = draw(code, program, draws, block, step, people)
-        alive, failed = survive(code, step, people, natural)
+        natural = draw(simulator, program, draws, block, step, people)
+        alive, failed = survive(simulator, step, people, natural)
         present, natural = attend(block, step, people, natural)
-        value, support = intervene(code, program, block, step, people, natural, alive)
+        value, support = intervene(simulator, program, block, step, people, natural, alive)
         people, means = record(
             program, block, step, people, natural, value, Status(alive, failed, present)
         )
         return people, put(totals, jnp.concatenate([means, support]), index)
 
-    people = _before_the_first_wave(program, block, keep_natural)
+    people = _before_the_first_wave(simulator, program, block, keep_natural)
     totals = jnp.zeros(
         (len(program.steps.wave), len(Totals._fields), len(block.member)), block.noise.dtype
     )
@@ -142,12 +142,17 @@ def forward_pass(
 
 
 def draw(
-    code: Simulator, program: Program, draws: Draws, block: Block, step: Step, people: Trajectories
+    simulator: Simulator,
+    program: Program,
+    draws: Draws,
+    block: Block,
+    step: Step,
+    people: Trajectories,
 ) -> Natural:
     """The node's natural value: drawn from its model given the history, unless it is given."""
     models = [_draw_nothing] + [
         partial(_draw_continuous if family == "gaussian" else _draw_discrete, model, stack, program)
-        for (model, family), stack in zip(code.models, draws.models, strict=True)
+        for (model, family), stack in zip(simulator.models, draws.models, strict=True)
     ]
     source = step.source
     drawn = jax.lax.switch(
@@ -159,7 +164,7 @@ def draw(
 
 
 def survive(
-    code: Simulator, step: Step, people: Trajectories, natural: Natural
+    simulator: Simulator, step: Step, people: Trajectories, natural: Natural
 ) -> tuple[Float[Array, " person"], Float[Array, " person"]]:
     """The probabilities of being alive after the step, and of failing in it. Nobody's fate is drawn."""
     stage, fatal, event = step.survival
@@ -172,10 +177,10 @@ def survive(
     def in_competition() -> tuple[Array, Array]:
         entering = at(people.alive, jnp.maximum(stage - 2, 0))
         spared = before / jnp.maximum(entering, 1e-30)
-        competing, failing = compete(jnp.stack([spared, passing]), code.hazards)
+        competing, failing = compete(jnp.stack([spared, passing]), simulator.hazards)
         return entering * jnp.maximum(1 - competing - failing, 0), entering * failing
 
-    return jax.lax.cond(event, in_competition, in_turn) if any(code.hazards) else in_turn()
+    return jax.lax.cond(event, in_competition, in_turn) if any(simulator.hazards) else in_turn()
 
 
 def attend(
@@ -194,7 +199,7 @@ def attend(
 
 
 def intervene(
-    code: Simulator,
+    simulator: Simulator,
     program: Program,
     block: Block,
     step: Step,
@@ -213,7 +218,7 @@ def intervene(
 
     def act() -> tuple[Array, Array]:
         arguments = natural.value, people.history.raw, at(block.noise, action.noise)
-        value = jax.lax.switch(action.function, [by_rule, *code.functions], *arguments)
+        value = jax.lax.switch(action.function, [by_rule, *simulator.functions], *arguments)
         support = _support(program, step, people.history, natural, value)
         return value, product(alive * support, block.member.T)
 
@@ -299,7 +304,9 @@ def _first_wave(
     return given if len(imputed) == 1 else jnp.where(gap < 0, given, imputed[gap]), mass
 
 
-def _before_the_first_wave(program: Program, block: Block, keep_natural: bool) -> Trajectories:
+def _before_the_first_wave(
+    simulator: Simulator, program: Program, block: Block, keep_natural: bool
+) -> Trajectories:
     """Everyone alive and present, with nothing recorded."""
     columns, waves = len(program.encoding.centre), len(block.dropout_shift)
 
@@ -308,7 +315,10 @@ def _before_the_first_wave(program: Program, block: Block, keep_natural: bool) -
 
     history = Predictors(*[rows(columns, 0)] * 3)
     return Trajectories(
-        history, rows(2 * waves, 1), rows(3 * waves, 1), rows((columns + 1) * keep_natural, 0)
+        history,
+        rows(1 + simulator.stages, 1),
+        rows(3 * waves, 1),
+        rows((columns + 1) * keep_natural, 0),
     )
 
 

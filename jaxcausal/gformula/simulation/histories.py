@@ -1,7 +1,8 @@
-"""Simulated lives as a table, to look at."""
+"""One posterior draw's forward pass: its inputs, and its simulated lives as a table."""
 
 from collections.abc import Collection, Hashable
 from functools import partial
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,18 +15,53 @@ from jaxcausal.gformula.inference.posterior import CohortPosterior
 from jaxcausal.gformula.simulation.forward import Trajectories, forward_pass
 from jaxcausal.gformula.simulation.population import Start
 from jaxcausal.gformula.simulation.program import NATURAL, Regimes, by_treatment, make_plan
-from jaxcausal.gformula.simulation.steps import Population, Program, Simulator
+from jaxcausal.gformula.simulation.steps import Draws, Population, Program, Simulator
 from jaxcausal.runtime.compilation import compiled
 from jaxcausal.runtime.hardware import require_memory
 from jaxcausal.sampling.seeds import as_generator
 
 
+class PassInputs(NamedTuple):
+    """The inputs of one `forward_pass`.
+
+    Attributes:
+        arguments: Its simulator, program, population, draws and key.
+        steps: For each `regime`, `variable` and `time`, the `step` that has its totals, and the
+            `origin` that its mean is measured from.
+    """
+
+    arguments: tuple[Simulator, Program, Population, Draws, PRNGKeyArray]
+    steps: pd.DataFrame
+
+
+def pass_inputs(
+    posterior: CohortPosterior, regimes: Regimes, key: PRNGKeyArray, people: int, draw: int
+) -> PassInputs:
+    """See `GFormulaFit.pass_inputs`."""
+    layout = posterior.layout
+    require_count("people", people)
+    posterior.locate(draw)
+    size = 32 * people * (len(layout.owner) + len(layout.nodes))
+    require_memory(size, f"The histories of {people:,} people", "Lower people=.")
+    roles = "survival", "covariate", "treatment", "outcome"
+    plan, start = make_plan(posterior, regimes, key, roles=roles), Start.of(layout)
+    one = jax.tree.map(lambda leaf: leaf[0], plan.draws(np.array([draw])))
+    population = start.population(start.groups(), people)
+    rows = [
+        (name, node.name, layout.span(node)[1], step, origin)
+        for name, steps in zip((NATURAL, *regimes), plan.found, strict=True)
+        for node, step, origin in zip(plan.reported, steps, plan.origins, strict=True)
+    ]
+    table = pd.DataFrame(rows, columns=["regime", "variable", "time", "step", "origin"])
+    return PassInputs((plan.simulator, plan.program, population, one, key), table)
+
+
 @partial(compiled, static_argnums=0)
 def _lives(
-    code: Simulator, program: Program, population: Population, draw: PyTree, key: PRNGKeyArray
+    simulator: Simulator, program: Program, population: Population, draw: PyTree, key: PRNGKeyArray
 ) -> Trajectories:
     block = jnp.int32(0)
-    return forward_pass(code, program, population, draw, key, block, keep_natural=True)[1]
+    return forward_pass(simulator, program, population, draw, key, block, keep_natural=True)[1]
 
 
 def _unused(name: str, taken: Collection[Hashable]) -> str:
@@ -39,18 +75,14 @@ def simulate_histories(
     """See `GFormulaFit.histories`."""
     layout = posterior.layout
     require_count("people", people)
-    posterior.locate(draw)
+    by_treatment(layout, regimes)
     size = 32 * people * (len(layout.owner) + len(layout.nodes)) * (1 + len(regimes))
     require_memory(size, f"The histories of {people:,} people", "Lower people=.")
-    start = Start.of(layout)
-    population = start.population(start.groups(), people)
     fate, waves, frames = as_generator(key).random(people), layout.cohort.waves, []
-    by_treatment(layout, regimes)
     taken = {layout.cohort.ids.name, waves.name, *(node.name for node in layout.nodes)}
     for name in (NATURAL, *regimes):
-        plan = make_plan(posterior, {k: v for k, v in regimes.items() if k == name}, key, roles=())
-        one = jax.tree.map(lambda leaf: leaf[0], plan.draws(np.array([draw])))
-        lives = jax.device_get(_lives(plan.code, plan.program, population, one, key))
+        own = {label: regime for label, regime in regimes.items() if label == name}
+        lives = jax.device_get(_lives(*pass_inputs(posterior, own, key, people, draw).arguments))
         for wave, time in enumerate(waves):
             frame = pd.DataFrame({layout.cohort.ids.name: np.arange(people), waves.name: time})
             frame.insert(0, _unused("regime", taken), name)

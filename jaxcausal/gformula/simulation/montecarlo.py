@@ -37,14 +37,14 @@ class Simulated(NamedTuple):
 
 
 def _simulate(
-    code: Simulator, shared: tuple, item: tuple[Draws, Array]
+    simulator: Simulator, shared: tuple, item: tuple[Draws, Array]
 ) -> Float[Array, "block ..."]:
     """One draw's totals of the reported nodes, for `count` blocks of pseudo-persons from `first` on."""
     (program, population, found, key, (first, count)), (draws, number) = shared, item
     key = jax.random.fold_in(key, number)
 
     def add(k: Array, sums: Array) -> Array:
-        totals = forward_pass(code, program, population, draws, key, first + k)[0]
+        totals = forward_pass(simulator, program, population, draws, key, first + k)[0]
         return put(sums, jnp.stack(totals)[:, found], k)
 
     shape = _AT_ONCE, len(Totals._fields), *found.shape, len(population.bounds) - 1
@@ -91,7 +91,7 @@ class Simulation:
     def _extend(self, tally: "_Tally", blocks: int, report: Report) -> None:
         plan, span = self.plan, np.array([tally.blocks, blocks], np.int32)
         each = map_items(
-            Routine(_simulate, (plan.code,)),
+            Routine(_simulate, (plan.simulator,)),
             (plan.program, self.population, plan.found.astype(np.int32), self.key, span),
             lambda numbers: (plan.draws(numbers), numbers),
             len(plan.imputed),

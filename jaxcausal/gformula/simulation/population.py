@@ -18,6 +18,7 @@ from jaxcausal.tables.errors import DataError, refuse, show
 from jaxcausal.tables.matrix import read_like
 from jaxcausal.tables.values.columns import distinct_values, refuse_lookalikes, require_columns
 from jaxcausal.tables.values.frames import as_table
+from jaxcausal.tables.values.plausibility import Accepted, refuse_new_codes
 
 EVERYONE = "all"
 MAX_GROUPS = 32
@@ -188,11 +189,18 @@ class Start:
 def _read(node: Node, table: pd.DataFrame) -> Float[np.ndarray, " row"]:
     if node.wave or node.variable is None:
         return np.full(len(table), node.values[0])
-    values = read_like(table[node.name], node.variable.levels) - node.offset
+
+    def locate(row: int) -> str:
+        return f"row {show(table.index[row])}"
+
+    values = read_like(table[node.name], node.variable.levels)
+    if not node.levels:
+        fitted = node.offset + node.values[~np.isnan(node.values)]
+        refuse_new_codes(node.name, values, fitted, locate, Accepted.of(None, []))
     refuse(
         node.logged & (values <= 0),
         node.name,
-        lambda row: f"row {show(table.index[row])}",
+        locate,
         lambda row: f"{show(values[row])} is not above 0, yet the column is declared positive.",
     )
-    return values
+    return values - node.offset

@@ -47,7 +47,7 @@ class Plan:
         found: The step at which each of them is, under the natural course and then each regime.
     """
 
-    code: Simulator
+    simulator: Simulator
     program: Program
     stacks: list[list[PyTree]]
     imputed: Float[np.ndarray, "draw gap"]
@@ -244,7 +244,10 @@ def make_plan(
         [d for d, pair in zip(posterior.draws, pairs, strict=True) if pair == m] for m in models
     ]
     competing = () if cohort.competing is None else layout.hazards
-    code = Simulator(models, tuple(functions), ("competing" in competing, "survival" in competing))
+    hazards = "competing" in competing, "survival" in competing
+    simulator = Simulator(models, tuple(functions), hazards, sum(node.fatal for node in nodes))
     # Given nodes with gaps are all at the first wave, so theirs are the first gaps.
     imputed = posterior.imputed.reshape(count, -1)[:, : sum(n.gaps.sum() for n in nodes if n.given)]
-    return Plan(code, program, stacks, imputed, [nodes[i] for i in reported], found[:, reported])
+    return Plan(
+        simulator, program, stacks, imputed, [nodes[i] for i in reported], found[:, reported]
+    )

@@ -28,11 +28,13 @@ class Simulator(NamedTuple):
         functions: The users' own regimes, one for each wave at which they act.
         hazards: Where two causes compete, whether the competing one and the event are each modelled
             by their own hazard.
+        stages: How many causes there are to pass, over all the intervals.
     """
 
     models: Models
     functions: tuple[CustomRule, ...]
-    hazards: tuple[bool, bool] = False, False
+    hazards: tuple[bool, bool]
+    stages: int
 
 
 class Source(NamedTuple):

@@ -27,6 +27,13 @@ class Outline:
         self.waves, self.variables, self.mortal, self.event = waves, variables, mortal, event
 
     @property
+    def risk_names(self) -> tuple[str, str]:
+        """What a check calls the risk of the event of interest, and that of the competing cause."""
+        if self.event is None:
+            return "risk of the cause of interest", "risk of the competing cause"
+        return f"risk of {self.event}", f"risk of death before {self.event}"
+
+    @property
     def treatments(self) -> tuple[Variable, ...]:
         """The variables that regimes act on."""
         return tuple(variable for variable in self.variables if variable.role == "treatment")

@@ -31,6 +31,7 @@ from jaxcausal.results.summary import ConvergenceWarning, summarise
 from jaxcausal.sampling.priors import Uncertain, require_uncertain
 from jaxcausal.sampling.seeds import Seed, as_generator, as_key
 from jaxcausal.tables.cohort.cohort import Cohort
+from jaxcausal.tables.values.plausibility import Accept
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -70,6 +71,7 @@ class FittedModels(Result):
         strata: Strata | None = None,
         by: Hashable | pd.Series | None = None,
         population: Any = None,
+        accept: Accept = None,
         dropout_shift: Uncertain | None = None,
         people: int | None = None,
         progress: bool = True,
@@ -84,6 +86,8 @@ class FittedModels(Result):
             by: A baseline column, or a Series of its ranges indexed by id, for effects by group too.
             population: Other people to simulate: a row each, with the baseline columns and the
                 first wave's covariates and (first) treatment. They count equally.
+            accept: As for `Cohort`, the values in `population` that are real although they look like
+                codes for unknown.
             dropout_shift: Added to the outcome wherever a pseudo-person's would be missing: at each
                 wave that they do not attend, or attend without it. A distribution is drawn once
                 per posterior draw and wave.
@@ -111,7 +115,7 @@ class FittedModels(Result):
             lateness = draw_lateness(cohort, as_generator(strata_key), count)
             estimator = Estimator(cohort, plan, names.index(reference), sampled, lateness)
 
-            start = Start.of(posterior.layout, population)
+            start = Start.of(posterior.layout, population, accept)
             check_population(start)
             groups = start.groups(by)
             blocks, size = montecarlo.block_sizes(people, max(len(groups.names), 1))

@@ -113,7 +113,7 @@ def test_without_a_flag_at_the_last_wave_there_is_no_further_interval():
     assert flagged(flags(waves=1), event="Y", died="D").waves.tolist() == [0, 1]
 
 
-@pytest.mark.parametrize("later", [0, 1, np.nan])
+@pytest.mark.parametrize("later", [0, np.nan])
 def test_rows_after_a_flagged_event_are_set_aside(same, later):
     table = flags()
     extra = table.query("Y == 1 and t < 4").eval("t = t + 2").assign(Y=later, D=1)
@@ -124,14 +124,16 @@ def test_rows_after_a_flagged_event_are_set_aside(same, later):
 
 def test_a_status_is_not_a_flag():
     table = STROKES.table.assign(ever=STROKES.table["stroke_at"].notna())
-    with pytest.raises(jc.DataError, match=r"'ever'.*ever has the event"):
+    with pytest.raises(jc.DataError, match=r"'ever'.*ever has it"):
         strokes(table, **NO_TIMES, event="ever")
-    onset = np.random.default_rng(0).integers(1, 6, 100)
+    onset = np.random.default_rng(0).integers(0, 6, 100)
     table = pd.DataFrame(
         {"id": np.repeat(range(100), 3), "t": [0, 1, 2] * 100, "A": np.arange(300) % 2}
     )
-    with pytest.raises(jc.DataError, match="has had the event by that visit"):
-        flagged(table.assign(Y=table["t"] >= onset[table["id"]]), event="Y")
+    table["Y"] = table["t"] >= onset[table["id"]]
+    with pytest.raises(jc.DataError, match="has had the event by then"):
+        flagged(table, event="Y")
+    assert flagged(table, event="Y", accept="Y").dead[-1].sum() == np.sum(onset <= 2)
 
 
 @pytest.mark.parametrize(
@@ -141,9 +143,10 @@ def test_a_status_is_not_a_flag():
         ({"horizon": "18"}, "must be a number"),
         ({"horizon": [12, np.nan]}, "must be a number"),
         ({"horizon": 24}, "Too few people are followed to year 24.*earlier horizon"),
-        ({"horizon": 24, "censor_time": None}, "no time after 17.*the horizon, 24"),
+        ({"horizon": 24, "censor_time": None}, "no time after 17.*followed to year 24"),
         ({"horizon": np.arange(7, 18, 0.1)}, "limit is 50"),
         ({"waves": [0, 6, 12, 18], "horizon": None}, "year 12: 0 attended.*horizon="),
+        ({"waves": [0], "horizon": None}, "nothing to estimate.*horizon="),
         ({"event": "smoker"}, "event_time or event, not both"),
         ({"death_time": None, "died": "D"}, "recorded alike"),
         ({"competing": "D"}, "Leave out competing="),
@@ -168,13 +171,67 @@ def test_requests_that_cannot_be_met(options, words):
             "'stroke_at'.*clock",
         ),
         ("followed_to = followed_to * 12", {}, "'followed_to'.*clock of 'year'"),
-        ("stroke_at = stroke_at.fillna(followed_to)", {}, "'stroke_at' has a time for everyone"),
+        (
+            "stroke_at = stroke_at.fillna(followed_to)",
+            {},
+            "'stroke_at' has a time for 1500 of the 1500",
+        ),
     ],
 )
 def test_times_on_another_clock_are_refused(change, options, words):
     deaths_only = {"event_time": None} if change.startswith(("died_at", "year")) else {}
     with pytest.raises(jc.DataError, match=words):
         strokes(STROKES.table.eval(change), **options | deaths_only)
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ("stroke_at / 12", "no time after 1.*on that clock"),
+        ("stroke_at * 0 + 1", "is 1 wherever it is not empty"),
+        ("stroke_at.fillna(0).where(id > 100)", "or a code for none"),
+        ("stroke_at.fillna(followed_to).where(id > 1)", "has a time for 1499 of the 1500"),
+    ],
+)
+def test_a_column_that_is_not_the_events_time_is_refused(change, words):
+    with pytest.raises(jc.DataError, match=words):
+        strokes(STROKES.table.eval(f"stroke_at = {change}"), death_time=None, horizon=None)
+
+
+@pytest.mark.parametrize("into_the_year", [0.5, 1])
+def test_times_rounded_to_years_are_judged_alike(into_the_year):
+    table = jc.datasets.stroke_cohort(seed=0, people=6000).table
+    table[["stroke_at", "died_at"]] = np.floor(table[["stroke_at", "died_at"]]) + into_the_year
+    table["followed_to"] = table["died_at"].fillna(table["followed_to"])
+    assert strokes(table).waves[-1] == 18
+    with pytest.raises(jc.DataError, match="no time after 1"):
+        strokes(table, censor_time=None, horizon=24)
+
+
+def test_a_death_after_follow_up_was_lost_is_not_an_ending(same):
+    table = STROKES.table
+    lost = (table["id"] % 4 == 0) & (table["died_at"] > 8) & table["stroke_at"].isna()
+    table = table.assign(followed_to=table["followed_to"].mask(lost, 7))
+    same(strokes(table), strokes(table.assign(died_at=table["died_at"].mask(lost))))
+    assert f"of {PEOPLE['died_at'].count()} deaths used" in repr(strokes(table))
+    last_seen = table["followed_to"].mask(table["died_at"].notna(), 0)
+    with pytest.raises(jc.DataError, match="as it does for most who died"):
+        strokes(table.assign(followed_to=last_seen))
+    same(strokes(table.assign(followed_to=last_seen), accept="followed_to"), STROKES.cohort())
+
+
+def test_someone_with_only_baseline_values_is_followed_and_imputed():
+    table = STROKES.table.query("year == 0")
+    cohort = strokes(table.assign(sbp=table["sbp"].where(table["id"] % 4 > 0)), covariates=[])
+    assert cohort.accounting().loc[0, ["measured", "imputed_sbp"]].tolist() == [1500, 375]
+    assert "25.0%" in repr(cohort)
+
+
+def test_an_outcome_carried_onto_padding_is_still_an_event():
+    table = flags().fillna({"Y": 0})
+    padding = table.query("Y == 1 and t < 4").eval("t = t + 2").assign(A=np.nan, D=np.nan)
+    with pytest.raises(jc.DataError, match="event='Y'"):
+        flagged(pd.concat([table.query("D == 0"), padding]), outcome="Y")
 
 
 def test_long_follow_up_in_a_register_is_not_another_clock():

@@ -72,7 +72,7 @@ def test_a_code_for_survival_is_refused(eventful, refused, survivors):
 
 def test_the_end_of_follow_up_is_not_a_time_of_death(eventful, read, refused):
     table = eventful().fillna({"died_at": 16})
-    refused(table, "'died_at' has a time for everyone", "censor_time=")
+    refused(table, "'died_at' has a time for 20 of the 20", "censor_time=")
     assert read(table, accept="died_at").dead[-1].sum() == 2
 
 

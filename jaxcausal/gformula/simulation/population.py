@@ -18,7 +18,7 @@ from jaxcausal.tables.errors import DataError, refuse, show
 from jaxcausal.tables.matrix import read_like
 from jaxcausal.tables.values.columns import distinct_values, refuse_lookalikes, require_columns
 from jaxcausal.tables.values.frames import as_table
-from jaxcausal.tables.values.plausibility import Accepted, refuse_new_codes
+from jaxcausal.tables.values.plausibility import Accept, Accepted, refuse_new_codes
 
 EVERYONE = "all"
 MAX_GROUPS = 32
@@ -62,9 +62,10 @@ class Start:
     weight: Float[np.ndarray, " row"]
 
     @classmethod
-    def of(cls, layout: Layout, table: Any = None) -> Self:
+    def of(cls, layout: Layout, table: Any = None, accept: Accept = None) -> Self:
         """The cohort's own people, or the rows of another population's table."""
         nodes = [node for node in layout.nodes if node.given]
+        accepted = Accepted.of(accept, [node.name for node in nodes if table is not None])
         if table is None:
             given = np.reshape([node.values for node in nodes], (-1, len(layout.people)))
             gap = np.where(np.isnan(given), np.cumsum(np.isnan(given)).reshape(given.shape) - 1, -1)
@@ -77,7 +78,7 @@ class Start:
             raise DataError(
                 f"population must have one row for each person, at their first {time!r}."
             )
-        given = np.reshape([_read(node, table) for node in nodes], (-1, len(table)))
+        given = np.reshape([_read(node, table, accepted) for node in nodes], (-1, len(table)))
         return cls(layout, table.index, given, np.full(given.shape, -1), np.ones(len(table)))
 
     @property
@@ -186,7 +187,7 @@ class Start:
         return not inside.any()
 
 
-def _read(node: Node, table: pd.DataFrame) -> Float[np.ndarray, " row"]:
+def _read(node: Node, table: pd.DataFrame, accepted: Accepted) -> Float[np.ndarray, " row"]:
     if node.wave or node.variable is None:
         return np.full(len(table), node.values[0])
 
@@ -196,7 +197,7 @@ def _read(node: Node, table: pd.DataFrame) -> Float[np.ndarray, " row"]:
     values = read_like(table[node.name], node.variable.levels)
     if not node.levels:
         fitted = node.offset + node.values[~np.isnan(node.values)]
-        refuse_new_codes(node.name, values, fitted, locate, Accepted.of(None, []))
+        refuse_new_codes(node.name, values, fitted, locate, accepted)
     refuse(
         node.logged & (values <= 0),
         node.name,

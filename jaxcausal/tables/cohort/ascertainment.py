@@ -25,8 +25,11 @@ _ENOUGH = 10
 _CHANCE = 1e-3
 """A pattern is refused if a sound table would show it less often than this."""
 
-_FAR = 4
-"""Times are far off if their median is this many lengths of the study from its start."""
+_FAR = 10
+"""Times are far off if they run to this many lengths of the study, as months do beside years."""
+
+_STRAY = 0.02
+"""The share of a column's cells that may break a pattern, as slips do, and leave it a pattern."""
 
 
 @dataclass(frozen=True)
@@ -62,11 +65,23 @@ def _if_it_is_right(name: Hashable) -> str:
 def check_times(record: Record) -> None:
     """Refuse times that are not those of events, or are on another clock than the waves."""
     for name, times in record.doubted():
-        if not np.isnan(times).any():
+        recorded = times[~np.isnan(times)]
+        at_the_start = np.sum(recorded <= record.waves.times[0]) > len(times) / 2
+        if len(recorded) > (1 - _STRAY) * len(times) or at_the_start:
             raise DataError(
-                f"Column {name!r} has a time for everyone. If it is the end of follow-up, or a code "
-                "for none, leave it empty for those to whom nothing happened, and give the end of "
+                f"Column {name!r} has a time for {len(recorded)} of the {len(times)} people. If it is "
+                "the end of follow-up, or a code for none, "
+                "leave it empty for those to whom nothing happened, and give the end of "
                 f"their follow-up as censor_time=. {_if_it_is_right(name)}"
+            )
+        if (
+            name == record.endpoints.event_time
+            and len(recorded) >= _ENOUGH
+            and (recorded == 1).all()
+        ):
+            raise DataError(
+                f"Column {name!r} is 1 wherever it is not empty, so it seems to say whether there was "
+                f"an event, and not when. Give the event's time. {_if_it_is_right(name)}"
             )
         if name == record.endpoints.death_time:
             _refuse_the_absent_who_die_later(record)
@@ -111,7 +126,9 @@ def _question_far_times(record: Record) -> None:
     start, end = waves.times[0], waves.times[-1]
     # Deaths between the visits, after which nobody came, show that this column's clock is right.
     borne_out = np.sum(death <= waves.times[waves.visits - 1]) >= _ENOUGH
-    reach = max(end, np.nanmax(death)) if borne_out else end
+    trusted = [death] * bool(borne_out or record.accepted.whole(endpoints.death_time))
+    trusted += [record.times.event] * record.accepted.whole(endpoints.event_time)
+    reach = np.nanmax(np.concatenate([[end], *trusted]))
     columns = record.doubted()
     if endpoints.censor_time is not None and not record.accepted.whole(endpoints.censor_time):
         columns.append((endpoints.censor_time, record.times.censoring))
@@ -119,13 +136,13 @@ def _question_far_times(record: Record) -> None:
         recorded = times[~np.isnan(times)]
         if not len(recorded) or end == start:
             continue
-        all_later = recorded.min() > end and name != endpoints.censor_time
-        if not all_later and np.median(recorded) <= start + _FAR * (reach - start):
+        all_later = recorded.min() > reach and name != endpoints.censor_time
+        if not all_later and np.quantile(recorded, 0.95) <= start + _FAR * (reach - start):
             continue
         doubt = (
-            f"The median of {name!r} is {show(np.median(recorded))}, but the last time point is "
-            f"{show(end)}. Check that it is on the clock of {waves.name!r}, and give horizon= for "
-            f"risks after the last wave. {_if_it_is_right(name)}"
+            f"Column {name!r} runs from {show(recorded.min())} to {show(recorded.max())}, but the last "
+            f"time point is {show(end)}. Check that it is on the clock of {waves.name!r}. If follow-up "
+            f"really is so much longer, pass accept=[{name!r}]."
         )
         unchecked = borne_out or waves.visits < len(waves.times) or name == endpoints.event_time
         if name == endpoints.death_time:
@@ -153,15 +170,17 @@ def check_horizons(record: Record) -> None:
                 f"are known to be alive and free of the event then, and a time point needs "
                 f"{MIN_PEOPLE}.{reached} Choose an earlier horizon=."
             )
-    if waves.visits < len(waves.times):
-        for name, times in record.doubted():
+    for name, times in record.doubted():
+        # Up to the last visit, attendance bears out the deaths.
+        if waves.visits < len(waves.times) or name == record.endpoints.event_time:
             _refuse_a_silence(record, name, times)
 
 
 def _refuse_a_silence(record: Record, name: Hashable, times: Float[np.ndarray, " person"]) -> None:
-    """Refuse a column whose times stop well before the horizon, though people are still at risk."""
-    horizon, recorded = record.waves.times[-1], np.unique(times[~np.isnan(times)])
-    if len(recorded) <= _ENOUGH:
+    """Refuse a column whose times stop well before the last time point, though people are still at risk."""
+    end, recorded = record.waves.times[-1], np.sort(times[~np.isnan(times)])
+    steps = np.diff(np.unique(recorded))
+    if len(recorded) <= _ENOUGH or not len(steps):
         return
     exits = np.fmin.reduce([record.times.event, record.times.death, record.times.censoring])
     exits = np.nan_to_num(exits, nan=np.inf)
@@ -169,14 +188,16 @@ def _refuse_a_silence(record: Record, name: Hashable, times: Float[np.ndarray, "
     def time_at_risk(start: float, stop: float) -> float:
         return np.clip(exits - start, 0, max(stop - start, 0)).sum()
 
-    since, latest = recorded[-1 - _ENOUGH], recorded[-1]
-    before, after = time_at_risk(since, latest), time_at_risk(latest, horizon)
+    # Times may be rounded, so the latest may stand for anything up to one step later.
+    since, latest = min(recorded[-1 - _ENOUGH], recorded[-1] - steps[-1]), recorded[-1]
+    before, after = time_at_risk(since, latest), time_at_risk(latest + steps.min(), end)
     # Rates fall with time too, so the silence is judged at half the latest rate.
-    if after and (before / (before + after / 2)) ** np.sum(times > since) < _CHANCE:
+    if after and (before / (before + after / 2)) ** np.sum(recorded > since) < _CHANCE:
         raise DataError(
-            f"Column {name!r} has no time after {show(latest)}, yet people count as followed to the "
-            f"horizon, {show(horizon)}. If the records stop sooner, choose an earlier horizon=, and "
-            f"give the end of each person's follow-up as censor_time=. {_if_it_is_right(name)}"
+            f"Column {name!r} has no time after {show(latest)}, yet people count as followed to "
+            f"{record.waves.name} {show(end)}. Check that it is on that clock. If the records stop sooner, "
+            "choose an earlier horizon=, and give the end of each person's follow-up as censor_time=. "
+            + _if_it_is_right(name)
         )
 
 
@@ -201,14 +222,17 @@ def check_absentees(record: Record) -> None:
 
 
 def check_outcome(
-    record: Record, outcome: Variable, values: Float[np.ndarray, "wave person"]
+    record: Record, outcome: Variable, grids: Float[np.ndarray, "variable wave person"]
 ) -> None:
     """Refuse an outcome that is one value copied onto every row, or an event that ends follow-up."""
     if record.accepted.whole(outcome.name):
         return
+    others, values = grids[:-1], grids[-1]
     lowest, highest = np.fmin.reduce(values), np.fmax.reduce(values)
     repeated = np.sum(~np.isnan(values), axis=0) > 1
-    if len(np.unique(highest[repeated])) > 1 and not (lowest < highest).any():
+    # A real binary outcome may change in very few.
+    changing = np.sum(lowest < highest) > _STRAY * repeated.sum() * (not outcome.levels)
+    if len(np.unique(highest[repeated])) > 1 and not changing:
         raise DataError(
             f"Column {outcome.name!r} is the outcome, yet each person has one value on all their rows, "
             "as when pd.wide_to_long copies a final outcome. It would be read as measured at the "
@@ -218,7 +242,10 @@ def check_outcome(
             "an event, give the event as event= or event_time=, with outcome=None."
         )
     last = record.waves.visits - 1
-    returns = np.logical_or.accumulate(record.attended[last:0:-1])[::-1]
+    # A row that only carries the outcome forward is no visit.
+    examined = np.sum(~np.isnan(others), axis=0) > 0
+    comes = np.where(examined.any(axis=1, keepdims=True), examined, record.attended)
+    returns = np.logical_or.accumulate(comes[last:0:-1])[::-1]
     could = (~record.vital.dead & (record.vital.observed == 1))[1 : last + 1]
     for position, level in enumerate(outcome.levels):
         with_it = values[:last] == position

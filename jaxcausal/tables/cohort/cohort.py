@@ -158,7 +158,7 @@ class Cohort(Outline):
         read = [
             read_variable(rows[n], role, kinds.get(n), visits.locate, accepted) for n, role in roles
         ]
-        flags = read_flags(rows, visits, endpoints, _filled(read, visits))
+        flags = read_flags(rows, visits, endpoints, _filled(read, visits), accepted)
         times = read_times(rows, visits, endpoints, flags, accepted)
         self.weights = np.ones(len(self.ids))
         if weights is not None:
@@ -243,7 +243,12 @@ class Cohort(Outline):
     ) -> None:
         """Refuse an outcome, events or deaths that do not mean what their arguments say."""
         if self.outcome is not None:
-            ascertainment.check_outcome(record, self.outcome, grids[-1])
+            ascertainment.check_outcome(record, self.outcome, grids)
+        elif len(self.waves) == 1:
+            raise DataError(
+                "There is one wave, no outcome and no later time point, so there is nothing to "
+                "estimate. With times, give horizon=, the times at which to report risks."
+            )
         ascertainment.check_times(record)
         ascertainment.check_horizons(record)
         if not truncated:
@@ -337,7 +342,7 @@ class Cohort(Outline):
             endings.append(
                 count_endings("events", self._events, self._past_the_event, counts, late)
             )
-            late = f"after the event, or {late}"
+            late = f"after the event or censoring, or {late}"
         if self.death is not None:
             dead = self.dead & ~self._past_the_event
             endings.append(count_endings("deaths", self._deaths, dead, counts, late))
@@ -381,6 +386,10 @@ def _assign_waves(
     padding = ~filled & np.isin(wave, np.append(wave[filled], UNASSIGNED))
     # At the first wave, a value that will never change is a measurement too.
     padding &= (wave != 0) | np.all([np.isnan(x) for v, x in read if v.role != "baseline"], axis=0)
+    # So is a baseline value, for someone with no other visit: they are followed from there.
+    described = np.any([~np.isnan(x) for _, x in read], axis=0)
+    visited = visits.latest(~padding & (wave != UNASSIGNED))[visits.person]
+    padding &= (wave != 0) | visited | ~described
 
     reason = np.full(len(wave), "", object)
     reason[wave == UNASSIGNED] = "not the nearest visit within the tolerance of a wave"

@@ -12,6 +12,9 @@ from jaxcausal.tables.values.columns import read_numbers
 from jaxcausal.tables.values.plausibility import Accepted, refuse_implausible
 from jaxcausal.tables.visits import MAX_WAVES, Visits
 
+_ROUNDING = 0.005
+"""Two times of one person that differ by less than this share of the study are the same time."""
+
 _TELLING = 5
 """How many people must show a pattern before it says how a column was coded."""
 
@@ -77,11 +80,16 @@ class Endpoints:
 
 @dataclass(frozen=True)
 class Times:
-    """Each person's time of the event, of death and of censoring; NaN where there is none."""
+    """Each person's time of the event, of death and of censoring; NaN where there is none.
+
+    Attributes:
+        lost_first: Whether they died only after they were censored. Such a death has no time here.
+    """
 
     event: Float[np.ndarray, " person"]
     death: Float[np.ndarray, " person"]
     censoring: Float[np.ndarray, " person"]
+    lost_first: Bool[np.ndarray, " person"]
 
 
 @dataclass(frozen=True)
@@ -100,7 +108,11 @@ class Flags:
 
 
 def read_flags(
-    table: pd.DataFrame, visits: Visits, endpoints: Endpoints, filled: Bool[np.ndarray, " row"]
+    table: pd.DataFrame,
+    visits: Visits,
+    endpoints: Endpoints,
+    filled: Bool[np.ndarray, " row"],
+    accepted: Accepted,
 ) -> Flags:
     """Read the 0/1 columns of a table sorted as `visits`. The `filled` rows hold a measurement."""
 
@@ -118,7 +130,8 @@ def read_flags(
 
     event, death = read(endpoints.event, "the event"), read(endpoints.died, "a death")
     competing = read(endpoints.competing, "a death from the competing cause")
-    _refuse_a_status(endpoints.event, event, visits, filled)
+    if not accepted.whole(endpoints.event):
+        _refuse_a_status(endpoints.event, event, visits, filled)
     if endpoints.died is not None:
         # A table with a column for each cause leaves the one at 0, or empty, where the other is 1.
         last = np.append(np.diff(visits.person) > 0, True)
@@ -151,10 +164,30 @@ def read_times(
             "event's time empty for those who had none."
         ),
     )
-    flagged = visits.latest((flags.event == 1) | (flags.death == 1))
-    return Times(
-        event, death, read(endpoints.censor_time, flagged | ~np.isnan(np.fmin(event, death)))
+    ended = visits.latest((flags.event == 1) | (flags.death == 1)) | ~np.isnan(event)
+    # Follow-up for an event can stop while a register still gives the death.
+    may_be_lost = endpoints.event_time is not None and not accepted.whole(endpoints.censor_time)
+    censoring = read(endpoints.censor_time, ended if may_be_lost else ended | ~np.isnan(death))
+    lost_first = death - censoring > _ROUNDING * np.nanmax(
+        np.abs(death - visits.time.min()), initial=0
     )
+    if (
+        lost_first.sum() >= _TELLING
+        and lost_first.sum() > np.sum(~ended & ~np.isnan(death)) * 2 / 3
+    ):
+        refuse(
+            lost_first,
+            endpoints.censor_time,
+            visits.name_person,
+            lambda person: (
+                f"follow-up ends at {show(censoring[person])}, before the death at {show(death[person])}, "
+                "as it does for most who died. If they were lost then, leave their time of death empty. "
+                "If the column does not apply to those who died, pass "
+                f"accept=[{endpoints.censor_time!r}]."
+            ),
+        )
+    death = np.where(lost_first, np.nan, death)
+    return Times(event, death, np.where(np.isnan(death), censoring, np.nan), lost_first)
 
 
 def after_the_event(visits: Visits, times: Times, flags: Flags) -> Bool[np.ndarray, " row"]:
@@ -206,21 +239,16 @@ def _refuse_a_status(
     """Refuse a column that says "ever has the event", or "has had it by now", at every visit."""
     onset = visits.earliest(np.where(flag == 1, visits.time, np.inf))
     later = filled & (visits.time > onset[visits.person])
-    carried = np.unique(visits.person[later])
-    if len(carried) < _TELLING or (flag[later] != 1).any():
-        return
-    from_the_start = (onset == visits.earliest(visits.time))[np.isfinite(onset)]
-    if from_the_start.all() or not from_the_start.any():
-        meaning = (
-            "ever has the event" if from_the_start.all() else "has had the event by that visit"
-        )
+    carried = later & (flag == 1)
+    if len(np.unique(visits.person[carried])) >= _TELLING and carried.sum() >= 0.9 * later.sum():
         refuse(
-            later,
+            carried,
             name,
             visits.locate,
             lambda _: (
-                f"the value stays 1 at every visit, so it seems to say whether the person {meaning}. "
-                "event= must be 1 on the last row before the event. Move it to that row, with 0 on "
-                "the others, or give the event's time as event_time=."
+                "the value stays 1 at later visits, so it seems to say whether the person has had the "
+                "event by then, or ever has it. event= must be 1 on the last row before the event. Move "
+                "it to that row, with 0 on the others, or give the event's time as event_time=. If the "
+                f"first 1 is on that row already, pass accept=[{name!r}]."
             ),
         )

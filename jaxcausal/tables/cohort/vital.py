@@ -69,7 +69,9 @@ def read_vital(
         competing = _read_cause(visits, endpoints.competing, flags.competing, dies)
     elif endpoints.first_event is not None and endpoints.death is not None:
         competing = dies & ~has_event
-    return Vital(dead, observed, lived, competing, int(has_event.sum()), int(dies.sum()))
+    return Vital(
+        dead, observed, lived, competing, int(has_event.sum()), int(np.sum(dies | times.lost_first))
+    )
 
 
 def _share_passed(

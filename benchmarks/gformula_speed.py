@@ -32,7 +32,7 @@ def gate_seconds(fit: GFormulaFit) -> float:
     draws = plan.draws(np.arange(20)).models
     forests = [
         jax.tree.map(lambda leaf, k=first: leaf[:, k], draws[source - 1].splits)
-        for source, first in zip(steps.source, steps.first, strict=True)
+        for source, first in zip(steps.source.model, steps.source.first, strict=True)
         if source
     ]
     splits = jax.device_put(jax.tree.map(lambda *leaves: np.concatenate(leaves), *forests))

@@ -2,9 +2,11 @@
 
 import inspect
 import re
+import textwrap
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import jaxcausal as jc
@@ -13,64 +15,161 @@ from jaxcausal.results.profile import Profile
 from jaxcausal.results.result import Result
 
 PAGE = Path(__file__).with_name("api.md")
-MODULES = jc, jc.gformula, jc.trees, jc.survival, jc.indication, jc.learners, jc.datasets
+INTRODUCTION = """\
+# API reference
+
+Made from the docstrings by `docs/make_api.py`. All data in the examples are simulated. The examples run from top to
+bottom as one program, so each may use what an earlier one made, such as `cohort` or `fit`. They start with:
+
+```python
+import warnings
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pandas as pd
+
+import jaxcausal as jc
+```"""
+MODULES = jc, jc.datasets, jc.gformula, jc.learners, jc.trees, jc.survival, jc.indication
+SECTIONS: dict[str, tuple[str, ModuleType | None]] = {
+    "Simulated data": (
+        "ageing_cohort AgeingCohort stroke_cohort StrokeCohort subcohort_study SubcohortStudy "
+        "indication_study IndicationStudy",
+        jc.datasets,
+    ),
+    "Tables": ("Cohort FollowUp", None),
+    "Regimes": ("Regime Shift Threshold Set Scale OddsShift Custom History CustomRule", None),
+    "G-computation": (
+        "GLM NumPyroLearner Strata GFormula GFormulaFit Effects Estimates Imputed PooledFit",
+        jc.gformula,
+    ),
+    "Writing a learner": (
+        "Encoding Predictors Regression Columns Repeats Learner Model Conditional",
+        jc.learners,
+    ),
+    "Soft trees": ("SoftBART SoftBARTFit TreeGibbs Forest Trees flatten Splits predict", jc.trees),
+    "Weibull hazards": (
+        "WeibullPH WeibullFit ImputedCovariates Selection kaplan_meier weibull_log_likelihood "
+        "PiecewiseWeibull Intervals Hazard HazardPrior observed_moments expected_moments",
+        jc.survival,
+    ),
+    "Treatment by indication": (
+        "Indication IndicationFit WindowEffects match Matching risk_set_match",
+        jc.indication,
+    ),
+    "Every result": ("Result Profile load", None),
+    "Priors, warnings and errors": ("Triangular", jc),
+}
+"""Each section's first names, in the order that their examples need, and whose other names follow."""
 
 
-def signature(name: str, function: Any) -> str:
-    """The call, without annotations."""
-    try:
-        parameters = inspect.signature(function).parameters.values()
-    except ValueError:
+def public_names() -> dict[str, tuple[str, Any]]:
+    """For each public name, how a user spells it and what it is."""
+    found = {"Result": ("Result", Result), "Profile": ("Profile", Profile)}
+    for module in MODULES:
+        for name in module.__all__:
+            if not inspect.ismodule(value := getattr(module, name)):
+                spelling = f"{module.__name__.replace('jaxcausal', 'jc')}.{name}"
+                if found.setdefault(name, (spelling, value))[1] is not value:
+                    raise ValueError(f"Two public things have the name {name}.")
+    return found
+
+
+def members(value: Any) -> dict[str, Any]:
+    """A class's own public properties and methods."""
+    return {
+        name: getattr(value, name) if isinstance(member, classmethod) else member
+        for name, member in (vars(value).items() if inspect.isclass(value) else ())
+        if name[0] != "_"
+        and (inspect.isfunction(member) or isinstance(member, classmethod) or is_property(member))
+    }
+
+
+def is_property(member: Any) -> bool:
+    """Whether a class's member is read, and not called."""
+    return isinstance(member, property | cached_property)
+
+
+def parameters(value: Any) -> list[inspect.Parameter] | None:
+    """What a user passes, without annotations; None for a class that users do not call."""
+    if inspect.isclass(value) and (
+        issubclass(value, Result | Exception) or getattr(value, "_is_protocol", False)
+    ):
+        return None
+    return [
+        parameter.replace(annotation=parameter.empty)
+        for name, parameter in inspect.signature(value).parameters.items()
+        if name != "self" and name[0] != "_"
+    ]
+
+
+def signature(name: str, value: Any) -> str:
+    """The call, or the name alone if there is none."""
+    if (given := parameters(value)) is None:
         return name
-    shown = [own.replace(annotation=own.empty) for own in parameters if own.name[0] != "_"]
-    text = str(inspect.Signature([own for own in shown if own.name not in ("self", "origin")]))
-    return name + re.sub(r"<module '([\w.]+)'[^>]*>", r"\1", text).replace("<factory>", "...")
+    text = re.sub(r"<module '([\w.]+)'[^>]*>", r"\1", str(inspect.Signature(given)))
+    return name + text.replace("<factory>", "...")
+
+
+def sections(value: Any) -> dict[str, str]:
+    """A docstring's sections by heading. The text before the first has the heading ""."""
+    headings = r"^(Args|Attributes|Returns|Raises|Example):\n"
+    text, *rest = re.split(headings, inspect.getdoc(value) or "", flags=re.M)
+    bodies = (textwrap.dedent(body).strip() for body in rest[1::2])
+    return {"": text.strip(), **dict(zip(rest[::2], bodies, strict=True))}
+
+
+def items(body: str) -> dict[str, str]:
+    """What a section such as Args says of each name, or of each list of names."""
+    lines = re.sub(r"\n +", " ", body).splitlines()
+    return dict(line.split(": ", 1) for line in lines)
 
 
 def markdown(value: Any) -> str:
-    """A docstring, with its sections as lists."""
-    lines, listing = [], False
-    for line in (inspect.getdoc(value) or "").splitlines():
-        if line in ("Args:", "Attributes:", "Raises:"):
-            listing = True
-            lines += [f"*{line}*", ""]
-        elif listing and (item := re.fullmatch(r" {4}(\w[\w, ]*): (.*)", line)):
-            lines.append(f"- `{item[1]}`: {item[2]}")
+    """A docstring, with lists for its arguments and a code block for its example."""
+    parts = []
+    for heading, body in sections(value).items():
+        if not heading:
+            parts.append(body)
+        elif heading == "Example":
+            parts.append(f"```python\n{body}\n```")
+        elif heading == "Returns":
+            parts.append(f"*Returns:* {body}")
         else:
-            lines.append(f"  {line.strip()}" if listing and line else line)
-    return "\n".join(lines)
+            listed = (f"- `{names}`: {text}" for names, text in items(body).items())
+            parts += [f"*{heading}:*", "\n".join(listed)]
+    return "\n\n".join(parts)
 
 
-def entry(name: str, value: Any) -> Iterator[str]:
-    """A function, a constant, or a class with its own public members."""
-    if not callable(value):
-        yield f"### {name}\n\n`{describe(value)}`"
-        return
+def entry(name: str, spelling: str, value: Any) -> Iterator[str]:
+    """A constant, a function, or a class with its properties and then its methods."""
     yield f"### {name}"
-    if not (inspect.isclass(value) and issubclass(value, Result | Exception)):
-        yield f"`{signature(name, value)}`"
+    if not callable(value):
+        yield f"`{spelling} = {describe(value)}`"
+        return
+    yield f"`{signature(spelling, value)}`"
     yield markdown(value)
-    for key, member in vars(value).items() if inspect.isclass(value) else ():
-        if key[0] != "_" and isinstance(member, property | cached_property):
-            yield f"**`.{key}`** {markdown(member)}"
-        elif key[0] != "_" and (inspect.isfunction(member) or isinstance(member, classmethod)):
-            yield f"**`.{signature(key, getattr(value, key))}`**\n\n{markdown(getattr(value, key))}"
+    own = members(value)
+    if properties := [key for key in own if is_property(own[key])]:
+        yield "*Properties:*"
+        yield "\n".join(f"- `{key}`: {' '.join(markdown(own[key]).split())}" for key in properties)
+    for key, method in own.items():
+        if key not in properties:
+            yield f"#### {name}.{key}\n\n`{signature(key, method)}`\n\n{markdown(method)}"
 
 
 def reference() -> str:
-    """Every public name, under the first module that has it."""
-    parts = [
-        "# API reference\n\nMade from the docstrings by `docs/make_api.py`.",
-        "## Every result",
-    ]
-    parts += [*entry("Result", Result), *entry("Profile", Profile)]
-    seen = []
-    for module in MODULES:
-        parts.append(f"## {module.__name__}")
-        for name in sorted(module.__all__):
-            if not inspect.ismodule(value := getattr(module, name)) and value not in seen:
-                seen.append(value)
-                parts += entry(name, value)
+    """The page, with every public name once."""
+    parts, left = [INTRODUCTION], public_names()
+    for title, (first, module) in SECTIONS.items():
+        parts.append(f"## {title}")
+        for name in [*first.split(), *sorted(module.__all__ if module else ())]:
+            if name in left:
+                parts += entry(name, *left.pop(name))
     return "\n\n".join(parts) + "\n"
 
 

@@ -10,7 +10,6 @@ from types import ModuleType
 from typing import Any
 
 import jaxcausal as jc
-from jaxcausal.results.origin import describe
 from jaxcausal.results.profile import Profile
 from jaxcausal.results.result import Result
 
@@ -44,7 +43,8 @@ SECTIONS: dict[str, tuple[str, ModuleType | None]] = {
     "Tables": ("Cohort FollowUp", None),
     "Regimes": ("Regime Shift Threshold Set Scale OddsShift Custom History CustomRule", None),
     "G-computation": (
-        "GLM NumPyroLearner Strata GFormula GFormulaFit Effects Estimates Imputed PooledFit",
+        "GLM NumPyroLearner Strata GFormula GFormulaFit Effects Estimates Imputed PooledFit "
+        "side_by_side saie PassInputs forward_pass Totals",
         jc.gformula,
     ),
     "Writing a learner": (
@@ -80,10 +80,17 @@ def public_names() -> dict[str, tuple[str, Any]]:
 
 
 def members(value: Any) -> dict[str, Any]:
-    """A class's own public properties and methods."""
+    """A class's public properties and methods, less those that it takes from another public class."""
+    public = [own for _, own in public_names().values()]
+    found: dict[str, Any] = {}
+    for base in reversed(value.__mro__) if inspect.isclass(value) else ():
+        if base is not value and base in public:
+            found.clear()
+        elif base.__module__.startswith("jaxcausal."):
+            found |= vars(base)
     return {
         name: getattr(value, name) if isinstance(member, classmethod) else member
-        for name, member in (vars(value).items() if inspect.isclass(value) else ())
+        for name, member in found.items()
         if name[0] != "_"
         and (inspect.isfunction(member) or isinstance(member, classmethod) or is_property(member))
     }
@@ -145,11 +152,22 @@ def markdown(value: Any) -> str:
     return "\n\n".join(parts)
 
 
-def entry(name: str, spelling: str, value: Any) -> Iterator[str]:
-    """A constant, a function, or a class with its properties and then its methods."""
+def constant_docstring(name: str) -> str:
+    """The string under a constant's definition, which Python does not keep."""
+    paths = Path(jc.__file__).parent.rglob("*.py")
+    source = "\n".join(path.read_text(encoding="utf-8") for path in paths)
+    (text,) = re.findall(rf'^{name} = .*\n"""([^"]*)"""', source, re.M)
+    return text
+
+
+def entry(name: str, spelling: str, value: Any, shown: list[Any]) -> Iterator[str]:
+    """A constant, a function, or a class with its properties and then its methods.
+
+    A method that two classes share is given under the first, and `shown` lists those given so far.
+    """
     yield f"### {name}"
     if not callable(value):
-        yield f"`{spelling} = {describe(value)}`"
+        yield f"`{spelling} = {value!r}`\n\n{constant_docstring(name)}"
         return
     yield f"`{signature(spelling, value)}`"
     yield markdown(value)
@@ -158,18 +176,20 @@ def entry(name: str, spelling: str, value: Any) -> Iterator[str]:
         yield "*Properties:*"
         yield "\n".join(f"- `{key}`: {' '.join(markdown(own[key]).split())}" for key in properties)
     for key, method in own.items():
-        if key not in properties:
+        if key not in properties and method not in shown:
+            shown.append(method)
             yield f"#### {name}.{key}\n\n`{signature(key, method)}`\n\n{markdown(method)}"
 
 
 def reference() -> str:
     """The page, with every public name once."""
     parts, left = [INTRODUCTION], public_names()
+    shown: list[Any] = []
     for title, (first, module) in SECTIONS.items():
         parts.append(f"## {title}")
         for name in [*first.split(), *sorted(module.__all__ if module else ())]:
             if name in left:
-                parts += entry(name, *left.pop(name))
+                parts += entry(name, *left.pop(name), shown)
     return "\n\n".join(parts) + "\n"
 
 

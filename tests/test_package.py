@@ -1,5 +1,7 @@
 import ast
 import graphlib
+import inspect
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -82,6 +84,47 @@ def test_the_shared_packages_import_only_those_before_them():
 
 def test_the_api_reference_is_that_of_the_docstrings():
     assert make_api.PAGE.read_text(encoding="utf-8") == make_api.reference(), "run docs/make_api.py"
+
+
+def documented():
+    """Everything that the API reference lists, by its name there."""
+    for name, (_, value) in make_api.public_names().items():
+        if callable(value):
+            yield name, value
+            yield from ((f"{name}.{key}", own) for key, own in make_api.members(value).items())
+
+
+def lacking(value):
+    """What a docstring lacks, or has of arguments that do not exist."""
+    sections = make_api.sections(value)
+    faults = [] if value.__doc__ and sections[""] else ["a description"]
+    if make_api.is_property(value):
+        return faults
+    taken = {parameter.name for parameter in make_api.parameters(value) or ()}
+    heading = "Attributes" if inspect.isclass(value) and "Args" not in sections else "Args"
+    described = set(re.findall(r"\w+", " ".join(make_api.items(sections.get(heading, "")))))
+    faults += sorted(taken ^ described if heading == "Args" else taken - described)
+    returns = not inspect.isclass(value) and (
+        inspect.signature(value).return_annotation not in (None, "None")
+    )
+    return faults + [own for own in ["Example", *["Returns"] * returns] if not sections.get(own)]
+
+
+def test_every_public_docstring_has_its_arguments_what_it_returns_and_an_example():
+    listed = dict(documented())
+    assert {"GFormulaFit.compare", "PooledFit.compare", "FollowUp.from_visits"} <= set(listed)
+    assert {name: faults for name, value in listed.items() if (faults := lacking(value))} == {}
+
+
+def test_an_incomplete_docstring_is_noticed():
+    def halve(dose) -> float:
+        """Half a dose.
+
+        Args:
+            amount: The dose.
+        """
+
+    assert lacking(halve) == ["amount", "dose", "Example", "Returns"]
 
 
 def test_importing_changes_no_jax_setting_starts_no_backend_and_loads_no_arviz():

@@ -2,6 +2,7 @@
 
     θ_0 ~ Normal(0, 1),   θ_t = ρ θ_{t-1} + Normal(0, 1),   P(signal in period t) = Φ(θ_t + η_t).
 
+These are equations (5) and (6) of Mozer and Glickman, and the time of the first signal is their (7).
 A filter carries the distribution of θ_t given no signal so far, with people along the last axis.
 """
 

@@ -1,5 +1,13 @@
 """The likelihood of a block of people, with their latent states and times of indication summed out.
 
+With T the period of indication and π_t the chance of treatment then (Mozer and Glickman, equation 8),
+
+    treated in period t:    P(T = t) π_t
+    never treated:          P(no indication) + Σ_t P(T = t) (1 - π_t).
+
+This is their equation (9), except that the sum stops when a person's follow-up does. Where deaths are
+modelled, each term is also multiplied by the likelihood of the person's survival given T.
+
 The filter runs in single precision, and all that is summed over people in double.
 """
 
@@ -136,33 +144,35 @@ def passage(run_filter: Any, parameters: Parameters, block: Block) -> Passage:
     return Passage(first, later, withheld, given, remaining)
 
 
-def untreated_weights(parameters: Parameters, own: Passage) -> Float[Array, "step lane"]:
+def untreated_weights(parameters: Parameters, chances: Passage) -> Float[Array, "step lane"]:
     """The chance of indication in each cell with no treatment, and of the survival that follows,
     relative to that of someone never indicated. A death multiplies it by e^κ as well."""
-    return own.first * own.withheld * jnp.exp(-parameters.excess * own.remaining)
+    return chances.first * chances.withheld * jnp.exp(-parameters.excess * chances.remaining)
 
 
-def log_likelihoods(parameters: Parameters, block: Block, own: Passage) -> Float[Array, " person"]:
+def log_likelihoods(parameters: Parameters, block: Block, chances: Passage) -> Float[Array, " person"]:
     """Each person's, and 0 for padding."""
     cells, people = block.cells, len(block.cells.end)
     by_row = (
         jnp.zeros(len(cells.person), jnp.float32)
         .at[cells.row]
-        .add(untreated_weights(parameters, own))
+        .add(untreated_weights(parameters, chances))
     )
     indicated = jax.ops.segment_sum(by_row.astype(float), cells.person, people)
     first, never, given, remaining = (
-        a.ravel()[cells.end].astype(float) for a in (own.first, own.later, own.given, own.remaining)
+        a.ravel()[cells.end].astype(float) for a in (chances.first, chances.later, chances.given, chances.remaining)
     )
-    after = base = jnp.zeros(people)
+    treated_survival = baseline_survival = jnp.zeros(people)
     if outcome := parameters.outcome:
         rows = block.rows.log_likelihood(outcome.hazard.shape, outcome.hazard.eta(block.hazard))
-        base, both = jax.ops.segment_sum(rows, cells.person, people), outcome.kappa + outcome.tau
+        baseline_survival = jax.ops.segment_sum(rows, cells.person, people)
+        log_hazard_ratio = outcome.kappa + outcome.tau
         indicated *= jnp.exp(cells.died * outcome.kappa)
-        after = cells.died * both - jnp.expm1(both) * remaining
+        treated_survival = cells.died * log_hazard_ratio - jnp.expm1(log_hazard_ratio) * remaining
     chance = jnp.where(cells.treated, first * given, indicated + never)
     real = jnp.arange(people) <= jnp.max(jnp.where(cells.person < people - 1, cells.person, -1))
-    return jnp.where(real, jnp.log(jnp.maximum(chance, _LEAST)) + cells.treated * after + base, 0)
+    log_chance = jnp.log(jnp.maximum(chance, _LEAST))
+    return jnp.where(real, log_chance + cells.treated * treated_survival + baseline_survival, 0)
 
 
 def _value_and_gradient(

@@ -1,4 +1,8 @@
-"""Survival of two arms from their own starting times, by weighted Kaplan-Meier and a Bayesian bootstrap."""
+"""Survival of two arms from their own starting times, by weighted Kaplan-Meier and a Bayesian bootstrap.
+
+The arms' difference is equation (1) of Mozer and Glickman, but allows for censoring, and weights people
+by their chance of treatment.
+"""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple

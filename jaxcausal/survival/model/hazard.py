@@ -1,6 +1,7 @@
 """A Weibull hazard's parameters and their priors, as part of a NumPyro model.
 
-With τ a typical time and x̄ the terms' means, the hazard is held as
+The hazard is equation (1) of Reinikainen and Karvanen (2022). With τ a typical time and x̄ the terms'
+means, it is held as
 
     log h(t) = level - log τ + (shape - 1) log(t/τ) + slopes · (x - x̄),
 

@@ -1,4 +1,7 @@
-"""The likelihood of a Weibull proportional hazard, row by row."""
+"""The likelihood of a Weibull proportional hazard, row by row.
+
+This is equation (2) of Reinikainen and Karvanen (2022), held as differences of cumulative hazards.
+"""
 
 from typing import Any, NamedTuple, Self
 

@@ -1,8 +1,9 @@
-"""Greedy Bayesian D-optimal selection.
+"""Greedy Bayesian D-optimal selection, as in section 4.1 of Reinikainen and Karvanen (2022).
 
-The objective is the log of the mean of D over posterior draws, summed over models with weights. It
-is convex in the information, so its gradient bounds what any candidate can gain. One product gives
-every candidate's bound, and only those whose bound could win are scored exactly.
+Their equation (7) is minus the mean, over posterior draws, of the determinant D of the slopes' covariance.
+The objective here is the log of that mean, summed over models with weights. It is convex in the
+information, so its gradient bounds what any candidate can gain. One product gives every candidate's
+bound, and only those whose bound could win are scored exactly.
 """
 
 from collections.abc import Iterator

@@ -3,6 +3,9 @@
 With s = (1, log t, terms), a row's information is ∫ s sᵀ h(t) dt if it has been observed, and
 ∫ s sᵀ h(t) S(t)/S(start) dt if it is yet to come. Either is the row's expected events times s̄ s̄ᵀ,
 where s̄ has the mean of log t, plus the variance of log t in that one place. Times are divided by τ.
+
+Their sum is equation (6) of Reinikainen and Karvanen (2022). In their coordinates, with the shape and
+the scale, the observed information can be indefinite; in these it cannot.
 """
 
 from typing import Any, NamedTuple
@@ -57,14 +60,14 @@ def observed_moments(rows: Intervals, shape: Array, eta: Array) -> Moments:
 
 def expected_moments(rows: Intervals, shape: Array, eta: Array) -> Moments:
     """Those of rows yet to come, by quadrature over the chance of the event."""
-    whole = rows.cumulative_hazard(shape, eta)
-    chance = -jnp.expm1(-whole)
-    share = -jnp.log1p(-chance * _NODES[:, None]) / jnp.maximum(whole, 1e-300)
-    before = jnp.exp(shape * rows.log_ratio)
-    back = jnp.log(jnp.maximum(before + (1 - before) * share, 1e-300)) / shape
-    mean = jnp.sum(_WEIGHTS[:, None] * back, axis=0)
+    cumulative = rows.cumulative_hazard(shape, eta)
+    chance = -jnp.expm1(-cumulative)
+    share = -jnp.log1p(-chance * _NODES[:, None]) / jnp.maximum(cumulative, 1e-300)
+    hazard_before = jnp.exp(shape * rows.log_ratio)
+    log_relative_time = jnp.log(jnp.maximum(hazard_before + (1 - hazard_before) * share, 1e-300)) / shape
+    mean = jnp.sum(_WEIGHTS[:, None] * log_relative_time, axis=0)
     return Moments(
-        chance, rows.log_stop + mean, jnp.sum(_WEIGHTS[:, None] * (back - mean) ** 2, axis=0)
+        chance, rows.log_stop + mean, jnp.sum(_WEIGHTS[:, None] * (log_relative_time - mean) ** 2, axis=0)
     )
 
 

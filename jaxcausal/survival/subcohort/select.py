@@ -62,9 +62,9 @@ def select(
         costs = np.append(price, np.full(size - len(people), np.inf))
         totals, offers = tuple(f.observed for f in forecasts), tuple(f.offers for f in forecasts)
         targets, most = tuple(map(len, labels)), min(n or len(people), len(people))
-        # Where n runs out before the money does, thrift is a loss: try both ways.
-        ways = [True, False] if cost is not None and n is not None else [True]
-        searches = (Search(totals, costs, np.float64(money), np.bool_(way)) for way in ways)
+        # Where n runs out before the money does, ranking by gain per cost can lose: try both rankings.
+        per_cost = [True, False] if cost is not None and n is not None else [True]
+        searches = (Search(totals, costs, np.float64(money), np.bool_(rule)) for rule in per_cost)
         orders = [choose(search, offers, targets, most, progress=progress) for search in searches]
     prices = None if cost is None else price
     selections = [describe(posteriors[0], forecasts, people, order, prices) for order in orders]

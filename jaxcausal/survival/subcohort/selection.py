@@ -147,25 +147,25 @@ def describe(
             {"design": design, "size": sizes, "criterion": _criterion(forecasts, totals)}
         ).join(frame)
 
-    few, many = (
+    selected_sizes, random_sizes = (
         np.unique(np.append(np.linspace(0, end, _SIZES).astype(int), chosen))
         for end in (chosen, len(people))
     )
     means = [own.mean(axis=0, dtype=float) for own in offers]
     random = curve(
         "random",
-        many,
-        [f.observed + many[:, None, None] * m for f, m in zip(forecasts, means, strict=True)],
+        random_sizes,
+        [f.observed + random_sizes[:, None, None] * m for f, m in zip(forecasts, means, strict=True)],
     )
     precision = pd.concat(
-        [curve("selected", few, [own[few] for own in selected]), random], ignore_index=True
+        [curve("selected", selected_sizes, [own[selected_sizes] for own in selected]), random], ignore_index=True
     )
     if price is not None:
         table["cost"] = price[order]
         precision.insert(
-            2, "cost", np.append(np.cumsum([0, *price[order]])[few], many * price.mean())
+            2, "cost", np.append(np.cumsum([0, *price[order]])[selected_sizes], random_sizes * price.mean())
         )
-    equivalent = round(np.interp(-np.log(criterion[-1]), -np.log(random["criterion"]), many))
+    equivalent = round(np.interp(-np.log(criterion[-1]), -np.log(random["criterion"]), random_sizes))
     final = errors([own[-1:] for own in selected])
     profile = Profile(
         "standard_error", "Standard error", pd.Index(labels, name="term"), final, curve=False

@@ -17,7 +17,7 @@ _NINES = re.compile(r"9{2,}(\.9+)?")
 _UNLIKELY = 1e-3
 """The chance, under the other values' tail, below which a gap is not believed."""
 _DOUBTFUL, _UNUSUAL = 0.01, 0.05
-"""The same, for values that are suspect for another reason too."""
+"""The chances below which a gap is not believed, for values that are suspect for another reason too."""
 _TIMES_AS_FAR = 5
 """A typo is at least this many times as far from the median as the next value."""
 _TYPO_SHARE, _TYPO_ROWS = 0.05, 3
@@ -195,7 +195,7 @@ def _far_too_small(tally: Tally) -> Values:
 
 
 def _chance_in_power_tail(tally: Tally, cut: int, *, heaped: bool = False) -> float:
-    """As `_chance_of_gap`, in a tail that falls as a power of the distance from an origin.
+    """The chance of so wide a gap, in a tail that falls as a power of the distance from an origin.
 
     The origin is 0 for values that are never negative, and otherwise lies a little below the median.
     """

@@ -44,12 +44,12 @@ def spelling(level: object) -> str:
 
 
 def is_placeholder(level: object) -> bool:
-    """Whether it is a program's mark for an empty cell, such as "n/a" or "#NULL!"."""
+    """Whether a level is a program's mark for an empty cell, such as "n/a" or "#NULL!"."""
     return isinstance(level, str) and bool(_PLACEHOLDER.fullmatch(level.strip().casefold()))
 
 
 def is_non_answer(level: object) -> bool:
-    """Whether it says that there is no answer, as "Refused" and "9. Don't know / not sure" do."""
+    """Whether a level says that there is no answer, as "Refused" and "9. Don't know / not sure" do."""
     if not isinstance(level, str):
         return False
     text = re.sub(r"^\W*\d+\W+", "", plain(level))

@@ -1,5 +1,6 @@
 """The DART and L-DART priors on which column a split uses.
 
+L-DART is the prior in section 5.2 of Josefsson, Karalija and Daniels.
 Columns are grouped by wave: group 0 is current, and group k is the kth most recent of the past.
 
     w ~ Beta(0.5, 0.5)                              the current group against the past

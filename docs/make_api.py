@@ -17,8 +17,9 @@ PAGE = Path(__file__).with_name("api.md")
 INTRODUCTION = """\
 # API reference
 
-Made from the docstrings by `docs/make_api.py`. All data in the examples are simulated. The examples run from top to
-bottom as one program, so each may use what an earlier one made, such as `cohort` or `fit`. They start with:
+Made from the docstrings by `docs/make_api.py`. All data in the examples are simulated. The examples run
+from top to bottom as one program, so each may use what an earlier one made, such as `cohort` or `fit`. Run
+them in a folder where they may write files. They start with:
 
 ```python
 import warnings

@@ -91,7 +91,7 @@ class Kalman(NamedTuple):
 
     @property
     def begin(self) -> Float[Array, "2 1"]:
-        """The mean and variance."""
+        """The mean and variance of the latent state before the first period."""
         return jnp.array([[0], [1]], self.rho.dtype)
 
     def step(self, state: Array, eta: Array) -> tuple[Array, Array, Array]:
@@ -119,13 +119,24 @@ class Kalman(NamedTuple):
 def first_passage(
     eta: ArrayLike, rho: ArrayLike, method: Method = "exact"
 ) -> Float[Array, "... outcome"]:
-    """Log-probabilities of the first signal in each of K periods, and then of none at all.
+    """The distribution of the period in which a latent AR(1) process first gives a signal.
+
+        θ_0 ~ Normal(0, 1),   θ_t = ρ θ_{t-1} + Normal(0, 1),   P(signal in period t) = Φ(θ_t + η_t).
+
+    These are equations (5) to (7) of Mozer and Glickman.
 
     Args:
         eta: The linear predictor, of shape (..., K).
         rho: The autocorrelation, one number. The exact method gives NaN beyond ±0.98.
         method: "exact" is quadrature on 64 points. "kalman" matches moments, and is an approximation
             that fails as `rho` nears 1.
+
+    Returns:
+        Log-probabilities of the shape (..., K + 1): of the first signal in each of the K periods, and
+        then of none at all.
+
+    Example:
+        print(jnp.exp(jc.indication.first_passage(jnp.array([-1, -0.5, -1.5, 0, -1]), rho=0.8)))
     """
     require_method(method)
     dtype = jnp.result_type(jnp.asarray(eta), rho, float)

@@ -148,18 +148,32 @@ def _variable(name: str) -> Variable:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class AgeingCohort:
-    """A simulated table, and the truth about the world that it came from.
+    """The simulated table that `ageing_cohort` returns, and the truth about the world that it came from.
 
     Attributes:
         table: A row per person and wave attended: `id`, `year`, `age` at entry, `sex`, `education`,
             `bmi`, `smoker`, `diabetes`, `cholesterol` (years 0 and 5 only), `dbp`, `sbp`, `memory`
             (the share of answers correct) and `died_at` (in years; empty for survivors).
+
+    Example:
+        print(ageing.table.head())
     """
 
     table: pd.DataFrame
 
     def cohort(self, missing: Literal["impute", "truncate"] = "impute") -> Cohort:
-        """The table as a `Cohort`, with `sbp` as the treatment and `memory` as the outcome."""
+        """The table as a `Cohort`, with `sbp` as the treatment and `memory` as the outcome.
+
+        Args:
+            missing: "impute" treats missing values as unknowns of the fit. "truncate" uses each
+                history up to its first missing value.
+
+        Returns:
+            The cohort, with every covariate of the table.
+
+        Example:
+            print(ageing.cohort(missing="truncate"))
+        """
         return Cohort(
             self.table,
             id="id",
@@ -176,11 +190,22 @@ class AgeingCohort:
     def truth(
         self, regimes: Mapping[str, Regime], *, seed: Seed, people: int = 1_000_000
     ) -> pd.DataFrame:
-        """The true values in the population, by living `people` lives under each regime.
+        """The true values in the population, by living many lives under each regime.
 
-        The columns are `estimand`, `regime`, `time` and `truth`. Beside the estimands of
-        `compare` there is `gap`, the true value of `Strata.gap` under the regime. The `saie` is the
-        mean effect among those who in fact survive under both regimes.
+        Beside the estimands of `GFormulaFit.compare` there is `gap`, the true value of `Strata.gap`
+        under the regime. The `saie` is the mean effect among those who in fact survive under both
+        regimes.
+
+        Args:
+            regimes: A regime for `sbp` under each name.
+            seed: An integer or a JAX key.
+            people: The number of lives.
+
+        Returns:
+            The columns `estimand`, `regime`, `time` and `truth`, to merge with a summary of effects.
+
+        Example:
+            ageing.truth({"cap": jc.Threshold(upper=140)}, seed=1, people=10_000)
         """
         require_count("people", people)
         rows = []
@@ -228,6 +253,16 @@ def ageing_cohort(*, seed: Seed, people: int = 800) -> AgeingCohort:
     Systolic blood pressure (`sbp`) above about 135 harms memory and survival, and feeds back into
     smoking, diabetes and diastolic pressure. People drop out at random given their past, and their
     deaths are recorded all the same.
+
+    Args:
+        seed: An integer or a JAX key.
+        people: The size of the cohort.
+
+    Returns:
+        The table, which can give its `cohort()` and its `truth()`.
+
+    Example:
+        ageing = jc.datasets.ageing_cohort(seed=0)
     """
     require_count("people", people)
     rng = as_generator(seed)

@@ -81,12 +81,16 @@ class World:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class IndicationStudy:
-    """Simulated records, and the truth about the world that they came from.
+    """The simulated records that `indication_study` returns, and the truth about their world.
 
     Attributes:
         table: A row per patient and stretch of days: `id`, `start`, `stop`, `died`, `on_drug`,
             `calendar_year`, fixed covariates `x1`, `x2`, ..., and changing ones `z1`, `z2`, ....
         indicated: Each patient's day of indication, which no analyst sees; NaN if there was none.
+        world: The settings that they were simulated with.
+
+    Example:
+        print(records.table.head())
     """
 
     table: pd.DataFrame
@@ -99,13 +103,32 @@ class IndicationStudy:
         return " + ".join(self.table.filter(regex=r"^[xz]\d"))
 
     def followup(self) -> FollowUp:
-        """The table as a `FollowUp`."""
+        """The table as a `FollowUp`.
+
+        Returns:
+            The follow-up, whose event is death. Its column `on_drug` marks treatment.
+
+        Example:
+            patients = records.followup()
+        """
         return FollowUp(self.table, id="id", start="start", stop="stop", event="died")
 
     def truth(
         self, windows: Iterable[float] | None = None, *, seed: Seed, people: int = 40_000
     ) -> pd.DataFrame:
-        """The true `effect`, `survival_treated` and `survival_control`, from many more lives."""
+        """The true `effect`, `survival_treated` and `survival_control`, from many more lives.
+
+        Args:
+            windows: Days within which an indication counts; by default, the study's own window.
+            seed: An integer or a JAX key.
+            people: The number of lives.
+
+        Returns:
+            The columns `estimand`, `window` and `truth`, to merge with a summary of effects.
+
+        Example:
+            records.truth([3, 6], seed=1)
+        """
         world, rows = self.world, []
         _, day, hazard = world.lives(as_generator(seed), people)
         for window in [world.window] if windows is None else windows:
@@ -157,6 +180,14 @@ def indication_study(
         indicated: About the share of typical patients indicated within the window, if `rho` is 0.
         dying: The share of typical patients, never indicated, who die within the horizon.
         censored: The share whose follow-up would end early, at a uniform time.
+
+    Returns:
+        The table, which can give its `followup()` and its `truth()`.
+
+    Example:
+        records = jc.datasets.indication_study(
+            seed=0, people=1000, window=6, horizon=6, fixed=1, varying=1
+        )
     """
     for name, value in (("people", people), ("window", window), ("horizon", horizon)):
         require_count(name, value)

@@ -27,12 +27,15 @@ TRUTH = {
 
 @dataclass(frozen=True, eq=False, repr=False)
 class SubcohortStudy:
-    """Everything that could be measured in a simulated cohort, and the truth.
+    """What `subcohort_study` returns: all that could be measured in a simulated cohort, and the truth.
 
     Attributes:
         table: A row per man and round alive: `id`, `round`, `entry_age`, `exit_age`, `died`, `bmi` and
             `smoker`, with nothing missing.
         formula: The true model's terms.
+
+    Example:
+        print(study.table.head(), study.truth)
     """
 
     table: pd.DataFrame
@@ -44,9 +47,18 @@ class SubcohortStudy:
         return pd.Series(TRUTH, name="truth").rename_axis("parameter")
 
     def followup(self, *measured: Iterable[Hashable] | None) -> FollowUp:
-        """The data at the end of a round, given the ids measured at each round after the first.
+        """The data at the end of a round. With no argument it is the first round.
 
-        With no argument it is the first round. None stands for everyone.
+        Args:
+            *measured: For each round after the first, the ids of those measured, or None for
+                everyone.
+
+        Returns:
+            The follow-up on the scale of age, in which the covariates of those not measured are
+            missing.
+
+        Example:
+            two_rounds = study.followup(study.table["id"].unique()[:800])
         """
         if len(measured) >= ROUNDS:
             raise ValueError(f"There are {ROUNDS - 1} rounds after the first, not {len(measured)}.")
@@ -62,7 +74,18 @@ class SubcohortStudy:
 
 
 def subcohort_study(*, seed: Seed, people: int = 1600) -> SubcohortStudy:
-    """Simulate men aged 45 to 65, of whom about four in five reach the second round."""
+    """Simulate men aged 45 to 65, of whom about four in five reach the second round.
+
+    Args:
+        seed: An integer or a JAX key.
+        people: The number of men at the first round.
+
+    Returns:
+        The table, which can give its `followup()` and its `truth`.
+
+    Example:
+        study = jc.datasets.subcohort_study(seed=0)
+    """
     require_count("people", people)
     rng, (linear, square, smoking, shape, scale) = as_generator(seed), TRUTH.values()
     age, bmi = rng.uniform(45, 65, people), rng.normal(24.5, 3.4, people)

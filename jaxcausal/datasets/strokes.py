@@ -43,12 +43,15 @@ def _lives(rng: np.random.Generator, people: int, regime: Pressure) -> tuple[lis
 
 @dataclass(frozen=True, eq=False, repr=False)
 class StrokeCohort:
-    """A simulated table, and the truth about the world that it came from.
+    """The simulated table that `stroke_cohort` returns, and the truth about the world that it came from.
 
     Attributes:
         table: A row per person and exam attended, after a stroke too: `id`, `year` (0 or 6), `age` at
             entry, `smoker`, `bmi`, `sbp`, and the years of a first stroke (`stroke_at`), of death
             (`died_at`) and of the end of follow-up (`followed_to`).
+
+    Example:
+        print(strokes.table.head())
     """
 
     table: pd.DataFrame
@@ -58,6 +61,12 @@ class StrokeCohort:
 
         Args:
             **options: Arguments of `Cohort` to add or replace, such as `horizon=[12, 18]`.
+
+        Returns:
+            The cohort, in which death before a stroke competes with it.
+
+        Example:
+            print(strokes.cohort(horizon=[12, 18]))
         """
         roles: dict[str, Any] = {
             "id": "id",
@@ -91,6 +100,9 @@ class StrokeCohort:
 
         Returns:
             The columns `estimand`, `regime`, `time` and `truth`, to merge with a summary of effects.
+
+        Example:
+            strokes.truth({"cap": lambda sbp: np.minimum(sbp, 130)}, seed=1, people=10_000)
         """
         require_count("people", people)
         values: dict[tuple[str, str, float], float] = {}
@@ -130,6 +142,9 @@ def stroke_cohort(*, seed: Seed, people: int = 3000, absent: float = 0.1) -> Str
 
     Returns:
         The table, which can give its `cohort()` and its `truth()`.
+
+    Example:
+        strokes = jc.datasets.stroke_cohort(seed=0)
     """
     require_count("people", people)
     rng = as_generator(seed)

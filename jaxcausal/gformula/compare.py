@@ -51,12 +51,35 @@ class FittedModels(Result):
         return np.concatenate([posterior.means for posterior in self._posteriors])
 
     def summary(self, *, prob: float = 0.95) -> pd.DataFrame:
-        """Each model's mean fitted value, with equal-tailed intervals."""
+        """Summarise each model's mean fitted value.
+
+        Args:
+            prob: The probability of the equal-tailed intervals.
+
+        Returns:
+            A row per model, with the columns `mean`, `sd`, `lower`, `upper`, `mcse`, `ess` and
+            `r_hat`.
+
+        Example:
+            print(fit.summary())
+        """
         labels = pd.Index(self._posteriors[0].labels, name="parameter")
         return summarise(self._means, prob).set_axis(labels)
 
     def plot(self, *, prob: float = 0.95) -> Figure:
-        """Each model's mean fitted value beside the mean that was observed, in the first imputation."""
+        """Plot each model's mean fitted value beside the mean that was observed.
+
+        With several imputations, the observed mean is that of the first.
+
+        Args:
+            prob: The probability of the equal-tailed intervals.
+
+        Returns:
+            A Matplotlib figure.
+
+        Example:
+            fit.plot()
+        """
         from jaxcausal.gformula.results.plots import plot_fit
 
         return plot_fit(self._posteriors[0], self.summary(prob=prob), prob)
@@ -94,6 +117,13 @@ class FittedModels(Result):
             people: Pseudo-persons per draw. By default, enough that simulation adds under 5% to the
                 posterior variance of every contrast, up to 32,768.
             progress: Whether to show a progress bar.
+
+        Returns:
+            The posterior of every estimand, for each regime, wave and group.
+
+        Example:
+            regimes = {"cap": cap, "lower": lower}
+            effects = fit.compare(regimes, strata=strata, by="age", seed=1)
         """
         key, each = as_key(seed), []
         keys = jax.random.split(key, len(self._posteriors)) if self._posteriors[1:] else [key]

@@ -85,7 +85,7 @@ def checked(fit: GFormulaFit) -> GFormulaFit:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class GFormulaFit(FittedModels):
-    """The posterior of every conditional model.
+    """The posterior of every conditional model, which `GFormula.fit` returns.
 
     Its summary has a row per model, such as `memory[5]`: the mean of its fitted values over the
     people it was fitted to. That is a probability for a discrete variable, survival or attendance,
@@ -93,6 +93,9 @@ class GFormulaFit(FittedModels):
 
     Its `idata` has those as `fitted_mean` by `model`, and any gaps' acceptance rates. The likelihood
     and the replicates, `y`, are of each `observation` of the outcome, given the person's history.
+
+    Example:
+        print(fit)
     """
 
     learners: Mapping[Hashable, Learner]
@@ -115,23 +118,53 @@ class GFormulaFit(FittedModels):
         Survival is against Kaplan and Meier's estimate from all recorded events and deaths, and the
         risk of each cause against Aalen and Johansen's.
         Text and categories count as their levels' positions.
+
+        Args:
+            seed: An integer or a JAX key.
+            people: Pseudo-persons per posterior draw.
+            progress: Whether to show a progress bar.
+
+        Returns:
+            The posterior of each simulated mean and risk, beside the `observed` one.
+
+        Example:
+            fit.check(seed=2).plot()
         """
         require_unchanged(self.posterior)
         return checks.check_natural_course(self.posterior, as_key(seed), people, progress)
 
     @recorded
     def imputed(self) -> Imputed:
-        """The values imputed for the cohort's gaps, and their acceptance rates."""
+        """The values that the fit imputed for missing ones.
+
+        Returns:
+            Their posterior, and the acceptance rates of their proposals.
+
+        Example:
+            incomplete = jc.Cohort(
+                ageing.table, id="id", time="year", treatment="sbp", outcome="memory", death_time="died_at"
+            )
+            imputed = gformula.fit(incomplete, seed=0, draws=200).imputed()
+        """
         return Imputed(self.posterior)
 
     def histories(
         self, regimes: Regimes | None = None, *, seed: Seed, people: int = 1000, draw: int = 0
     ) -> pd.DataFrame:
-        """The same pseudo-persons under the natural course and each regime, for one posterior draw.
+        """Simulate the same pseudo-persons under the natural course and each regime, for one draw.
 
-        There is a row per regime, person and wave alive, and `natural_<treatment>` beside the
-        treatment given. Draws are numbered through the chains, end to end. If the cohort has a
-        column named `regime`, ours is `regime_`.
+        Args:
+            regimes: A regime under each name; with several treatments, a dict of them by treatment.
+            seed: An integer or a JAX key.
+            people: The number of pseudo-persons.
+            draw: The posterior draw. Draws are numbered through the chains, end to end.
+
+        Returns:
+            A row per regime, person and wave alive, with `natural_<treatment>` beside the treatment
+            given. If the cohort has a column named `regime`, ours is `regime_`.
+
+        Example:
+            print(fit.histories(regimes, seed=1).head())
         """
         require_unchanged(self.posterior)
         return simulate_histories(self.posterior, regimes or {}, as_key(seed), people, draw)
@@ -142,13 +175,16 @@ class GFormulaFit(FittedModels):
         """What `forward_pass` needs to simulate the natural course and some regimes, for one draw.
 
         Args:
-            regimes: As for `compare`.
+            regimes: A regime under each name; with several treatments, a dict of them by treatment.
             seed: An integer or a JAX key.
             people: The pseudo-persons in a block.
             draw: The posterior draw, numbered through the chains, end to end.
 
         Returns:
             Its first five `arguments`, and a table of the `steps` at which it reports.
+
+        Example:
+            inputs = fit.pass_inputs(regimes, seed=1)
         """
         require_unchanged(self.posterior)
         return pass_inputs(self.posterior, regimes or {}, as_key(seed), people, draw)
@@ -164,8 +200,24 @@ class GFormulaFit(FittedModels):
         checkpoint: PathLike | None = None,
         progress: bool = True,
     ) -> GFormulaFit:
-        """Refit without the people whose treatment is `above` a threshold, at a wave from `start`
-        on, while their propensity score is outside the range of those at or below it."""
+        """Refit without the people who have no counterpart at or below a threshold of treatment.
+
+        They are those above the threshold whose propensity score is outside the range of the others'.
+
+        Args:
+            above: The threshold.
+            seed: An integer or a JAX key.
+            start: The time of the first wave at which to look; by default, the first of all.
+            treatment: The continuous treatment to trim on, if there are several.
+            checkpoint: A file that keeps the chains as they run. The same call goes on from it.
+            progress: Whether to show a progress bar.
+
+        Returns:
+            The fit to the people who are left.
+
+        Example:
+            print(fit.trim(above=140, start=5, seed=3).cohort.set_aside["reason"].value_counts())
+        """
         require_unchanged(self.posterior)
         require_number("above", above)
         names = [t.name for t in self.cohort.treatments]
@@ -199,8 +251,20 @@ class GFormulaFit(FittedModels):
     ) -> PooledFit:
         """Refit, with one chain each, on several imputations of a covariate no longer measured.
 
-        It is drawn at each later wave from its last model, with the history moved forward. Each
-        imputation has a `checkpoint` of its own, named after the one given.
+        It is drawn at each later wave from its last model, with the history moved forward.
+
+        Args:
+            covariate: A column that is measured after the first wave, but not at the last.
+            seed: An integer or a JAX key.
+            imputations: The number of imputations.
+            checkpoint: A file name, after which each imputation's own checkpoint is named.
+            progress: Whether to show a progress bar.
+
+        Returns:
+            The fits, as one result.
+
+        Example:
+            pooled = fit.impute_forward("cholesterol", seed=4)
         """
         require_unchanged(self.posterior)
         require_count("imputations", imputations)
@@ -214,12 +278,33 @@ class GFormulaFit(FittedModels):
         return PooledFit(tuple(fits))
 
     def pointwise(self, variable: Hashable) -> xr.DataTree:
-        """`idata`, with the likelihood and the replicates of another variable, or of "survival"."""
+        """The draws for ArviZ, with the likelihood and the replicates of a variable of your choice.
+
+        Args:
+            variable: A modelled column, or "survival".
+
+        Returns:
+            A tree like `idata`, in which `y` is that variable.
+
+        Example:
+            print(fit.pointwise("sbp")["log_likelihood"])
+        """
         require_unchanged(self.posterior)
         return fit_tree(self.imputed(), variable)
 
     def sites(self, model: str) -> dict[str, np.ndarray]:
-        """The draws of each sampled site of a model that NUTS samples, such as "visits[5]"."""
+        """The draws of a model that NUTS samples, such as a `NumPyroLearner`'s.
+
+        Args:
+            model: Its name in the summary, such as "memory[5]".
+
+        Returns:
+            Each sampled site's draws by name, led by (chain, draw).
+
+        Example:
+            robust_fit = jc.GFormula({"memory": robust}, default=glm).fit(cohort, seed=0, draws=200)
+            print(robust_fit.sites("memory[5]")["noise"].mean())
+        """
         found = self.posterior.site_draws
         if model not in found:
             raise ValueError(f"The models that NUTS samples are {list(found)}, and not {model!r}.")

@@ -15,12 +15,16 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class PooledFit(FittedModels):
-    """Fits to several imputations of one cohort, each of which counts as a chain.
+    """Fits to several imputations of one cohort, which `GFormulaFit.impute_forward` returns.
 
-    R-hat therefore also shows how much the imputations disagree.
+    Each imputation counts as a chain, so R-hat also shows how much they disagree. It has `summary`,
+    `plot` and `compare`, just as one fit has.
 
     Attributes:
         fits: The `GFormulaFit` of each imputation.
+
+    Example:
+        pooled_effects = pooled.compare(regimes, seed=1)
     """
 
     fits: tuple[Any, ...]

@@ -25,6 +25,9 @@ class GFormula:
             else of death), `"competing"`, `"attendance"` and `"outcome_seen"`. The columns of the
             event and of deaths name their models too. A baseline column's is used only if it has gaps.
         default: The learner for whatever such a dict leaves out.
+
+    Example:
+        gformula = jc.GFormula(jc.GLM())
     """
 
     learner: Learner | Mapping[Hashable, Learner] = field(default_factory=SoftBART)
@@ -52,7 +55,7 @@ class GFormula:
         checkpoint: PathLike | None = None,
         progress: bool = True,
     ) -> GFormulaFit:
-        """Sample every conditional model, and any gaps.
+        """Sample the posterior of every conditional model, and of any missing values.
 
         Args:
             cohort: The data.
@@ -63,6 +66,12 @@ class GFormula:
             thin: Sweeps per draw kept.
             checkpoint: A file that keeps the chains as they run. The same call goes on from it.
             progress: Whether to show a progress bar.
+
+        Returns:
+            The fit, which can `compare` regimes.
+
+        Example:
+            fit = gformula.fit(cohort, seed=0, draws=200)
         """
         if not isinstance(cohort, Cohort):
             raise TypeError(f"fit needs a jc.Cohort, not a {type(cohort).__name__}.")

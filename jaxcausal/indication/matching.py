@@ -31,13 +31,16 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Matching(Result):
-    """Each treated person's nearest untreated one.
+    """Each treated person's nearest untreated one, which `match` returns.
 
     Attributes:
         pairs: The `treated` id, the `control` id, and their Mahalanobis `distance`.
         followup: The treated and their controls, each once.
         balance: For each term: the means of the `treated`, the `untreated` and the `matched`, and the
             standardised differences `before` and `after`, in the two groups' pooled deviation.
+
+    Example:
+        print(matching.pairs.head())
     """
 
     pairs: pd.DataFrame
@@ -45,7 +48,14 @@ class Matching(Result):
     balance: pd.DataFrame
 
     def summary(self) -> pd.DataFrame:
-        """The table of balance. Nothing is sampled, so there are no intervals."""
+        """Report the balance of the terms. Nothing is sampled, so there are no intervals.
+
+        Returns:
+            A row per term, with the columns of `balance`.
+
+        Example:
+            print(matching.summary())
+        """
         return self.balance.copy()
 
     def _tree(self, *, pointwise: bool) -> xr.DataTree:
@@ -54,7 +64,14 @@ class Matching(Result):
         return data_tree({"constant_data": columns}, dims, coords)
 
     def plot(self) -> Figure:
-        """The standardised differences before and after matching."""
+        """Plot the standardised differences before and after matching.
+
+        Returns:
+            A Matplotlib figure.
+
+        Example:
+            matching.plot()
+        """
         from jaxcausal.indication.results.plots import plot_balance
 
         return plot_balance(self.balance)
@@ -102,6 +119,12 @@ def match(
         treated: A 0/1 column that turns to 1 at treatment.
         on: A formula, or a list of columns.
         seed: What breaks ties between identical people.
+
+    Returns:
+        The pairs, their follow-up, and the balance of the terms before and after matching.
+
+    Example:
+        matching = jc.indication.match(patients, treated="on_drug", on="x1 + z1", seed=0)
     """
     ever, first = Timeline.of(followup, treated).treated, np.flatnonzero(followup.first)
     if ever.all() or not ever.any():
@@ -150,6 +173,14 @@ def risk_set_match(
         horizon: How long after the treatment survival is compared.
         seed: An integer or a JAX key.
         draws: The number of bootstrap draws.
+
+    Returns:
+        The posterior of the effect, and of each arm's survival, for each window.
+
+    Example:
+        jc.indication.risk_set_match(
+            patients, treated="on_drug", on="x1 + z1", windows=[3, 6], horizon=6, seed=0
+        )
     """
     require_number("horizon", horizon)
     require_count("draws", draws)

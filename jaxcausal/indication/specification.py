@@ -35,6 +35,9 @@ MAX_PERIODS = 10_000
 class Indication:
     """People become indicated when a latent AR(1) process gives a signal, and some are then treated.
 
+    The latent process, the signal, the time of indication and the assignment are equations (5) to (8)
+    of Mozer and Glickman, "Bayesian analysis of longitudinal studies with treatment by indication".
+
     Attributes:
         formula: The terms of the probit of a signal.
         window: The longest time from a person's first start in which an indication is studied.
@@ -47,6 +50,9 @@ class Indication:
             biased whenever being indicated says anything about the risk of death.
         method: "exact", or "kalman" for the approximate filter.
         priors: Priors in the user's units, by the names in a fit's summary. A number fixes one.
+
+    Example:
+        indication = jc.Indication("x1 + z1", assignment="calendar_year", window=6, horizon=6)
     """
 
     formula: str
@@ -107,6 +113,12 @@ class Indication:
             target_accept: The acceptance rate that sets NUTS's step size.
             checkpoint: A file that keeps the chains as they run. The same call goes on from it.
             progress: Whether to show a progress bar.
+
+        Returns:
+            The fitted model.
+
+        Example:
+            indication_fit = indication.fit(patients, treated="on_drug", seed=0)
         """
         schedule = Schedule(draws, warmup, chains, thin)
         timeline = self._timeline(followup, treated)
@@ -123,7 +135,19 @@ class Indication:
         return fit
 
     def numpyro_model(self, followup: FollowUp, *, treated: Hashable) -> Callable[[], None]:
-        """The model for NumPyro's own inference, with no arguments. Run it under `jax.enable_x64`."""
+        """Make the model for NumPyro's own inference.
+
+        Args:
+            followup: The people and their intervals.
+            treated: A 0/1 column that turns to 1 on the row that starts with treatment.
+
+        Returns:
+            A NumPyro model that takes no arguments. Run it under `jax.enable_x64`.
+
+        Example:
+            program = indication.numpyro_model(patients, treated="on_drug")
+            nuts = numpyro.infer.MCMC(numpyro.infer.NUTS(program), num_warmup=200, num_samples=500)
+        """
         with jax.enable_x64(True):
             design = self._design(self._timeline(followup, treated), treated)
             return partial(IndicationModel(self.method), jax.device_put(design.data))

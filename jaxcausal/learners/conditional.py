@@ -19,6 +19,9 @@ class Conditional(Protocol):
 
     One of your own needs `mean`, `log_density`, `sample` and, if it is continuous, `scale`. Whatever
     else it lacks takes the definition given here.
+
+    Example:
+        print(conditional.mean[:5], conditional.scale)
     """
 
     @property
@@ -38,18 +41,59 @@ class Conditional(Protocol):
 
     @abstractmethod
     def log_density(self, y: Rows) -> Rows:
-        """The log-density, or log-probability, of `y`."""
+        """Evaluate the likelihood of a response.
+
+        Args:
+            y: A value of the response for each row.
+
+        Returns:
+            Each row's log-density, or log-probability if the response is discrete.
+
+        Example:
+            conditional.log_density(y).sum()
+        """
 
     def timed_log_density(self, y: Rows, lived: Any) -> Rows:
-        """The same, given the share of the interval that was `lived`. Only a hazard uses that."""
+        """Evaluate the likelihood of survival, given the time of death or censoring.
+
+        Args:
+            y: A value of the response for each row.
+            lived: The share of the interval that passed before death or censoring.
+
+        Returns:
+            Each row's log-density. By default it is `log_density(y)`: only a hazard uses the times.
+
+        Example:
+            conditional.timed_log_density(y, np.ones_like(y))
+        """
         return self.log_density(y)
 
     def cdf(self, y: Rows) -> Rows:
-        """The distribution function: the probability of a value up to `y`. It has no default."""
+        """The distribution function. It has no default.
+
+        Args:
+            y: A value of the response for each row.
+
+        Returns:
+            Each row's probability of a value up to `y`.
+
+        Example:
+            probability = conditional.cdf(y)
+        """
         raise NotImplementedError("This conditional distribution does not define cdf(y).")
 
     def quantile(self, probability: Rows) -> Rows:
-        """The least value whose `cdf` reaches the probability. By default, it is found by bisection."""
+        """The quantile function. By default, it is found from `cdf` by bisection.
+
+        Args:
+            probability: A probability for each row.
+
+        Returns:
+            Each row's least value whose `cdf` reaches the probability.
+
+        Example:
+            conditional.quantile(np.full_like(y, 0.975))
+        """
         # By Chebyshev's inequality, it is within this distance of the mean.
         reach = 1.01 * self.scale / jnp.sqrt(jnp.minimum(probability, 1 - probability))
 
@@ -62,15 +106,46 @@ class Conditional(Protocol):
         return jax.lax.fori_loop(0, _HALVINGS, halve, (self.mean - reach, self.mean + reach))[1]
 
     def sample(self, uniform: Rows) -> Rows:
-        """A draw from supplied noise: the same noise gives the same draw. By default, its `quantile`."""
+        """Draw a response from supplied noise. The same noise gives the same draw.
+
+        Args:
+            uniform: Noise on (0, 1), one value for each row.
+
+        Returns:
+            A value for each row; by default, the `quantile` at the noise.
+
+        Example:
+            conditional.sample(jax.random.uniform(jax.random.key(0), y.shape))
+        """
         return self.quantile(uniform)
 
     def rescaled(self, shift: ArrayLike, stretch: ArrayLike) -> "Conditional":
-        """The distribution of `shift` + `stretch` · y, for a positive `stretch`."""
+        """Shift and stretch the response.
+
+        Args:
+            shift: What is added.
+            stretch: The positive factor.
+
+        Returns:
+            The distribution of `shift` + `stretch` · y.
+
+        Example:
+            conditional.rescaled(memory.mean(), memory.std()).mean
+        """
         return Rescaled(self, shift, stretch)
 
     def log_mean_exp(self, y: Rows) -> Rows:
-        """The log of the mean of exp(y). By default a draw `y` stands in, whose exponential is unbiased."""
+        """The log of the mean of exp(y), for a variable that is modelled on the log scale.
+
+        Args:
+            y: A draw of the response for each row.
+
+        Returns:
+            A value for each row. By default the draw stands in, since its exponential is unbiased.
+
+        Example:
+            conditional.log_mean_exp(y)
+        """
         return y
 
 

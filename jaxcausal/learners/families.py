@@ -15,7 +15,15 @@ from jaxcausal.sampling.variates import normal_quantile
 
 
 class Gaussian(NamedTuple):
-    """y ~ Normal(mean, scale), as a `Conditional`."""
+    """y ~ Normal(mean, scale), as a `Conditional`.
+
+    Attributes:
+        mean: Each row's mean.
+        scale: The standard deviation: one for all rows, or one for each.
+
+    Example:
+        normal = jc.learners.Gaussian(mean=jnp.zeros_like(y), scale=jnp.ones(()))
+    """
 
     mean: Rows
     scale: Float[Array, "*row"]
@@ -26,31 +34,103 @@ class Gaussian(NamedTuple):
         return False
 
     def log_density(self, y: Rows) -> Rows:
-        """The normal log-density."""
+        """The normal log-density.
+
+        Args:
+            y: A value of the response for each row.
+
+        Returns:
+            The log-density of each row's value.
+
+        Example:
+            normal.log_density(y)
+        """
         return norm.logpdf(y, self.mean, self.scale)
 
     def timed_log_density(self, y: Rows, lived: Any) -> Rows:
-        """The log-density, since no time plays a part."""
+        """The normal log-density, in which time plays no part.
+
+        Args:
+            y: A value of the response for each row.
+            lived: The share of the interval that was lived. It is not used.
+
+        Returns:
+            The log-density of each row's value.
+
+        Example:
+            normal.timed_log_density(y, None)
+        """
         return self.log_density(y)
 
     def cdf(self, y: Rows) -> Rows:
-        """The normal distribution function."""
+        """The normal distribution function.
+
+        Args:
+            y: A value of the response for each row.
+
+        Returns:
+            Each row's probability of a value up to `y`.
+
+        Example:
+            normal.cdf(y)
+        """
         return norm.cdf(y, self.mean, self.scale)
 
     def quantile(self, probability: Rows) -> Rows:
-        """The normal quantile function."""
+        """The normal quantile function.
+
+        Args:
+            probability: A probability for each row.
+
+        Returns:
+            Each row's value whose `cdf` is the probability.
+
+        Example:
+            normal.quantile(np.full_like(y, 0.975))
+        """
         return self.mean + self.scale * normal_quantile(probability)
 
     def sample(self, uniform: Rows) -> Rows:
-        """The `uniform` quantile."""
+        """Draw a response from supplied noise.
+
+        Args:
+            uniform: Noise on (0, 1), one value for each row.
+
+        Returns:
+            Each row's quantile at its noise.
+
+        Example:
+            normal.sample(jax.random.uniform(jax.random.key(0), y.shape))
+        """
         return self.quantile(uniform)
 
     def rescaled(self, shift: ArrayLike, stretch: ArrayLike) -> "Gaussian":
-        """The normal distribution of `shift` + `stretch` · y."""
+        """Shift and stretch the response.
+
+        Args:
+            shift: What is added.
+            stretch: The positive factor.
+
+        Returns:
+            The normal distribution of `shift` + `stretch` · y.
+
+        Example:
+            normal.rescaled(130, 15).scale
+        """
         return Gaussian(self.mean * stretch + shift, self.scale * stretch)
 
     def log_mean_exp(self, y: Rows) -> Rows:
-        """The log of the log-normal's mean, whatever the draw `y`."""
+        """The log of the mean of exp(y), which is log-normal.
+
+        Args:
+            y: A draw of the response. It is not used, since the mean has a closed form.
+
+        Returns:
+            mean + scale² / 2, for each row.
+
+        Example:
+            normal.log_mean_exp(y)
+        """
         return self.mean + self.scale**2 / 2
 
 
@@ -68,7 +148,15 @@ class Bernoulli(Conditional):
 
 @dataclass(frozen=True)
 class Probit(Bernoulli):
-    """y ~ Bernoulli(Φ(score)), as a `Conditional`."""
+    """y ~ Bernoulli(Φ(score)), as a `Conditional`.
+
+    Attributes:
+        score: Each row's probit of the probability of a 1.
+
+    Example:
+        probit = jc.learners.Probit(jnp.array([-1.0, 1.0]))
+        print(probit.mean)
+    """
 
     score: Rows
 
@@ -78,13 +166,31 @@ class Probit(Bernoulli):
         return erfc(-self.score / 2**0.5) / 2
 
     def log_density(self, y: Rows) -> Rows:
-        """log P(y)."""
+        """Evaluate the likelihood of a binary response.
+
+        Args:
+            y: 0 or 1 for each row.
+
+        Returns:
+            The log-probability of each row's value.
+
+        Example:
+            probit.log_density(jnp.array([0.0, 1.0]))
+        """
         return log_ndtr((2 * y - 1) * self.score)
 
 
 @dataclass(frozen=True)
 class Logit(Bernoulli):
-    """y ~ Bernoulli(logistic(score)), as a `Conditional`."""
+    """y ~ Bernoulli(logistic(score)), as a `Conditional`.
+
+    Attributes:
+        score: Each row's log-odds of a 1.
+
+    Example:
+        logit = jc.learners.Logit(jnp.array([-1.0, 1.0]))
+        print(logit.mean)
+    """
 
     score: Rows
 
@@ -94,5 +200,15 @@ class Logit(Bernoulli):
         return jax.nn.sigmoid(self.score)
 
     def log_density(self, y: Rows) -> Rows:
-        """log P(y)."""
+        """Evaluate the likelihood of a binary response.
+
+        Args:
+            y: 0 or 1 for each row.
+
+        Returns:
+            The log-probability of each row's value.
+
+        Example:
+            logit.log_density(jnp.array([0.0, 1.0]))
+        """
         return jax.nn.log_sigmoid((2 * y - 1) * self.score)

@@ -31,6 +31,14 @@ class NumPyroLearner:
             with `numpyro.sample`, and returns the distribution of each row's response. That is in the
             column's own units, or of its log if it is declared positive. Unused columns are 0.
         formula: The predictors, as for `GLM`. By default they are the whole history.
+
+    Example:
+        def heavy_tailed(x):
+            slopes = numpyro.sample("slopes", dist.Normal(0, 0.2).expand([x.shape[1]]))
+            mean = numpyro.sample("level", dist.Normal(0.5, 0.5)) + x @ slopes
+            return dist.StudentT(4, mean, numpyro.sample("noise", dist.HalfNormal(0.2)))
+
+        robust = jc.NumPyroLearner(heavy_tailed, "age + sbp + lag(memory)")
     """
 
     function: Program
@@ -46,7 +54,17 @@ class NumPyroLearner:
             Formula.parse(self.formula)
 
     def model(self, family: Family) -> "NumPyroKernel":
-        """The kernel for a response of this family."""
+        """Make the kernel for one response. A g-computation calls this.
+
+        Args:
+            family: `"gaussian"` for a continuous response, or `"probit"` for a binary one.
+
+        Returns:
+            A kernel that runs NUTS on the function's sites.
+
+        Example:
+            robust.model("gaussian")
+        """
         return NumPyroKernel(self.function, family)
 
 

@@ -18,9 +18,16 @@ type Family = Literal["gaussian", "probit"]
 
 
 class Predictors(NamedTuple):
-    """Predictors standardised, as ranks in [0, 1], and, in a g-computation, in the user's units.
+    """The predictors of some rows, in each form that a learner may want. Arrays are (column, row).
 
-    A timed model also gets the `interval` of each row: the times of the wave before, and of this one.
+    Attributes:
+        values: The predictors, standardised.
+        ranks: Their ranks, in [0, 1].
+        raw: In a g-computation, the predictors in the user's units.
+        interval: For a timed model, the times of the wave before and of this one, for each row.
+
+    Example:
+        first_five = jc.learners.Predictors(x.values[:, :5], x.ranks[:, :5])
     """
 
     values: Float[AnyArray, "column row"]
@@ -30,11 +37,19 @@ class Predictors(NamedTuple):
 
 
 class Regression(NamedTuple):
-    """One model's data. A Gaussian response is standardised; a probit response is 0 or 1.
+    """The data of one conditional model.
 
-    A row's likelihood is raised to the power `weight`, so rows of weight 0 are padding. For survival,
-    `lived` is the share of the interval that passed before death or censoring; it is 0 for a death at an
-    unknown time within the interval.
+    Attributes:
+        x: The predictors.
+        y: The response: standardised if it is Gaussian, and 0 or 1 for a probit.
+        weight: The power to which each row's likelihood is raised. Rows of weight 0 are padding.
+        lived: For survival, the share of the interval that passed before death or censoring. It is 0
+            for a death at an unknown time within the interval.
+
+    Example:
+        memory = entry["memory"].to_numpy(np.float32)
+        y = (memory - memory.mean()) / memory.std()
+        data = jc.learners.Regression(x, y, weight=np.ones_like(y))
     """
 
     x: Predictors
@@ -62,6 +77,15 @@ class Repeats(NamedTuple):
         own: Whether it is a value of the response's own variable.
         scale: What it was divided by, to standardise it.
         all_waves, place: This model at all its waves after the first, and its own place among them.
+
+    Example:
+        jc.learners.Repeats(  # blood pressure at the wave before, and at this one
+            series=np.array([0, 0]),
+            age=np.array([1, 0]),
+            precedes=np.array([True, True]),
+            own=np.array([False, False]),
+            scale=np.array([18.0, 19.0]),
+        )
     """
 
     series: Int[np.ndarray, " column"]
@@ -84,6 +108,15 @@ class Columns(NamedTuple):
         waves: An upper bound on the number of distinct lags, shared by models that compile as one.
         repeats: Where the predictors are a whole history, which are the same variable at other waves.
         response: The centre and scale that standardised the response.
+
+    Example:
+        columns = jc.learners.Columns(
+            present=np.array([True, True]),
+            variable=np.array([0, 1]),
+            lag=np.array([0, 0]),
+            treatment=np.array([False, True]),
+            waves=1,
+        )
     """
 
     present: Bool[np.ndarray, " column"]
@@ -107,25 +140,75 @@ class Model(Kernel, Protocol):
     """A Markov kernel for one conditional model, and the model as a function of one draw.
 
     One of your own needs `init`, `step`, `draw` and `conditional`, and must be hashable.
+
+    Example:
+        kernel = jc.GLM().model("gaussian")
     """
 
     @abstractmethod
     def init(self, data: Regression, columns: Columns) -> Any:
-        """The first state, with the prior's constants in it. It gets NumPy arrays."""
+        """Start a chain. This is called outside compiled code, with NumPy arrays.
+
+        Args:
+            data: The response and its predictors.
+            columns: The facts about the predictors.
+
+        Returns:
+            The first state: any pytree of arrays, with the prior's constants in it.
+
+        Example:
+            state = kernel.init(data, columns)
+        """
 
     @abstractmethod
     def step(
         self, key: PRNGKeyArray, state: Any, data: Regression, settled: Bool[Array, ""]
     ) -> Any:
-        """The next state. It keeps nothing computed from the data, which may change between sweeps."""
+        """Advance the chain by one sweep.
+
+        It must keep nothing computed from the data, since imputation changes them between sweeps.
+
+        Args:
+            key: A JAX random key.
+            state: The chain's current state.
+            data: The response and its predictors.
+            settled: Whether the early part of warm-up is over.
+
+        Returns:
+            The next state, with the shapes and types of the last.
+
+        Example:
+            state = jax.jit(kernel.step)(jax.random.key(0), state, data, True)
+        """
 
     @abstractmethod
     def draw(self, state: Any) -> Any:
-        """What is kept of a state."""
+        """Take from a state what is kept as a posterior draw.
+
+        Args:
+            state: The chain's current state.
+
+        Returns:
+            A pytree of arrays with all that `conditional` needs.
+
+        Example:
+            draw = kernel.draw(state)
+        """
 
     @abstractmethod
     def conditional(self, draw: Any, x: Predictors) -> Conditional:
-        """The response's distribution at `x`."""
+        """The response's distribution in some rows, given one posterior draw.
+
+        Args:
+            draw: One posterior draw, as `draw` gives it.
+            x: The predictors of some rows.
+
+        Returns:
+            A distribution for each row, which follows `Conditional`.
+
+        Example:
+            conditional = kernel.conditional(draw, x)
+        """
 
     @property
     def runs_users_code(self) -> bool:
@@ -133,16 +216,44 @@ class Model(Kernel, Protocol):
         return False
 
     def site_draw(self, draw: Any) -> SiteDraw | None:
-        """The draw's sites, if NUTS samples the model. By default it has none."""
+        """Look for the sampled sites of a NumPyro program in a draw.
+
+        Args:
+            draw: One posterior draw, as `draw` gives it.
+
+        Returns:
+            The sites, constants and divergences if NUTS samples the model; by default, None.
+
+        Example:
+            print(kernel.site_draw(draw))
+        """
         return None
 
 
 class Learner(Protocol):
-    """A specification that can model a variable of a cohort. One of your own needs only `model`."""
+    """A specification that can model a variable of a cohort. One of your own needs only `model`.
+
+    Example:
+        class Logistic:
+            def model(self, family):
+                return jc.GLM(link="logit").model(family)
+
+        jc.GFormula(Logistic())
+    """
 
     @abstractmethod
     def model(self, family: Family) -> Model:
-        """The kernel for a continuous (`"gaussian"`) or binary (`"probit"`) response."""
+        """Make the kernel for one response. A g-computation calls this for each variable.
+
+        Args:
+            family: `"gaussian"` for a continuous response, or `"probit"` for a binary one.
+
+        Returns:
+            The kernel, which follows `Model`.
+
+        Example:
+            Logistic().model("probit")
+        """
 
     @property
     def formula(self) -> str | None:

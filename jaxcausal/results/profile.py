@@ -28,6 +28,12 @@ class Profile(Result):
         name, title: The quantity's name in `idata`, and on a plot's axis.
         curve: Whether the labels are numbers along which it changes continuously.
         ratio: Whether it is a ratio, to be drawn on a log scale with a line at 1.
+        labels: What each value is of, such as a column or a time.
+        draws: The draws, as (chain, draw, label).
+
+    Example:
+        ratios = hazard_fit.hazard_ratios()
+        print(ratios.labels, ratios.draws.shape)
     """
 
     name: str
@@ -38,7 +44,18 @@ class Profile(Result):
     ratio: bool = False
 
     def summary(self, *, prob: float = 0.95) -> pd.DataFrame:
-        """A row per label, with equal-tailed intervals."""
+        """Summarise the quantity's posterior at each label.
+
+        Args:
+            prob: The probability of the equal-tailed intervals.
+
+        Returns:
+            A row per label, with the columns `mean`, `sd`, `lower`, `upper`, `mcse`, `ess` and
+            `r_hat`.
+
+        Example:
+            print(ratios.summary(prob=0.9))
+        """
         return summarise(self.draws, prob).set_axis(self.labels)
 
     def _tree(self, *, pointwise: bool) -> xr.DataTree:
@@ -46,7 +63,17 @@ class Profile(Result):
         return data_tree(groups, {self.name: ["point"]}, {"point": self._flat})
 
     def plot(self, *, prob: float = 0.95) -> Figure:
-        """A curve with its band, or a point and an interval for each label."""
+        """Plot a curve with its band, or a point and an interval for each label.
+
+        Args:
+            prob: The probability of the equal-tailed intervals.
+
+        Returns:
+            A Matplotlib figure.
+
+        Example:
+            ratios.plot()
+        """
         from jaxcausal.results.figures import plot_profile
 
         if self.labels.empty:

@@ -16,7 +16,14 @@ vectorised = jax.make_user_context(None)
 
 
 class TooLargeError(MemoryError, ValueError):
-    """A request that this process's memory cannot hold. The message names what to lower."""
+    """A request that this process's memory cannot hold. The message names what to lower.
+
+    Example:
+        try:
+            jc.WeibullPH("bmi").fit(followup, seed=0, draws=10**12)
+        except jc.TooLargeError as error:
+            print(error)
+    """
 
 
 def devices() -> list[jax.Device]:

@@ -18,7 +18,16 @@ type Uncertain = float | Distribution
 
 
 class Triangular(Distribution):
-    """The triangular distribution from `low` to `high`, with its peak at `mode`."""
+    """The triangular distribution from `low` to `high`, with its peak at `mode`.
+
+    Args:
+        low, high: The least and the greatest value.
+        mode: Where the density peaks. It may be at either end.
+        validate_args: Whether NumPyro checks the parameters and the values.
+
+    Example:
+        reduction = jc.Triangular(-20, -10, 0)
+    """
 
     arg_constraints = {  # noqa: RUF012
         "low": constraints.real,
@@ -63,7 +72,18 @@ class Triangular(Distribution):
         return (left**2 + left * right + right**2) / 18
 
     def sample(self, key: PRNGKeyArray | None, sample_shape: tuple[int, ...] = ()) -> Array:
-        """Draws, by inversion."""
+        """Draw values, by inverting the distribution function.
+
+        Args:
+            key: A JAX random key.
+            sample_shape: The shape of the independent draws.
+
+        Returns:
+            An array of the shape `sample_shape + batch_shape`.
+
+        Example:
+            reduction.sample(jax.random.key(0), (3,))
+        """
         assert key is not None
         return self.icdf(jax.random.uniform(key, sample_shape + self.batch_shape))
 
@@ -75,20 +95,50 @@ class Triangular(Distribution):
 
     @validate_sample
     def log_prob(self, value: ArrayLike) -> Array:
-        """The log-density."""
+        """The log-density.
+
+        Args:
+            value: Where to evaluate it.
+
+        Returns:
+            The log-density at each value; -inf outside the support.
+
+        Example:
+            reduction.log_prob(-5.0)
+        """
         _, distance, side = self._side(value)
         density = 2 * distance / (side * (self.high - self.low))
         inside = (value >= self.low) & (value <= self.high)
         return jnp.where(inside, jnp.log(jnp.where(inside, density, 1)), -jnp.inf)
 
     def cdf(self, value: ArrayLike) -> Array:
-        """The distribution function."""
+        """The distribution function.
+
+        Args:
+            value: Where to evaluate it.
+
+        Returns:
+            The probability of a draw up to each value.
+
+        Example:
+            reduction.cdf(-5.0)
+        """
         left, distance, side = self._side(jnp.clip(value, self.low, self.high))
         tail = distance**2 / (side * (self.high - self.low))
         return jnp.where(left, tail, 1 - tail)
 
     def icdf(self, q: ArrayLike) -> Array:
-        """The quantile function."""
+        """The quantile function.
+
+        Args:
+            q: Probabilities.
+
+        Returns:
+            The value below which each of those shares of the draws lies.
+
+        Example:
+            reduction.icdf(0.975)
+        """
         width = self.high - self.low
         left = q * width < self.mode - self.low
         area = jnp.where(left, q * (self.mode - self.low), (1 - q) * (self.high - self.mode))

@@ -35,6 +35,8 @@ _UNINFORMED = 0.35
 class WeibullPH:
     """A hazard of (shape/scale) (t/scale)^(shape - 1) exp(β·x), where x may change between rows.
 
+    This is equation (1) of Reinikainen and Karvanen (2022), with their Weibull baseline.
+
     It is also a learner for a g-computation's `"survival"`, on the time since the first wave.
 
     Attributes:
@@ -43,6 +45,9 @@ class WeibullPH:
             is -shape · log(scale). A number fixes the parameter. `"paper"` gives those of Reinikainen
             and Karvanen. The defaults are weak in any units.
         process: For a covariate, the formula of its Markov model, such as `"lag(bmi) + sex"`.
+
+    Example:
+        weibull = jc.WeibullPH(study.formula)
     """
 
     formula: str
@@ -66,7 +71,17 @@ class WeibullPH:
             Formula.parse(text, past="lag(x)")
 
     def model(self, family: Family) -> WeibullKernel:
-        """The kernel for a g-computation."""
+        """Make the kernel with which a g-computation samples this hazard.
+
+        Args:
+            family: The response's family, which a hazard does not use.
+
+        Returns:
+            A kernel that runs NUTS, with the default priors.
+
+        Example:
+            jc.WeibullPH("age + sbp").model("probit")
+        """
         if self.priors or self.process:
             raise ValueError(
                 "As a learner, WeibullPH takes a formula alone: no priors= or process=."
@@ -99,6 +114,12 @@ class WeibullPH:
             target_accept: The acceptance rate that sets NUTS's step size.
             checkpoint: A file that keeps the chains as they run. The same call goes on from it.
             progress: Whether to show a progress bar.
+
+        Returns:
+            The fitted hazard.
+
+        Example:
+            hazard_fit = weibull.fit(two_rounds, seed=0)
         """
         if not isinstance(followup, FollowUp):
             raise TypeError(f"fit needs a jc.FollowUp, not a {type(followup).__name__}.")

@@ -11,7 +11,14 @@ type Locate = Callable[[int], str]
 
 
 class DataError(ValueError):
-    """A problem in the user's data. The message names the column, the place and the cure."""
+    """A problem in the user's data. The message names the column, the place and the cure.
+
+    Example:
+        try:
+            jc.FollowUp(study.table, id="id", stop="exit_age", event="bmi")
+        except jc.DataError as error:
+            print(error)
+    """
 
 
 def show(value: object) -> str:

@@ -108,7 +108,9 @@ class Formula:
             yield itertools.product(*choices)
 
     def with_contrasts(self, factors: Mapping[str, tuple[Any, ...]]) -> Self:
-        """As `expand`, less each first level that a smaller term stands for, and with levels named."""
+        """The formula with a named term for each level, less each first level that a smaller term
+        covers.
+        """
         present, terms = {frozenset(), *(frozenset(parts) for _, parts in self.terms)}, []
         for (label, parts), coded in zip(self.terms, self._each_expanded(factors), strict=True):
             for choice in coded:

@@ -91,7 +91,7 @@ class Schema:
     def read_new(
         self, x: Any, fitted: Float[np.ndarray, "column fitted"], accept: Accept
     ) -> Float[np.ndarray, "column row"]:
-        """As `read`, refusing codes for unknown that lie beyond the `fitted` columns' ranges."""
+        """Read new rows, refusing codes for unknown that lie beyond the `fitted` columns' ranges."""
         frame, accepted = self._frame(x), Accepted.of(accept, self.levels)
         table, first = self.read(frame), np.searchsorted(self.variable, range(len(self.levels)))
         for k, (name, levels) in zip(first, self.levels.items(), strict=True):

@@ -70,10 +70,16 @@ class Forest:
     The offset's mean over the rows is left to them, so its covariates need no centring.
 
     Args:
-        X, y, lags, accept: As for `SoftBART.fit`.
+        X: A table, in which text and categoricals are factors, or an array (row, column).
+        y: The response, one value per row.
         model: The ensemble. With `family="probit"`, the offset is on the probit scale.
-        name: That of the observed site. The others are `<name>_noise` and `<name>_trees`, which is
-            each row's forest plus the offset's mean.
+        lags: How many waves back each column was measured, in order or by name.
+        accept: Columns, or values by column, that are real though they look like codes for unknown.
+        name: The name of the observed site. The others are `<name>_noise` and `<name>_trees`, which
+            is each row's forest plus the offset's mean.
+
+    Example:
+        binary = jc.trees.Forest(X, entry["smoker"], jc.SoftBART(family="probit"), name="smoker")
     """
 
     def __init__(
@@ -92,7 +98,17 @@ class Forest:
         self.start = self.kernel.init(self.training.regression, self.training.columns)
 
     def observe(self, offset: ArrayLike = 0.0) -> None:
-        """Inside a model, declare y ~ Normal(forest + offset, noise), or its probit."""
+        """Inside a model, declare y ~ Normal(forest + offset, noise), or its probit.
+
+        Args:
+            offset: The rest of the linear predictor: a number, or one for each row.
+
+        Example:
+            def with_known_slope():
+                forest.observe(-0.02 * smoker)
+
+            print(list(numpyro.handlers.trace(numpyro.handlers.seed(with_known_slope, 0)).get_trace()))
+        """
         y, centre, scale = self.training.y, self.training.centre, self.training.scale
         if self.training.precision is np.float64 and jnp.result_type(float) != np.float64:
             raise DataError(
@@ -117,7 +133,20 @@ class Forest:
     def predict(
         self, mcmc: MCMC, X: Any, *, accept: Accept = None
     ) -> Float[np.ndarray, "chain draw row"]:
-        """The forest at new rows, to which their offset adds; for a probit, on the probit scale."""
+        """The forest's value at new rows, to which their offset adds.
+
+        Args:
+            mcmc: NumPyro's `MCMC`, after a run with `TreeGibbs`.
+            X: New rows, with the forest's columns.
+            accept: Columns, or values by column, that are real though they look like codes for
+                unknown.
+
+        Returns:
+            The draws, as (chain, draw, row). For a probit they are on the probit scale.
+
+        Example:
+            forest.predict(mcmc, entry[["age", "sbp"]].head(10)).mean(axis=(0, 1))
+        """
         draws = jax.device_get(mcmc.get_extra_fields(group_by_chain=True)["forest"])
         linear = replace(self.kernel, family="gaussian")
         table = self.training.schema.read_new(X, self.training.table, accept)
@@ -148,7 +177,18 @@ class TreeGibbs(MCMCKernel):
     Args:
         model: A NumPyro model that calls `forest.observe` once.
         forest: The trees.
-        options: Those of `numpyro.infer.NUTS`.
+        options: Keyword arguments of `numpyro.infer.NUTS`.
+
+    Example:
+        forest = jc.trees.Forest(entry[["age", "sbp"]], entry["memory"])
+        smoker = entry["smoker"].to_numpy(float)
+
+        def partially_linear():
+            forest.observe(numpyro.sample("slope", dist.Normal(0, 0.1)) * smoker)
+
+        gibbs = jc.trees.TreeGibbs(partially_linear, forest)
+        mcmc = numpyro.infer.MCMC(gibbs, num_warmup=200, num_samples=200)
+        mcmc.run(jax.random.key(0))
     """
 
     sample_field = "z"
@@ -167,7 +207,21 @@ class TreeGibbs(MCMCKernel):
         model_args: tuple,
         model_kwargs: dict,
     ) -> GibbsState:
-        """Trees with no splits, and NUTS's first state given them."""
+        """Start a chain. NumPyro's `MCMC` calls this.
+
+        Args:
+            rng_key: A JAX random key.
+            num_warmup: The number of iterations that tune the sampler.
+            init_params: Unconstrained starting values of the sites that NUTS samples, or None.
+            model_args: The positional arguments of the NumPyro model.
+            model_kwargs: The keyword arguments of the NumPyro model.
+
+        Returns:
+            The first state: trees with no splits, and NUTS's first state given them.
+
+        Example:
+            gibbs.init(jax.random.key(0), 200, None, (), {})
+        """
         if jax.random.key_data(rng_key).ndim > 1:
             raise ValueError('TreeGibbs needs chain_method="sequential" or "parallel".')
         (key, nuts_key), trees = jax.random.split(rng_key), jax.device_put(self.forest.start)
@@ -182,7 +236,20 @@ class TreeGibbs(MCMCKernel):
 
     @precise
     def sample(self, state: GibbsState, model_args: tuple, model_kwargs: dict) -> GibbsState:
-        """One sweep of each."""
+        """Update the trees by one sweep, and then the other sites by one transition of NUTS.
+
+        Args:
+            state: The chain's current state.
+            model_args: The positional arguments of the NumPyro model.
+            model_kwargs: The keyword arguments of the NumPyro model.
+
+        Returns:
+            The next state.
+
+        Example:
+            mcmc.post_warmup_state = mcmc.last_state
+            mcmc.run(jax.random.key(1))  # calls sample 200 more times
+        """
         (key, tree_key), hmc = jax.random.split(state.rng_key), state.hmc_state
         kernel, data = self.forest.kernel, jax.device_put(self.forest.training.regression)
         known = (state.offset - state.offset.mean()).astype(jnp.float32)
@@ -203,7 +270,18 @@ class TreeGibbs(MCMCKernel):
         return GibbsState(hmc.z | sites, hmc, trees, forest, offset, state.settle, key)
 
     def postprocess_fn(self, model_args: tuple, model_kwargs: dict) -> Callable[[dict], dict]:
-        """From a state's `z` to the sites' values, the deterministic ones included."""
+        """Make the function with which NumPyro's `MCMC` turns states into draws.
+
+        Args:
+            model_args: The positional arguments of the NumPyro model.
+            model_kwargs: The keyword arguments of the NumPyro model.
+
+        Returns:
+            A function from a state's `z` to the sites' values, the deterministic ones included.
+
+        Example:
+            gibbs.postprocess_fn((), {})(mcmc.last_state.z)["slope"]
+        """
 
         def constrain(z: dict) -> dict:
             sites = {name: z[name] for name in self._fixed if name in z}
@@ -214,7 +292,17 @@ class TreeGibbs(MCMCKernel):
         return constrain
 
     def get_diagnostics_str(self, state: GibbsState) -> str:
-        """What the progress bar says."""
+        """Describe a state for NumPyro's progress bar.
+
+        Args:
+            state: The chain's current state.
+
+        Returns:
+            NUTS's number of steps, step size and acceptance rate, in words.
+
+        Example:
+            print(gibbs.get_diagnostics_str(mcmc.last_state))
+        """
         return self.nuts.get_diagnostics_str(state.hmc_state)
 
     def _offset(self, z: dict, model_args: tuple, model_kwargs: dict) -> Float[Array, " row"]:

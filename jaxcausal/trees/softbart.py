@@ -35,6 +35,9 @@ class SoftBART:
         soft: Whether each tree learns a bandwidth. If not, the trees are hard.
         linear: Whether linear main effects stand beside the trees. By default they do if the trees
             are soft: they lower the error, and keep a weak treatment's effect from being shrunk.
+
+    Example:
+        bart = jc.SoftBART(trees=20)
     """
 
     trees: int = 20
@@ -60,7 +63,17 @@ class SoftBART:
                 raise ValueError(f"{name} must be one of {allowed}, not {getattr(self, name)!r}.")
 
     def model(self, family: Family) -> SoftTreeKernel:
-        """The Gibbs kernel for a response of this family."""
+        """Make the Gibbs kernel for one response. `fit` and a g-computation call this.
+
+        Args:
+            family: `"gaussian"` for a continuous response, or `"probit"` for a binary one.
+
+        Returns:
+            The kernel, with this ensemble's settings.
+
+        Example:
+            bart.model("probit")
+        """
         linear = self.soft if self.linear is None else self.linear
         return SoftTreeKernel(family, self.trees, self.split_prior, self.soft, linear)
 
@@ -97,6 +110,14 @@ class SoftBART:
             thin: Sweeps per draw kept.
             checkpoint: A file that keeps the chains as they run. The same call goes on from it.
             progress: Whether to show a progress bar.
+
+        Returns:
+            The fitted ensemble.
+
+        Example:
+            entry = ageing.table.query("year == 0")
+            X = entry[["age", "sex", "sbp"]]
+            tree_fit = bart.fit(X, entry["memory"], seed=0)
         """
         schedule = Schedule(draws, warmup, chains, thin)
         training = Training.of(X, y, self.family, lags, accept)

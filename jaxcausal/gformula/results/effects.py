@@ -29,7 +29,7 @@ KEYS = ["estimand", "regime", "time", "group"]
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Effects(Result):
-    """What `GFormulaFit.compare` returns.
+    """The posterior effects of some regimes, which `GFormulaFit.compare` returns.
 
     The estimands are `mean` (of the outcome, among survivors), `survival`, `pcie`,
     `survival_difference`, `intervened` (the share of survivors whose treatment was changed) and,
@@ -45,6 +45,9 @@ class Effects(Result):
         people: The number of pseudo-persons per draw and regime.
         added_variance: The variance that simulation added, as a share of the posterior's own.
         support: What `positivity` reports.
+
+    Example:
+        print(effects)
     """
 
     draws: dict[str, Float[np.ndarray, "chain draw regime wave group"]]
@@ -57,12 +60,31 @@ class Effects(Result):
     support: dict[str, Float[np.ndarray, "chain draw treatment regime wave"]]
 
     def summary(self, *, prob: float = 0.95) -> pd.DataFrame:
-        """A row per estimand, regime, wave and group, with equal-tailed intervals."""
+        """Summarise the posterior of every estimand.
+
+        Args:
+            prob: The probability of the equal-tailed intervals.
+
+        Returns:
+            A row per `estimand`, `regime`, `time` and `group`, with the columns `mean`, `sd`,
+            `lower`, `upper`, `mcse`, `ess` and `r_hat`.
+
+        Example:
+            print(effects.summary().query("estimand == 'pcie' and group == 'all'"))
+        """
         labels, draws = self._rows()
         return labels.join(summarise(draws, prob))
 
     def simulation_error(self) -> pd.DataFrame:
-        """For each row of the summary, the share that simulation added to its posterior variance."""
+        """Report how much the finite number of pseudo-persons widened the posterior.
+
+        Returns:
+            The summary's labels, and `added_variance`: the variance that simulation added to each
+            row, as a share of the posterior's own.
+
+        Example:
+            print(effects.simulation_error().query("estimand == 'pcie'")["added_variance"].max())
+        """
         shares = [self.added_variance[name][self._reported(name)] for name in self.draws]
         return self._rows()[0].assign(added_variance=np.concatenate(shares))
 
@@ -75,15 +97,34 @@ class Effects(Result):
         return data_tree({"posterior": self.draws}, dict.fromkeys(self.draws, KEYS[1:]), coords)
 
     def plot(self, *, prob: float = 0.95) -> Figure:
-        """Each estimand over time, for each group."""
+        """Plot each estimand over time, for each group.
+
+        Args:
+            prob: The probability of the equal-tailed intervals.
+
+        Returns:
+            A Matplotlib figure.
+
+        Example:
+            effects.plot()
+        """
         from jaxcausal.gformula.results.plots import plot_effects
 
         return plot_effects(self.outline, self.regimes, self.summary(prob=prob), prob)
 
     def plot_by_age(self, *, prob: float = 0.95) -> Figure:
-        """Trajectories, effects and survival over the lifespan, if the groups are ages at entry.
+        """Plot trajectories, effects and survival over the lifespan, if the groups are ages at entry.
 
         The ages must be in the units of the cohort's time.
+
+        Args:
+            prob: The probability of the equal-tailed intervals.
+
+        Returns:
+            A Matplotlib figure.
+
+        Example:
+            effects.plot_by_age()
         """
         from jaxcausal.gformula.results.plots import plot_by_age
 
@@ -93,7 +134,17 @@ class Effects(Result):
 
     @recorded
     def between_groups(self, reference: Any = None) -> Estimates:
-        """Each group's estimands less those of a reference group: by default, the first."""
+        """Contrast the groups of `compare(by=...)`.
+
+        Args:
+            reference: The group that the others are contrasted with; by default, the first.
+
+        Returns:
+            The posterior of each group's estimands less the reference's.
+
+        Example:
+            differences = effects.between_groups(50)
+        """
         levels = self.groups[1:]
         if len(levels) < 2 or reference not in (None, *levels):
             raise ValueError(
@@ -112,7 +163,18 @@ class Effects(Result):
     def saie_grid(
         self, *, gap: Sequence[float], monotonicity: Sequence[float] = (0, 0.5, 1)
     ) -> Estimates:
-        """The SAIE at the outcome's last wave, for every pair of the two parameters of `Strata`."""
+        """The survivor average intervention effect at the outcome's last wave, over a grid of `Strata`.
+
+        Args:
+            gap: The values of `Strata.gap`, in the outcome's units.
+            monotonicity: The values of `Strata.monotonicity`, from 0 to 1.
+
+        Returns:
+            The posterior for each regime, group and pair of values.
+
+        Example:
+            effects.saie_grid(gap=[0, 0.05, 0.1]).summary()
+        """
         outcome, base = self.outline.outcome, self.regimes.index(self.reference)
         if outcome is None or len(self.regimes) < 2:
             raise ValueError("The SAIE needs an outcome among survivors, and a regime.")
@@ -141,6 +203,12 @@ class Effects(Result):
         the wave, and given one that is `unusual` for their history (under 1 in 1,000); and, for a
         continuous treatment, the mean `distance` of changed values from what the history predicts,
         in standard deviations.
+
+        Returns:
+            The posterior of each `measure`, by `treatment`, `regime` and `time`.
+
+        Example:
+            support = effects.positivity()
         """
         support, changed = self.support, self.support["changed"]
         measures = {
@@ -204,7 +272,18 @@ def check_effects(effects: Effects) -> Effects:
 
 @recorded
 def side_by_side(analyses: Mapping[str, Effects], *, estimand: str = "pcie") -> Estimates:
-    """One estimand at its last wave under several analyses, for each regime and group."""
+    """Set one estimand, at its last wave, side by side under several analyses.
+
+    Args:
+        analyses: The effects of each analysis, by name.
+        estimand: The estimand to show.
+
+    Returns:
+        Its posterior for each `analysis`, `regime` and `group`.
+
+    Example:
+        print(jc.side_by_side({"As measured": effects, "Cholesterol imputed": pooled_effects}))
+    """
     tables, draws = [], []
     for name, effects in analyses.items():
         labels, values = effects._rows()

@@ -27,6 +27,10 @@ class Estimates(Result):
         name: What it is, and its variable in `idata`.
         labels: The columns that say what each quantity is.
         outline, regimes: What the figure needs to know of the analysis.
+        draws: The draws, as (chain, draw, row).
+
+    Example:
+        print(support.labels.head(), support.draws.shape)
     """
 
     name: str
@@ -36,7 +40,18 @@ class Estimates(Result):
     regimes: tuple[str, ...] = ()
 
     def summary(self, *, prob: float = 0.95) -> pd.DataFrame:
-        """The labels, and each quantity's posterior with an equal-tailed interval."""
+        """Summarise the posterior of each quantity.
+
+        Args:
+            prob: The probability of the equal-tailed intervals.
+
+        Returns:
+            A row for each: its labels, then `mean`, `sd`, `lower`, `upper`, `mcse`, `ess` and
+            `r_hat`.
+
+        Example:
+            print(support.summary())
+        """
         return self.labels.join(summarise(self.draws, prob))
 
     def _tree(self, *, pointwise: bool) -> xr.DataTree:
@@ -44,7 +59,17 @@ class Estimates(Result):
         return row_tree(self.name, self.draws, keys, "row")
 
     def plot(self, *, prob: float = 0.95) -> Figure:
-        """The summary as a figure."""
+        """Plot the summary, in the figure that suits this check or analysis.
+
+        Args:
+            prob: The probability of the equal-tailed intervals.
+
+        Returns:
+            A Matplotlib figure.
+
+        Example:
+            support.plot()
+        """
         from jaxcausal.gformula.results.check_plots import PAINTERS
 
         return PAINTERS[self.name](self.outline, self.regimes, self.summary(prob=prob), prob)

@@ -26,18 +26,42 @@ MIN_ACCEPTANCE = 0.05
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Imputed(Result):
-    """The posterior of every gap. Text and categories count as their levels' positions."""
+    """The posterior of a cohort's missing values, which `GFormulaFit.imputed` returns.
+
+    Text and categories count as their levels' positions.
+
+    Example:
+        print(imputed)
+    """
 
     posterior: CohortPosterior
 
     def summary(self, *, prob: float = 0.95) -> pd.DataFrame:
-        """A row per gap: its `id`, `time` and `variable`, and its posterior."""
+        """Summarise the posterior of each missing value.
+
+        Args:
+            prob: The probability of the equal-tailed intervals.
+
+        Returns:
+            A row for each: its `id`, `time` and `variable`, then `mean`, `sd`, `lower`, `upper`,
+            `mcse`, `ess` and `r_hat`.
+
+        Example:
+            print(imputed.summary().head())
+        """
         return self._labels.join(summarise(self._draws, prob))
 
     def table(self, draw: int = 0) -> pd.DataFrame:
-        """The cohort completed by one posterior draw: a row per person and wave known to be alive.
+        """Complete the cohort with one posterior draw of its missing values.
 
-        Draws are numbered through the chains, end to end.
+        Args:
+            draw: The posterior draw. Draws are numbered through the chains, end to end.
+
+        Returns:
+            A row per person and wave known to be alive.
+
+        Example:
+            print(imputed.table(draw=0).head())
         """
         layout, cohort = self.posterior.layout, self.posterior.layout.cohort
         values, frames = layout.completed(self.posterior.imputed[self.posterior.locate(draw)]), []
@@ -51,9 +75,17 @@ class Imputed(Result):
         return pd.concat(frames).sort_index(kind="stable").reset_index(drop=True)
 
     def acceptance(self) -> pd.DataFrame:
-        """For each `variable` and `time` with `gaps`, the share of proposed values `accepted`.
+        """Report how often the proposals for missing values were accepted.
 
-        Where some of the gaps are followed by a measurement, it is that of those, which are hardest.
+        Where some missing values are followed by a measurement, the rate is of those, which are
+        hardest.
+
+        Returns:
+            A row per `variable` and `time`: the number of missing values (`gaps`), and the share
+            `accepted`.
+
+        Example:
+            print(imputed.acceptance())
         """
         layout, (offered, accepted) = self.posterior.layout, self.posterior.counts.sum(axis=(0, 1))
         rows = [
@@ -67,7 +99,14 @@ class Imputed(Result):
         return row_tree("imputed", self._draws, self._labels, "gap")
 
     def plot(self) -> Figure:
-        """For each variable with gaps, the imputed values beside the observed ones, wave by wave."""
+        """Plot each variable's imputed values beside the observed ones, wave by wave.
+
+        Returns:
+            A Matplotlib figure.
+
+        Example:
+            imputed.plot()
+        """
         from jaxcausal.gformula.results.check_plots import plot_imputed
 
         if not self.posterior.imputed.size:

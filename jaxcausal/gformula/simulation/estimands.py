@@ -32,6 +32,9 @@ class Strata:
             who survive under one only.
         monotonicity: From 0, if survival under one regime says nothing about survival under the
             other, to 1, if the regime with the higher survival kills nobody whom the other spares.
+
+    Example:
+        strata = jc.Strata(gap=jc.Triangular(0, 0.05, 0.05), monotonicity=1)
     """
 
     gap: Uncertain
@@ -72,6 +75,20 @@ def saie(
 
         p    = ψ_g + λ (min(1, ψ_g / ψ_0) - ψ_g)        P(alive under g | alive under 0)
         SAIE = PCIE + Δ p (1 - ψ_0 / ψ_g)
+
+    Equation (4) of Josefsson, Karalija and Daniels caps ψ_g / ψ_0 at 1 in the last factor, which
+    makes that factor 0 whenever a regime saves lives. The two agree where ψ_g ≤ ψ_0.
+
+    Args:
+        pcie: The regime's mean outcome among its survivors, less the reference's among its own.
+        survival, reference: The probabilities of survival under the regime, and under the reference.
+        gap, monotonicity: The assumptions, as in `Strata`.
+
+    Returns:
+        The survivor average intervention effect. The arguments broadcast.
+
+    Example:
+        jc.gformula.saie(pcie=0.02, survival=0.85, reference=0.8, gap=0.05, monotonicity=1)
     """
     both = survival + monotonicity * (np.minimum(1, survival / reference) - survival)
     return pcie + gap * both * (1 - reference / survival)

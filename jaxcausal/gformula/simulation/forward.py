@@ -119,6 +119,10 @@ def forward_pass(
 
     Returns:
         The totals of each step and group, and the trajectories under the last regime.
+
+    Example:
+        run = jax.jit(jc.gformula.forward_pass, static_argnums=0)
+        totals, trajectories = run(*inputs.arguments, 0)
     """
     block = start_block(program, population, draws, key, number)
 

@@ -28,6 +28,9 @@ class PassInputs(NamedTuple):
         arguments: Its simulator, program, population, draws and key.
         steps: For each `regime`, `variable` and `time`, the `step` that has its totals, and the
             `origin` that its mean is measured from.
+
+    Example:
+        print(inputs.steps.query("variable == 'memory'"))
     """
 
     arguments: tuple[Simulator, Program, Population, Draws, PRNGKeyArray]

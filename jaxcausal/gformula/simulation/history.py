@@ -21,11 +21,19 @@ type Known = tuple[tuple[Variable, int, range], ...]
 
 @dataclass(frozen=True)
 class History:
-    """Each pseudo-person's values so far, in the user's units. Text is its level's position.
+    """What a `Custom` regime knows: each pseudo-person's values so far, in the user's units.
+
+    `history[name]` is a column's latest value. Text is its level's position.
 
     Attributes:
         time: The wave's time, a plain number.
         uniform: Noise on (0, 1) for each pseudo-person, for regimes that are random.
+
+    Example:
+        def treat_half(sbp, history):
+            return jnp.where((history["age"] > 60) & (history.uniform < 0.5), sbp - 10, sbp)
+
+        ageing.truth({"half": jc.Custom(treat_half)}, seed=1, people=10_000)
     """
 
     time: float
@@ -38,7 +46,22 @@ class History:
         return self.lag(name, 0)
 
     def lag(self, name: Hashable, waves: int = 1, default: float | None = None) -> Array:
-        """A column's value as of some waves back, or `default` if there was none yet."""
+        """A column's value as of some waves back.
+
+        Args:
+            name: The column.
+            waves: How many waves back to look.
+            default: What stands in at waves where the column has no such value yet.
+
+        Returns:
+            The value for each pseudo-person.
+
+        Example:
+            def never_rising(sbp, history):
+                return jnp.minimum(sbp, history.lag("sbp", default=jnp.inf))
+
+            ageing.truth({"never rising": jc.Custom(never_rising)}, seed=1, people=10_000)
+        """
         require_count("waves", waves, least=0)
         caller = self._caller
         if (place := _latest(caller.known, name, caller.wave - waves)) is not None:
@@ -62,7 +85,21 @@ class History:
         return jnp.full_like(self.uniform, default)
 
     def equals(self, name: Hashable, level: Any) -> Array:
-        """Whether a discrete column's latest value is `level`."""
+        """Test a discrete column's latest value.
+
+        Args:
+            name: The column.
+            level: One of its levels, as the table spells it.
+
+        Returns:
+            Whether each pseudo-person is at that level.
+
+        Example:
+            def treat_women(sbp, history):
+                return jnp.where(history.equals("sex", "female"), sbp - 10, sbp)
+
+            ageing.truth({"women": jc.Custom(treat_women)}, seed=1, people=10_000)
+        """
         values = self[name]
         variable = next(variable for variable, _, _ in self._caller.known if variable.name == name)
         if level not in variable.levels:
@@ -82,13 +119,24 @@ def _latest(known: Known, name: Hashable, wave: int) -> int | None:
 
 @dataclass(frozen=True, eq=False)
 class CustomRule:
-    """A user's function at one wave, as a function of the simulation's arrays.
+    """A `Custom` regime's function at one wave, for a simulation of your own.
+
+    Call it with the natural values, the history's columns and uniform noise to get the treatment
+    given.
 
     No two are equal, so compiled code is never reused: the function may read a global that changed.
 
     Attributes:
-        known: What precedes the treatment at this wave.
+        function: Takes the natural value and the `History`, and returns the treatment given.
+        treatment: The variable to intervene on.
+        time, wave: The wave's time, and its position among the waves.
+        known: Each value that precedes the treatment at this wave: its variable, its wave and its
+            columns.
         later: What will precede it too, by its last wave.
+
+    Example:
+        rule = jc.gformula.CustomRule(lambda sbp, history: sbp - 10, sbp, time=0, wave=0, known=())
+        print(rule(jnp.array([150.0]), jnp.zeros((0, 1)), jnp.array([0.5])))
     """
 
     function: Callable[[Array, History], Array]

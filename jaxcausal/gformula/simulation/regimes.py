@@ -17,13 +17,37 @@ from jaxcausal.tables.values.variables import Variable
 
 @dataclass(frozen=True, kw_only=True)
 class Regime:
-    """A way of setting the treatment from `start` to `stop`, inclusive: by default at every wave."""
+    """A way of setting the treatment: the base class of `Shift`, `Threshold` and the other regimes.
+
+    The natural value is the treatment that a person would take at a wave, given their history under
+    the regime so far.
+
+    Attributes:
+        start, stop: The times of the first and last waves at which it acts; by default, all waves.
+
+    Example:
+        regime = jc.Threshold(upper=140, start=5, stop=10)
+        print(isinstance(regime, jc.gformula.Regime))
+    """
 
     start: float | None = None
     stop: float | None = None
 
     def rule(self, treatment: Variable, waves: pd.Index, key: PRNGKeyArray) -> Rule:
-        """The regime for one cohort's treatment and waves."""
+        """Turn the regime into the arrays that the simulation takes. `compare` calls this.
+
+        Args:
+            treatment: The variable to intervene on.
+            waves: The times of the cohort's waves.
+            key: A JAX random key, for a regime whose amount is a distribution.
+
+        Returns:
+            The rule: at which waves it is `active`, and what it does to a natural value.
+
+        Example:
+            sbp = cohort.outline.treatments[0]
+            print(regime.rule(sbp, cohort.waves, jax.random.key(0)).active)
+        """
         raise NotImplementedError
 
     def _window(self, treatment: Variable, waves: pd.Index) -> Rule:
@@ -78,6 +102,10 @@ class Shift(Regime):
         above, below: Shift only natural values strictly above, or strictly below, these. The result
             is not floored at them.
         per: Draw the amount for each `"person"` and wave, or once per posterior `"draw"` and wave.
+        start, stop: The times of the first and last waves at which it acts; by default, all waves.
+
+    Example:
+        lower = jc.Shift(jc.Triangular(-20, -10, 0), above=140, start=5)
     """
 
     amount: Uncertain
@@ -93,7 +121,19 @@ class Shift(Regime):
             raise ValueError(f'per must be "person" or "draw", not {self.per!r}.')
 
     def rule(self, treatment: Variable, waves: pd.Index, key: PRNGKeyArray) -> Rule:
-        """The shift."""
+        """Turn the regime into the arrays that the simulation takes. `compare` calls this.
+
+        Args:
+            treatment: The variable to intervene on.
+            waves: The times of the cohort's waves.
+            key: A JAX random key.
+
+        Returns:
+            The rule, which holds the eligible natural values and the quantiles of the amount.
+
+        Example:
+            lower.rule(sbp, cohort.waves, jax.random.key(0)).amounts
+        """
         self._require_continuous(treatment)
         above, below = _bounds(("above", "below"), self.above, self.below)
         return self._window(treatment, waves)._replace(
@@ -106,7 +146,15 @@ class Shift(Regime):
 
 @dataclass(frozen=True, kw_only=True)
 class Threshold(Regime):
-    """Bring a natural value above `upper` down to it, and one below `lower` up to it."""
+    """Bring a natural value above `upper` down to it, and one below `lower` up to it.
+
+    Attributes:
+        lower, upper: The limits. Either may be left out.
+        start, stop: The times of the first and last waves at which it acts; by default, all waves.
+
+    Example:
+        cap = jc.Threshold(upper=140)
+    """
 
     lower: float | None = None
     upper: float | None = None
@@ -117,7 +165,19 @@ class Threshold(Regime):
         _bounds(("lower", "upper"), self.lower, self.upper)
 
     def rule(self, treatment: Variable, waves: pd.Index, key: PRNGKeyArray) -> Rule:
-        """The clipping."""
+        """Turn the regime into the arrays that the simulation takes. `compare` calls this.
+
+        Args:
+            treatment: The variable to intervene on.
+            waves: The times of the cohort's waves.
+            key: A JAX random key.
+
+        Returns:
+            The rule, which holds the limits.
+
+        Example:
+            cap.rule(sbp, cohort.waves, jax.random.key(0)).upper
+        """
         self._require_continuous(treatment)
         lower, upper = _bounds(("lower", "upper"), self.lower, self.upper)
         return self._window(treatment, waves)._replace(lower=lower, upper=upper)
@@ -125,7 +185,15 @@ class Threshold(Regime):
 
 @dataclass(frozen=True)
 class Set(Regime):
-    """Give everyone `value`: a number, or one of a discrete treatment's levels."""
+    """Give everyone the same treatment.
+
+    Attributes:
+        value: A number, or one of a discrete treatment's levels.
+        start, stop: The times of the first and last waves at which it acts; by default, all waves.
+
+    Example:
+        fixed = jc.Set(130, start=5)
+    """
 
     value: Any
 
@@ -138,7 +206,19 @@ class Set(Regime):
             )
 
     def rule(self, treatment: Variable, waves: pd.Index, key: PRNGKeyArray) -> Rule:
-        """The constant, as a position among the levels if there are any."""
+        """Turn the regime into the arrays that the simulation takes. `compare` calls this.
+
+        Args:
+            treatment: The variable to intervene on.
+            waves: The times of the cohort's waves.
+            key: A JAX random key.
+
+        Returns:
+            The rule, which holds the value, as a position among the levels if there are any.
+
+        Example:
+            fixed.rule(sbp, cohort.waves, jax.random.key(0)).amounts[0]
+        """
         value = self.value
         if not treatment.levels:
             require_number(f"The value of {treatment.name!r}", value)
@@ -154,7 +234,16 @@ class Set(Regime):
 
 @dataclass(frozen=True)
 class Scale(Regime):
-    """Multiply the natural value by `factor`, if it is strictly `above` or `below` any given."""
+    """Multiply the natural value by a factor.
+
+    Attributes:
+        factor: The multiplier.
+        above, below: Scale only natural values strictly above, or strictly below, these.
+        start, stop: The times of the first and last waves at which it acts; by default, all waves.
+
+    Example:
+        tenth_lower = jc.Scale(0.9, above=140)
+    """
 
     factor: float
     _: KW_ONLY
@@ -166,7 +255,19 @@ class Scale(Regime):
         _bounds(("above", "below"), self.above, self.below)
 
     def rule(self, treatment: Variable, waves: pd.Index, key: PRNGKeyArray) -> Rule:
-        """The proportional shift."""
+        """Turn the regime into the arrays that the simulation takes. `compare` calls this.
+
+        Args:
+            treatment: The variable to intervene on.
+            waves: The times of the cohort's waves.
+            key: A JAX random key.
+
+        Returns:
+            The rule, which holds the factor and the eligible natural values.
+
+        Example:
+            tenth_lower.rule(sbp, cohort.waves, jax.random.key(0)).factor
+        """
         self._require_continuous(treatment)
         above, below = _bounds(("above", "below"), self.above, self.below)
         return self._window(treatment, waves)._replace(
@@ -176,7 +277,15 @@ class Scale(Regime):
 
 @dataclass(frozen=True)
 class OddsShift(Regime):
-    """Multiply each person's odds of a binary treatment's second level by `ratio`."""
+    """Multiply each person's odds of a binary treatment's second level by `ratio`.
+
+    Attributes:
+        ratio: The odds ratio, above 0.
+        start, stop: The times of the first and last waves at which it acts; by default, all waves.
+
+    Example:
+        halved_odds = jc.OddsShift(0.5)
+    """
 
     ratio: float
 
@@ -186,7 +295,20 @@ class OddsShift(Regime):
             raise ValueError(f"ratio must be above 0, not {self.ratio}.")
 
     def rule(self, treatment: Variable, waves: pd.Index, key: PRNGKeyArray) -> Rule:
-        """The shift in the odds."""
+        """Turn the regime into the arrays that the simulation takes. `compare` calls this.
+
+        Args:
+            treatment: The variable to intervene on.
+            waves: The times of the cohort's waves.
+            key: A JAX random key.
+
+        Returns:
+            The rule, which holds the odds ratio.
+
+        Example:
+            smoking = next(variable for variable in cohort.variables if variable.name == "smoker")
+            halved_odds.rule(smoking, cohort.waves, jax.random.key(0)).odds
+        """
         if len(treatment.levels) != 2:
             raise ValueError(f"OddsShift needs a binary treatment, and {treatment.name!r} is not.")
         return self._window(treatment, waves)._replace(odds=float(self.ratio))
@@ -194,9 +316,15 @@ class OddsShift(Regime):
 
 @dataclass(frozen=True)
 class Custom(Regime):
-    """Give `function(natural_value, history)`: any JAX function of arrays over pseudo-persons.
+    """Set the treatment by a function of your own.
 
-    For example `Custom(lambda sbp, history: jnp.where(history["age"] > 60, sbp - 10, sbp))`.
+    Attributes:
+        function: Takes the natural value and the `History`, and returns the treatment given. It may
+            be any JAX function of arrays over pseudo-persons.
+        start, stop: The times of the first and last waves at which it acts; by default, all waves.
+
+    Example:
+        by_age = jc.Custom(lambda sbp, history: jnp.where(history["age"] > 60, sbp - 10, sbp))
     """
 
     function: Callable[[Array, History], Array]
@@ -206,5 +334,17 @@ class Custom(Regime):
             raise TypeError(f"Custom needs a function, not {self.function!r}.")
 
     def rule(self, treatment: Variable, waves: pd.Index, key: PRNGKeyArray) -> Rule:
-        """The waves at which the function acts."""
+        """Turn the regime into the arrays that the simulation takes. `compare` calls this.
+
+        Args:
+            treatment: The variable to intervene on.
+            waves: The times of the cohort's waves.
+            key: A JAX random key.
+
+        Returns:
+            The rule, which holds only the waves at which the function acts.
+
+        Example:
+            by_age.rule(sbp, cohort.waves, jax.random.key(0)).active
+        """
         return self._window(treatment, waves)

@@ -174,6 +174,11 @@ class Totals(NamedTuple):
         unusual: Of whether under 1 in 1,000 with such a history would have it.
         distance: Of how many standard deviations it is from what that history predicts.
         invalid: Of whether it is no value of the variable at all.
+
+    Example:
+        last = inputs.steps.query("variable == 'memory' and time == 15")
+        step = last["step"].to_numpy()
+        print(last.assign(mean=last["origin"] + np.asarray(totals.mean[step, 0] / totals.alive[step, 0])))
     """
 
     alive: Any

@@ -13,7 +13,12 @@ MAX_SHARE = {"outside": 0.05, "unusual": 0.25}
 
 
 class SupportWarning(UserWarning):
-    """A regime or a population has values that the data say little about."""
+    """A regime or a population has values that the data say little about.
+
+    Example:
+        with warnings.catch_warnings(action="error", category=jc.SupportWarning):
+            fit.compare(regimes, by="age", seed=1)  # stops if a regime strays from the data
+    """
 
 
 def check_population(start: Start) -> None:

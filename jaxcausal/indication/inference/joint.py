@@ -38,7 +38,7 @@ class LinearPrior(NamedTuple):
         centre: float,
         priors: Mapping[str, Uncertain],
     ) -> Self:
-        """The first label is the intercept's."""
+        """The priors of a linear predictor with these terms. The first label is the intercept's."""
         return cls(
             Coefficients.of(terms, SLOPE_WIDTH, labels[1:], priors), centre, priors.get(labels[0])
         )
@@ -104,7 +104,7 @@ class RhoPrior(NamedTuple):
         return rho
 
     def starts(self) -> list[Start]:
-        """One start, or one of each sign, since each may have a mode."""
+        """Where rho starts: at one value, or at one of each sign, since each sign may have a mode."""
         if not isinstance(self.prior, dist.Distribution):
             return [{}]
         both = self.low < 0 < self.high

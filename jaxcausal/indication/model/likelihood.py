@@ -36,7 +36,7 @@ class Linear(NamedTuple):
     slopes: Any
 
     def __call__(self, centred: Float[Any, "term row"]) -> Float[Any, "... row"]:
-        """The predictor."""
+        """The linear predictor of each row, given its centred terms."""
         return self.level[..., None] + self.slopes @ centred
 
 
@@ -49,7 +49,7 @@ class Outcome(NamedTuple):
 
 
 class Parameters(NamedTuple):
-    """One draw, or several. There is no `outcome` if it is left out of the model."""
+    """One draw of the model's parameters, or several. `outcome` is None if deaths are not modelled."""
 
     indication: Linear
     trend: Float[Any, "*draw 3"] | Float[Any, "*draw 0"]
@@ -150,8 +150,10 @@ def untreated_weights(parameters: Parameters, chances: Passage) -> Float[Array, 
     return chances.first * chances.withheld * jnp.exp(-parameters.excess * chances.remaining)
 
 
-def log_likelihoods(parameters: Parameters, block: Block, chances: Passage) -> Float[Array, " person"]:
-    """Each person's, and 0 for padding."""
+def log_likelihoods(
+    parameters: Parameters, block: Block, chances: Passage
+) -> Float[Array, " person"]:
+    """The log-likelihood of each person in a block, and 0 for padding."""
     cells, people = block.cells, len(block.cells.end)
     by_row = (
         jnp.zeros(len(cells.person), jnp.float32)
@@ -160,7 +162,8 @@ def log_likelihoods(parameters: Parameters, block: Block, chances: Passage) -> F
     )
     indicated = jax.ops.segment_sum(by_row.astype(float), cells.person, people)
     first, never, given, remaining = (
-        a.ravel()[cells.end].astype(float) for a in (chances.first, chances.later, chances.given, chances.remaining)
+        a.ravel()[cells.end].astype(float)
+        for a in (chances.first, chances.later, chances.given, chances.remaining)
     )
     treated_survival = baseline_survival = jnp.zeros(people)
     if outcome := parameters.outcome:
@@ -192,7 +195,7 @@ def _value_and_gradient(
 
 @partial(jax.custom_vjp, nondiff_argnums=(0,))
 def log_likelihood(method: Method, parameters: Parameters, blocks: Block) -> Float[Array, ""]:
-    """That of everyone in the blocks. It can be differentiated in the parameters."""
+    """The log-likelihood of everyone in the blocks. It can be differentiated in the parameters."""
     return _value_and_gradient(method, parameters, blocks)[0]
 
 

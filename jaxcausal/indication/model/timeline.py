@@ -82,7 +82,7 @@ class Timeline:
 
     @cached_property
     def died(self) -> Bool[np.ndarray, " person"]:
-        """Whether it ends with the event."""
+        """Whether each person's follow-up ends with the event."""
         return np.bincount(self.followup.person, self.event) > 0
 
     @property

@@ -41,7 +41,20 @@ def read_windows(windows: Iterable[float] | float | None, longest: float) -> np.
 
 @dataclass(frozen=True, eq=False, repr=False)
 class WindowEffects(Result):
-    """Each estimand's draws by window. A draw is NaN where an arm is empty."""
+    """Effects on survival, which `IndicationFit.effects` and `risk_set_match` return.
+
+    The estimands are `effect`, for all who start within the window; `interval_effect`, for those who
+    start after the window before; `survival_treated` and `survival_control`. A fit adds the number of
+    `true_controls`: the people who were indicated and not treated.
+
+    Attributes:
+        draws: Each estimand's draws, as (chain, draw, window). A draw is NaN where an arm is empty.
+        windows: The times within which an indication, or a treatment, counts.
+        horizon: How long after it survival is compared.
+
+    Example:
+        print(window_effects.draws["effect"].mean(axis=(0, 1)))
+    """
 
     draws: dict[str, Float[np.ndarray, "chain draw window"]]
     windows: np.ndarray
@@ -55,7 +68,23 @@ class WindowEffects(Result):
         horizon: float,
         **others: np.ndarray,
     ) -> Self:
-        """The effects, from the arms' survival. It warns of empty arms and of short chains."""
+        """Make the effects from the two arms' survival. It warns of empty arms and of short chains.
+
+        Args:
+            survival: Draws of the shape (chain, draw, 2, 2, window): for the treated and then the
+                controls, the survival of those who start within the window, and then since the window
+                before.
+            windows: The windows, in increasing order.
+            horizon: How long after the start survival was taken.
+            **others: Further estimands' draws, as (chain, draw, window).
+
+        Returns:
+            The effects.
+
+        Example:
+            arms = np.random.default_rng(0).beta(80, 20, size=(4, 500, 2, 2, 1))
+            jc.indication.WindowEffects.of(arms, np.array([6]), horizon=6)
+        """
         treated, control = np.moveaxis(survival, 2, 0)
         draws = {
             "effect": (treated - control)[:, :, 0],
@@ -89,7 +118,18 @@ class WindowEffects(Result):
         return pd.DataFrame(counts, pd.Index(self.windows, name="window"))
 
     def summary(self, *, prob: float = 0.95) -> pd.DataFrame:
-        """A row per `estimand` and `window`, over the draws in which it is defined."""
+        """Summarise each estimand, over the draws in which it is defined.
+
+        Args:
+            prob: The probability of the equal-tailed intervals.
+
+        Returns:
+            A row per `estimand` and `window`, with the columns `mean`, `sd`, `lower`, `upper`,
+            `mcse`, `ess` and `r_hat`.
+
+        Example:
+            print(window_effects.summary())
+        """
         labels = [(name, window) for name in self.draws for window in self.windows]
         rows = [
             _summarise_defined(own, prob)
@@ -108,7 +148,17 @@ class WindowEffects(Result):
         )
 
     def plot(self, *, prob: float = 0.95) -> Figure:
-        """The effect against the window, cumulatively and for each stretch between two."""
+        """Plot the effect against the window, cumulatively and for each stretch between two.
+
+        Args:
+            prob: The probability of the equal-tailed intervals.
+
+        Returns:
+            A Matplotlib figure.
+
+        Example:
+            window_effects.plot()
+        """
         from jaxcausal.indication.results.plots import plot_effects
 
         return plot_effects(self.summary(prob=prob), self.horizon, prob)

@@ -58,6 +58,12 @@ class IndicationFit[Specification: _Settings](Result):
 
     Its `idata` has the likelihood of each `person`'s `history`, and the observed and predicted
     `treatments` in up to ten stretches of `time`.
+
+    Attributes:
+        model: The `Indication` that was fitted.
+
+    Example:
+        print(indication_fit)
     """
 
     model: Specification
@@ -65,12 +71,26 @@ class IndicationFit[Specification: _Settings](Result):
 
     @property
     def followup(self) -> FollowUp:
-        """The data."""
+        """The follow-up that was fitted, with only the columns that the model uses."""
         return self.posterior.design.timeline.followup
 
     def summary(self, *, prob: float = 0.95) -> pd.DataFrame:
-        """The indication's terms and `rho`; `assignment[term]`; and with the outcome in the model,
-        `hazard[term]`, the log hazard ratios `kappa` and `tau`, `shape` and `scale`."""
+        """Summarise the posterior of the parameters.
+
+        They are the indication's terms and `rho`; `assignment[term]`; and with the outcome in the
+        model, `hazard[term]`, the log hazard ratios `kappa` of indication and `tau` of treatment,
+        `shape` and `scale`.
+
+        Args:
+            prob: The probability of the equal-tailed intervals.
+
+        Returns:
+            A row per parameter, with the columns `mean`, `sd`, `lower`, `upper`, `mcse`, `ess` and
+            `r_hat`.
+
+        Example:
+            print(indication_fit.summary())
+        """
         draws, (indication, assignment, hazard) = self._draws, self.posterior.design.labels
         names = [
             *indication,
@@ -98,6 +118,12 @@ class IndicationFit[Specification: _Settings](Result):
             windows: Any times up to the model's window, which is the default.
             seed: An integer or a JAX key, for the Bayesian bootstrap.
             progress: Whether to show a progress bar.
+
+        Returns:
+            The posterior of the effect, and of each arm's survival, for each window.
+
+        Example:
+            window_effects = indication_fit.effects(windows=[3, 6], seed=1)
         """
         windows, key = read_windows(windows, self.model.window), as_key(seed)
         timeline = self.posterior.design.timeline
@@ -120,8 +146,18 @@ class IndicationFit[Specification: _Settings](Result):
         return WindowEffects.of(survival, windows, self.model.horizon, true_controls=1.0 * counts)
 
     def indication_times(self, *, prob: float = 0.95) -> pd.DataFrame:
-        """For each untreated person: the `probability` that they were indicated within the window,
-        and if so when, as a `mean`, `lower` and `upper`. Times are since their first start."""
+        """Say whether each untreated person was indicated within the window, and when.
+
+        Args:
+            prob: The probability of the equal-tailed intervals.
+
+        Returns:
+            A row per untreated person: the `probability` that they were, and if so the time since
+            their first start, as a `mean`, `lower` and `upper`.
+
+        Example:
+            print(indication_fit.indication_times().head())
+        """
         untreated, step = ~self.posterior.design.timeline.treated, self.model.step
         period = self.posterior.implied.period[..., untreated].reshape(-1, untreated.sum())
         inside = (period != NEVER) & (period < periods_before(self.model.window, step))
@@ -142,7 +178,15 @@ class IndicationFit[Specification: _Settings](Result):
     def treatment_probability(self, column: Hashable | None = None) -> Profile:
         """The chance that someone indicated is treated, along a column of the assignment's formula.
 
-        By default that is its first, such as calendar time. The others are as in the data.
+        Args:
+            column: The column to vary; by default the formula's first, such as calendar time. The
+                others are as in the data.
+
+        Returns:
+            The posterior of the probability, at each level or along the column's range.
+
+        Example:
+            indication_fit.treatment_probability("calendar_year").plot()
         """
         design = self.posterior.design
         (terms, values, _, used), draws = design.assignment, self.posterior.parameters.assignment
@@ -168,7 +212,14 @@ class IndicationFit[Specification: _Settings](Result):
         )
 
     def log_likelihood(self) -> Float[np.ndarray, "chain draw person"]:
-        """That of each person's treatment and, if it is in the model, of their survival."""
+        """The log-likelihood of each person's treatment and, if it is in the model, their survival.
+
+        Returns:
+            An array (chain, draw, person), with people in the order of `followup.ids`.
+
+        Example:
+            indication_fit.log_likelihood().sum(axis=2).mean()
+        """
         return self.posterior.implied.log_likelihood.copy()
 
     @property
@@ -205,7 +256,17 @@ class IndicationFit[Specification: _Settings](Result):
         return data_tree(groups, {name: [axis] for name, axis in axes.items()}, coords)
 
     def plot(self, *, prob: float = 0.95) -> Figure:
-        """The observed times to treatment, against the fitted ones."""
+        """Plot the observed times to treatment against the fitted ones.
+
+        Args:
+            prob: The probability of the equal-tailed intervals.
+
+        Returns:
+            A Matplotlib figure.
+
+        Example:
+            indication_fit.plot()
+        """
         from jaxcausal.indication.results.plots import plot_fit
 
         return plot_fit(self.posterior, prob)

@@ -50,7 +50,7 @@ def plot_fit(posterior: IndicationPosterior, prob: float) -> Figure:
 
 
 def plot_balance(balance: pd.DataFrame) -> Figure:
-    """A row for each term."""
+    """The standardised differences before and after matching, with a row for each term."""
     figure, (panel,) = panels(1, 1, size=(5.5, 1.4 + 0.22 * len(balance)))
     rows = -np.arange(len(balance))
     panel.axvspan(-0.1, 0.1, color="0.92")

@@ -21,7 +21,7 @@ def _by_person(rows: Intervals, hazard: Hazard, centred: Array, argument: tuple)
 
 
 def log_likelihood(posterior: HazardPosterior) -> Float[np.ndarray, "chain draw person"]:
-    """See `WeibullFit.log_likelihood`."""
+    """The log-likelihood of each person's survival, given their covariates or their imputations."""
     followup, data = posterior.covariates.followup, posterior.data
     constant = followup.event[followup.last] * -np.log(data.prior.time)
     argument = pad_to(followup.person, len(data.rows.event)), constant

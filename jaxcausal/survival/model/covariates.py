@@ -52,7 +52,7 @@ class Covariates:
 
     @property
     def variables(self) -> tuple[Variable, ...]:
-        """The columns."""
+        """The columns that the formulas use."""
         return self.hazard.variables
 
     @cached_property

@@ -26,24 +26,54 @@ BASELINE = "shape", "scale", "intercept"
 
 
 class Hazard(NamedTuple):
-    """One draw of the parameters, or several."""
+    """One draw of a Weibull hazard's parameters, or several.
+
+    With τ a typical time and x̄ the terms' means,
+
+        log h(t) = level - log τ + (shape - 1) log(t/τ) + slopes · (x - x̄).
+
+    Attributes:
+        slopes: The log hazard ratio of each term.
+        shape: The Weibull shape.
+        level: The log hazard per τ, at the time τ and the terms' means.
+
+    Example:
+        hazard = jc.survival.Hazard(slopes=np.array([0.05]), shape=1.5, level=-1.0)
+    """
 
     slopes: Float[Any, "*draw term"]
     shape: Float[Any, "*draw"]
     level: Float[Any, "*draw"]
 
     def eta(self, centred: Float[Any, "term row"]) -> Float[Array, " row"]:
-        """One draw's linear predictor, for a scale of 1 on times divided by τ."""
+        """One draw's linear predictor, for a scale of 1 on times divided by τ.
+
+        Args:
+            centred: The terms less their means, of the shape (term, row).
+
+        Returns:
+            Each row's linear predictor, as `Intervals` takes it.
+
+        Example:
+            hazard.eta(np.array([[-2.0, 2.0]]))
+        """
         return self.level - jnp.log(self.shape) + self.slopes @ centred
 
 
 class HazardPrior(NamedTuple):
-    """The priors of a hazard.
+    """The priors of a Weibull hazard, for use in a NumPyro model. `of` makes them from data.
 
     Attributes:
+        slopes: The prior of the log hazard ratios, with the terms' means.
         time: The typical time τ.
         rate: The log of the crude event rate per τ, which the level's prior is centred on.
         baseline: The user's priors among `BASELINE`.
+
+    Example:
+        bmi = followup.table[["bmi"]].to_numpy().T
+        observed = followup.start, followup.stop, followup.event
+        prior = jc.survival.HazardPrior.of(bmi, ["bmi"], *observed, priors={})
+        print(prior.time, prior.rate)
     """
 
     slopes: Coefficients
@@ -61,7 +91,21 @@ class HazardPrior(NamedTuple):
         event: np.ndarray,
         priors: Mapping[str, Uncertain],
     ) -> Self:
-        """Weak priors for these rows, except where `priors` has one."""
+        """Make priors that are weak for these rows, except where the user gives one.
+
+        Args:
+            terms: The terms' values, of the shape (term, row).
+            labels: The terms' names.
+            start, stop: The ends of each row.
+            event: Whether each row ends with the event, as booleans.
+            priors: A distribution or a number, by term or by a name in `BASELINE`.
+
+        Returns:
+            The priors.
+
+        Example:
+            jc.survival.HazardPrior.of(bmi, ["bmi"], *observed, priors={"shape": dist.Gamma(7.0, 1.0)})
+        """
         baseline = {name: priors[name] for name in BASELINE if name in priors}
         if {"scale", "intercept"} <= set(baseline):
             raise ValueError(
@@ -76,7 +120,14 @@ class HazardPrior(NamedTuple):
         return cls(Coefficients.of(terms, SLOPE_WIDTH, labels, priors), time, rate, baseline)
 
     def sample(self) -> Hazard:
-        """The parameters, inside a NumPyro model. They are recorded as the site "hazard"."""
+        """Sample the parameters, inside a NumPyro model.
+
+        Returns:
+            One draw of them, which is also recorded as the site "hazard".
+
+        Example:
+            hazard = numpyro.handlers.seed(prior.sample, 0)()
+        """
         slopes = self.slopes.sample("slopes")
         shape = sample_site("shape", self.baseline.get("shape", dist.LogNormal(0, SHAPE_WIDTH)))
         shift = jnp.log(shape) + shape * jnp.log(self.time) + slopes @ self.slopes.centre
@@ -99,7 +150,14 @@ class HazardPrior(NamedTuple):
         return numpyro.deterministic("hazard", Hazard(slopes, shape, level))
 
     def start(self) -> Start:
-        """An exponential hazard at the crude rate, or as near as the priors allow."""
+        """Where a sampler starts: an exponential hazard at the crude rate, as far as the priors allow.
+
+        Returns:
+            For each site, its unconstrained value and a guess of its spread.
+
+        Example:
+            print(prior.start())
+        """
         start, (name, prior) = self.slopes.start("slopes"), self._chosen_level
         if "shape" in self.baseline:
             start |= site_start("shape", self.baseline["shape"], 1.0, 1.0)
@@ -111,7 +169,17 @@ class HazardPrior(NamedTuple):
         return start | site_start(name, prior, np.exp(-crude) if name == "scale" else crude, 1.0)
 
     def log_scale(self, hazard: Hazard) -> Float[np.ndarray, "*draw"]:
-        """The log of the Weibull scale where every term is 0, in the user's units of time."""
+        """The log of the Weibull scale where every term is 0, in the user's units of time.
+
+        Args:
+            hazard: One draw of the parameters, or several.
+
+        Returns:
+            One value for each draw.
+
+        Example:
+            prior.log_scale(hazard)
+        """
         shift = np.log(hazard.shape) + hazard.slopes @ self.slopes.centre - hazard.level
         return np.log(self.time) + shift / hazard.shape
 

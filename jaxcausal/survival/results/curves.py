@@ -101,7 +101,19 @@ class RiskSets(NamedTuple):
 
 
 def kaplan_meier(followup: FollowUp) -> pd.Series:
-    """Survival with delayed entry, from when ten are first at risk: one early death would end it."""
+    """Kaplan and Meier's estimate of survival, with delayed entry.
+
+    It starts when ten people are first at risk, since one death before that could take it to 0.
+
+    Args:
+        followup: The people and their intervals.
+
+    Returns:
+        The probability of survival, indexed by time.
+
+    Example:
+        print(jc.survival.kaplan_meier(followup).tail())
+    """
     sets = RiskSets.of(followup)
     at_risk = sets.sizes
     first = np.argmax(at_risk >= min(FEWEST_AT_RISK, at_risk.max()))

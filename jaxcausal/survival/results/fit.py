@@ -37,6 +37,12 @@ class WeibullFit[Specification](Result):
 
     Its `idata` has `beta` by `term`, `shape` and `scale`; the likelihood of each `person`'s `exit`; and
     the observed and predicted `events` in ten stretches of `time`.
+
+    Attributes:
+        model: The `WeibullPH` that was fitted.
+
+    Example:
+        print(hazard_fit)
     """
 
     model: Specification
@@ -44,11 +50,22 @@ class WeibullFit[Specification](Result):
 
     @property
     def followup(self) -> FollowUp:
-        """The data."""
+        """The follow-up that was fitted."""
         return self.posterior.covariates.followup
 
     def summary(self, *, prob: float = 0.95) -> pd.DataFrame:
-        """A row for each term's log hazard ratio, then the shape and the scale."""
+        """Summarise each term's log hazard ratio, and then the shape and the scale.
+
+        Args:
+            prob: The probability of the equal-tailed intervals.
+
+        Returns:
+            A row per parameter, with the columns `mean`, `sd`, `lower`, `upper`, `mcse`, `ess` and
+            `r_hat`.
+
+        Example:
+            print(hazard_fit.summary())
+        """
         hazard = self.posterior.hazard
         plain = summarise(np.dstack([hazard.slopes, hazard.shape]), prob)
         table = pd.concat([plain, summarise_exp(self._log_scale[..., None], prob)])
@@ -56,7 +73,14 @@ class WeibullFit[Specification](Result):
 
     @recorded
     def hazard_ratios(self) -> Profile:
-        """The hazard ratio for one unit of each term."""
+        """The hazard ratio for one unit of each term.
+
+        Returns:
+            The posterior of exp(β), labelled by term.
+
+        Example:
+            print(hazard_fit.hazard_ratios().summary())
+        """
         labels, ratios = pd.Index(self._labels, name="term"), np.exp(self.posterior.hazard.slopes)
         return Profile("hazard_ratio", "Hazard ratio", labels, ratios, curve=False, ratio=True)
 
@@ -67,24 +91,54 @@ class WeibullFit[Specification](Result):
         Args:
             path: The covariates, and in the follow-up's start column the time from which each row
                 holds. One row, or a dict, may leave that out, and then starts with the follow-up.
-            times: By default, 101 from the path's start to the end of follow-up.
+            times: When to report survival; by default, at 101 times from the path's start to the end
+                of follow-up.
+
+        Returns:
+            The posterior of survival at each time.
+
+        Example:
+            quitter = pd.DataFrame({"entry_age": [50, 60], "bmi": 26, "smoker": [1, 0]})
+            print(hazard_fit.survival(quitter, times=[65, 70]).summary())
         """
         start, times, draws = curves.along_path(self.posterior, path, times)
         labels = pd.Index(times, name=self.followup.stop_name)
         return Profile("survival", f"Survival from {start:.4g}", labels, draws, curve=True)
 
     def log_likelihood(self) -> Float[np.ndarray, "chain draw person"]:
-        """The log-likelihood of each person's survival, given their covariates or their imputations."""
+        """The log-likelihood of each person's survival, given their covariates or their imputations.
+
+        Returns:
+            An array (chain, draw, person), with people in the order of `followup.ids`.
+
+        Example:
+            hazard_fit.log_likelihood().sum(axis=2).mean()
+        """
         return log_likelihood(self.posterior)
 
     @recorded
     def process(self) -> Profile:
-        """The Markov model of each `covariate` with gaps, by `parameter`, in the user's units."""
+        """The Markov model of each covariate that has missing values.
+
+        Returns:
+            The posterior of their parameters in the user's units, labelled by `covariate` and
+            `parameter`.
+
+        Example:
+            print(hazard_fit.process().summary())
+        """
         return Profile("process", "Markov models' parameters", *self._process, curve=False)
 
     @recorded
     def imputed(self) -> ImputedCovariates:
-        """The values imputed for the gaps."""
+        """The values that the fit imputed for missing covariates.
+
+        Returns:
+            Their posterior.
+
+        Example:
+            covariates = hazard_fit.imputed()
+        """
         return ImputedCovariates(self.posterior)
 
     @recorded
@@ -104,6 +158,9 @@ class WeibullFit[Specification](Result):
     ) -> Selection:
         """Choose whom to measure now, so that the coefficients are most precise after `horizon`.
 
+        People are added one at a time, to maximise the expected utility in equation (7) of
+        Reinikainen and Karvanen (2022).
+
         Args:
             n: How many people. With a budget it may be left out, or be the most to choose.
             horizon: How much longer they will be followed.
@@ -118,6 +175,12 @@ class WeibullFit[Specification](Result):
                 distribution of its next value. It replaces the fitted Markov model. With neither, a
                 covariate is taken to stay as it is.
             progress: Whether to show a progress bar.
+
+        Returns:
+            Who was chosen, in order, and the precision that they are expected to bring.
+
+        Example:
+            selection = hazard_fit.select(200, horizon=10, seed=1)
         """
         others = [also] if isinstance(also, WeibullFit) else list(also)
         if not all(isinstance(other, WeibullFit) for other in others):
@@ -137,7 +200,14 @@ class WeibullFit[Specification](Result):
         )
 
     def diagnostics(self) -> pd.DataFrame:
-        """The summaries that the check of convergence reads: the hazard's, then the Markov models'."""
+        """Summarise every parameter whose convergence is checked.
+
+        Returns:
+            The rows of `summary`, and then those of the covariates' Markov models.
+
+        Example:
+            print(hazard_fit.diagnostics()[["ess", "r_hat"]])
+        """
         process = self.process().summary()
         return pd.concat(
             [
@@ -179,7 +249,17 @@ class WeibullFit[Specification](Result):
         return data_tree(groups, dims, coords)
 
     def plot(self, *, prob: float = 0.95) -> Figure:
-        """The fitted survival of those at risk, against the Kaplan-Meier curve with delayed entry."""
+        """Plot the fitted survival of those at risk, against the Kaplan-Meier curve with delayed entry.
+
+        Args:
+            prob: The probability of the equal-tailed intervals.
+
+        Returns:
+            A Matplotlib figure.
+
+        Example:
+            hazard_fit.plot()
+        """
         from jaxcausal.survival.results.plots import plot_fit
 
         return plot_fit(self.posterior, prob)

@@ -22,16 +22,40 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ImputedCovariates(Result):
-    """The posterior of every gap that was sampled. Text counts as its level's position."""
+    """The posterior of the missing covariates, which `WeibullFit.imputed` returns.
+
+    Text counts as its level's position.
+
+    Example:
+        print(covariates)
+    """
 
     posterior: HazardPosterior
 
     def summary(self, *, prob: float = 0.95) -> pd.DataFrame:
-        """A row per gap: its `id`, `start` and `variable`, and its posterior."""
+        """Summarise the posterior of each missing value.
+
+        Args:
+            prob: The probability of the equal-tailed intervals.
+
+        Returns:
+            A row for each: its `id`, `start` and `variable`, then `mean`, `sd`, `lower`, `upper`,
+            `mcse`, `ess` and `r_hat`.
+
+        Example:
+            print(covariates.summary().head())
+        """
         return self._labels.join(summarise(self._draws, prob))
 
     def plot(self) -> Figure:
-        """For each covariate with gaps, the imputed values beside those measured on later rows."""
+        """Plot each covariate's imputed values beside those measured on later rows.
+
+        Returns:
+            A Matplotlib figure.
+
+        Example:
+            covariates.plot()
+        """
         from jaxcausal.survival.results.plots import plot_imputed
 
         if not self.posterior.imputed.size:

@@ -43,7 +43,7 @@ def model_weights(targets: tuple[int, ...]) -> Float[np.ndarray, " model"]:
 def objective(
     totals: tuple[Float[Array, "... draw entry"], ...], targets: tuple[int, ...]
 ) -> Array:
-    """What the selection lowers."""
+    """The log of the posterior mean of D, summed over models with weights. Selection lowers it."""
     each = zip(model_weights(targets), totals, targets, strict=True)
     return sum(w * jnp.log(d_criterion(total, count).mean(axis=-1)) for w, total, count in each)  # type: ignore[return-value]
 

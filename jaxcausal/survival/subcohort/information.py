@@ -49,7 +49,24 @@ class Moments(NamedTuple):
 
 
 def observed_moments(rows: Intervals, shape: Array, eta: Array) -> Moments:
-    """Those of rows that have been followed: shape · log t is then a truncated exponential."""
+    """What the observed Fisher information needs of rows that have been followed.
+
+    The information is ∫ s sᵀ h(t) dt over each row, with s = (1, log t, terms). Under the weight h,
+    shape · log t is a truncated exponential, so its moments have closed forms.
+
+    Args:
+        rows: The intervals of follow-up.
+        shape: The Weibull shape.
+        eta: The linear predictor of each row.
+
+    Returns:
+        Each row's expected `events`, and the `mean` and `variance` of log t among them. Their
+        `total(terms)` is the information matrix of all the rows.
+
+    Example:
+        past = jc.survival.observed_moments(rows, 1.5, jnp.full(2, -2.0))
+        information = past.total(jnp.array([[-1.0, 1.0]]))
+    """
     width = jnp.maximum(-shape * rows.log_ratio, 1e-7)
     ratio = width / jnp.expm1(width)
     variance = jnp.maximum(1 - ratio * (ratio + width), 0)
@@ -59,15 +76,35 @@ def observed_moments(rows: Intervals, shape: Array, eta: Array) -> Moments:
 
 
 def expected_moments(rows: Intervals, shape: Array, eta: Array) -> Moments:
-    """Those of rows yet to come, by quadrature over the chance of the event."""
+    """What the expected Fisher information needs of rows that are yet to be followed.
+
+    The information is ∫ s sᵀ h(t) S(t)/S(start) dt over each row, with s = (1, log t, terms). It is
+    found by quadrature over the chance of the event.
+
+    Args:
+        rows: The intervals of follow-up.
+        shape: The Weibull shape.
+        eta: The linear predictor of each row.
+
+    Returns:
+        Each row's chance of the event as `events`, and the `mean` and `variance` of log t if it
+        happens. Their `total(terms)` is the information matrix of all the rows.
+
+    Example:
+        print(jc.survival.expected_moments(rows, 1.5, jnp.full(2, -2.0)).events)
+    """
     cumulative = rows.cumulative_hazard(shape, eta)
     chance = -jnp.expm1(-cumulative)
     share = -jnp.log1p(-chance * _NODES[:, None]) / jnp.maximum(cumulative, 1e-300)
     hazard_before = jnp.exp(shape * rows.log_ratio)
-    log_relative_time = jnp.log(jnp.maximum(hazard_before + (1 - hazard_before) * share, 1e-300)) / shape
+    log_relative_time = (
+        jnp.log(jnp.maximum(hazard_before + (1 - hazard_before) * share, 1e-300)) / shape
+    )
     mean = jnp.sum(_WEIGHTS[:, None] * log_relative_time, axis=0)
     return Moments(
-        chance, rows.log_stop + mean, jnp.sum(_WEIGHTS[:, None] * (log_relative_time - mean) ** 2, axis=0)
+        chance,
+        rows.log_stop + mean,
+        jnp.sum(_WEIGHTS[:, None] * (log_relative_time - mean) ** 2, axis=0),
     )
 
 
@@ -79,9 +116,21 @@ def unpack(entries: Float[Any, "... entry"]) -> Float[Any, "... size size"]:
 
 
 def d_criterion(entries: Float[Any, "... entry"], targets: int, xp: Any = jnp) -> Float[Any, "..."]:
-    """The determinant of the last `targets` rows and columns of the information's inverse.
+    """The determinant of the last parameters' covariance, given the information about all of them.
 
-    It is the product of the last pivots' reciprocals, since the first make the others' determinant.
+    This is D_β in equation (7) of Reinikainen and Karvanen (2022). It is the product of the last
+    pivots' reciprocals, since the first pivots make the other parameters' determinant.
+
+    Args:
+        entries: The lower triangle of the information matrix, row by row, along the last axis.
+        targets: How many of the last parameters matter.
+        xp: The array library to compute with: `jax.numpy` or NumPy.
+
+    Returns:
+        One determinant for each matrix.
+
+    Example:
+        jc.survival.d_criterion(information[np.tril_indices(3)], targets=1)
     """
     matrix = xp.moveaxis(unpack(entries), (-2, -1), (0, 1))
     value = xp.ones(entries.shape[:-1], entries.dtype)

@@ -34,7 +34,10 @@ def select(
     process: Process,
     progress: bool,
 ) -> Selection:
-    """See `WeibullFit.select`."""
+    """Check a request, forecast each candidate's information, and choose greedily.
+
+    The arguments are those of `WeibullFit.select`, with the posterior of each fit.
+    """
     followup = posteriors[0].covariates.followup
     people = as_generator(key).permutation(_candidates(followup, candidates))
     price = np.ones(len(people)) if cost is None else _costs(followup, cost, people)

@@ -26,7 +26,9 @@ _SIZES = 60
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Selection(Result):
-    """A subcohort to measure.
+    """A subcohort to measure, which `WeibullFit.select` returns.
+
+    The criterion D is the determinant of the target terms' covariance, so less is better.
 
     Attributes:
         table: A row per person chosen: `id`, `order` from 1, and the `criterion`, the posterior mean
@@ -38,7 +40,10 @@ class Selection(Result):
         errors: Those standard errors for the whole selection, over posterior draws.
         equivalent: The size of a random sample that is as good.
         assumptions: For each covariate, in words, how it was taken to change.
-        levels: Those of each text covariate, whose positions are in `candidates`.
+        levels: The levels of each text covariate, whose positions are in `candidates`.
+
+    Example:
+        print(selection.table["id"].head(), selection.equivalent)
     """
 
     table: pd.DataFrame
@@ -50,20 +55,45 @@ class Selection(Result):
     levels: dict[Any, tuple]
 
     def summary(self, *, prob: float = 0.95) -> pd.DataFrame:
-        """The posterior of each target term's standard error, once the chosen have been followed."""
+        """Summarise each target term's standard error, once the chosen have been followed.
+
+        Args:
+            prob: The probability of the equal-tailed intervals.
+
+        Returns:
+            A row per term, with the columns `mean`, `sd`, `lower`, `upper`, `mcse`, `ess` and
+            `r_hat`.
+
+        Example:
+            print(selection.summary())
+        """
         return self.errors.summary(prob=prob)
 
     def _tree(self, *, pointwise: bool) -> xr.DataTree:
         return self.errors.idata
 
     def plot(self) -> Figure:
-        """Each chosen person's time and covariates against their order, beside those not chosen."""
+        """Plot each chosen person's time and covariates against their order, beside those not chosen.
+
+        Returns:
+            A Matplotlib figure.
+
+        Example:
+            selection.plot()
+        """
         from jaxcausal.survival.subcohort.plots import plot_order
 
         return plot_order(self.table, self.candidates, self.levels)
 
     def plot_precision(self) -> Figure:
-        """Each target's standard error against the subcohort's size, beside random sampling."""
+        """Plot each target's standard error against the subcohort's size, beside random sampling.
+
+        Returns:
+            A Matplotlib figure.
+
+        Example:
+            selection.plot_precision()
+        """
         from jaxcausal.survival.subcohort.plots import plot_precision
 
         return plot_precision(self.precision, self.errors.labels)
@@ -155,17 +185,25 @@ def describe(
     random = curve(
         "random",
         random_sizes,
-        [f.observed + random_sizes[:, None, None] * m for f, m in zip(forecasts, means, strict=True)],
+        [
+            f.observed + random_sizes[:, None, None] * m
+            for f, m in zip(forecasts, means, strict=True)
+        ],
     )
     precision = pd.concat(
-        [curve("selected", selected_sizes, [own[selected_sizes] for own in selected]), random], ignore_index=True
+        [curve("selected", selected_sizes, [own[selected_sizes] for own in selected]), random],
+        ignore_index=True,
     )
     if price is not None:
         table["cost"] = price[order]
         precision.insert(
-            2, "cost", np.append(np.cumsum([0, *price[order]])[selected_sizes], random_sizes * price.mean())
+            2,
+            "cost",
+            np.append(np.cumsum([0, *price[order]])[selected_sizes], random_sizes * price.mean()),
         )
-    equivalent = round(np.interp(-np.log(criterion[-1]), -np.log(random["criterion"]), random_sizes))
+    equivalent = round(
+        np.interp(-np.log(criterion[-1]), -np.log(random["criterion"]), random_sizes)
+    )
     final = errors([own[-1:] for own in selected])
     profile = Profile(
         "standard_error", "Standard error", pd.Index(labels, name="term"), final, curve=False

@@ -99,6 +99,19 @@ class Cohort(Outline):
 
     Raises:
         DataError: With the column, the person and the wave of what is wrong.
+
+    Example:
+        cohort = jc.Cohort(
+            ageing.table,
+            id="id",
+            time="year",
+            baseline=["age", "sex"],
+            covariates=["smoker", "cholesterol"],
+            treatment="sbp",
+            outcome="memory",
+            death_time="died_at",
+            missing="truncate",
+        )
     """
 
     values: Float[np.ndarray, "variable wave person"]
@@ -289,7 +302,18 @@ class Cohort(Outline):
         return np.isnan(self.values) & self.followed & np.array(due)[..., None]
 
     def without(self, people: Bool[np.ndarray, " person"], reason: str) -> Self:
-        """A cohort in which these people's rows are set aside."""
+        """Set some people's rows aside.
+
+        Args:
+            people: Whether to leave out each person, in the order of `ids`.
+            reason: What `set_aside` will say of their rows.
+
+        Returns:
+            A new cohort. This one is not changed.
+
+        Example:
+            fewer = cohort.without(cohort.ids.isin([1, 2, 3]), "withdrew consent")
+        """
         other = copy.copy(self)
         other.measured, other.followed = self.measured & ~people, self.followed & ~people
         other.values = np.where(other.followed, self.values, np.nan)
@@ -297,7 +321,20 @@ class Cohort(Outline):
         return other
 
     def completed(self, name: Hashable, values: Float[np.ndarray, "wave person"]) -> Self:
-        """A cohort in which a variable has these values, at the waves where people are followed."""
+        """Replace a variable's values, at the waves where people are followed.
+
+        Args:
+            name: The variable's column.
+            values: Its values by wave and person, in the order of `waves` and `ids`.
+
+        Returns:
+            A new cohort. This one is not changed.
+
+        Example:
+            place = [variable.name for variable in cohort.variables].index("cholesterol")
+            carried_forward = pd.DataFrame(cohort.values[place]).ffill().to_numpy()
+            filled = cohort.completed("cholesterol", carried_forward)
+        """
         other, index = copy.copy(self), [variable.name for variable in self.variables].index(name)
         other.values = self.values.copy()
         other.values[index] = np.where(self.followed, values, np.nan)
@@ -310,9 +347,14 @@ class Cohort(Outline):
     def accounting(self) -> pd.DataFrame:
         """Where everyone is at each time point. The columns of people add up to their number.
 
-        `measured` counts the rows that are used, `missed` the others known to be alive and free of
-        any event, and then come the `dead`, the `censored`, and those past the `event` if there is
-        one. Then `imputed_<name>` counts the gaps that a fit imputes, for each column that has any.
+        Returns:
+            A row per time point. `measured` counts the rows that are used, `missed` the others known
+            to be alive and free of any event, and then come the `dead`, the `censored`, and those
+            past the `event` if there is one. Then `imputed_<name>` counts the missing values that a
+            fit imputes, for each column that has any.
+
+        Example:
+            print(cohort.accounting())
         """
         censored = ~self.dead & (self.observed < 1)
         status = {

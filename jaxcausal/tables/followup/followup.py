@@ -23,8 +23,8 @@ class FollowUp:
     Args:
         table: A pandas, polars or Arrow table with a row per person and interval. It is not changed.
         id: The column that names the person.
-        start, stop: The interval's ends. Without `start`, every row starts at 0.
         event: A 0/1 column: the event happens at `stop`.
+        start, stop: The interval's ends. Without `start`, every row starts at 0.
         lost: A 0/1 column that marks, on any of their rows, people who cannot be measured again.
         accept: What is real, though it looks like a code for unknown, a typo or a non-answer: a
             column, a list of columns, or a dict from a column to its values. Times are checked
@@ -42,6 +42,9 @@ class FollowUp:
 
     Raises:
         DataError: With the column, the person and the row of what is wrong.
+
+    Example:
+        followup = jc.FollowUp(study.table, id="id", start="entry_age", stop="exit_age", event="died")
     """
 
     person: Int[np.ndarray, " row"]
@@ -126,6 +129,14 @@ class FollowUp:
             rounds: When measurements were due, as times since each person's first visit. Someone
                 still followed who has no visit at one gets a row with empty covariates, to be imputed.
             tolerance: How far from a round its visit may be.
+
+        Returns:
+            The follow-up, with a row for each interval.
+
+        Example:
+            visits = pd.DataFrame({"id": [1, 1, 2], "day": [0, 180, 0], "bmi": [24.1, 25.3, 30.2]})
+            people = pd.DataFrame({"id": [1, 2], "last_day": [400, 90], "died": [0, 1]})
+            jc.FollowUp.from_visits(visits, people, id="id", time="day", exit="last_day", event="died")
         """
         visits, people = as_table(visits), as_table(people)
         require_columns(people, [id, exit, event])
@@ -150,7 +161,17 @@ class FollowUp:
         return np.roll(self.first, -1)
 
     def only(self, people: Bool[np.ndarray, " person"]) -> Self:
-        """The follow-up of some of the people."""
+        """The follow-up of some of the people.
+
+        Args:
+            people: Whether to keep each person, in the order of `ids`.
+
+        Returns:
+            A new follow-up. This one is not changed.
+
+        Example:
+            older = followup.only(followup.start[followup.first] >= 55)
+        """
         other, rows = copy.copy(self), people[self.person]
         other.ids, other.lost, other.table = self.ids[people], self.lost[people], self.table[rows]
         other.start, other.stop, other.event = self.start[rows], self.stop[rows], self.event[rows]
@@ -159,7 +180,17 @@ class FollowUp:
         return other
 
     def keeping(self, columns: Iterable[Hashable]) -> Self:
-        """The follow-up without the columns that a model does not use, which may identify people."""
+        """Drop the columns that a model does not use, which may identify people.
+
+        Args:
+            columns: The columns to keep, beside the id, the times and the event.
+
+        Returns:
+            A new follow-up. This one is not changed.
+
+        Example:
+            print(followup.keeping(["bmi"]).table.columns)
+        """
         roles = self.ids.name, self.start_name, self.stop_name, self.event_name
         other, names = (
             copy.copy(self),
@@ -175,7 +206,17 @@ class FollowUp:
         return self.table.reset_index(drop=True), self.person, self.start, self.stop, self.event
 
     def locate(self, row: int) -> str:
-        """Where a row is, in the user's terms."""
+        """Say where a row is, in the user's terms.
+
+        Args:
+            row: The row's position in `table`.
+
+        Returns:
+            Its person and interval, as they appear in error messages.
+
+        Example:
+            print(followup.locate(0))
+        """
         interval = f"({show(self.start[row])}, {show(self.stop[row])}]"
         return f"person {show(self.ids[self.person[row]])} in {interval}"
 

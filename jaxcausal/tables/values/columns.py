@@ -199,7 +199,7 @@ def _rank(value: Any) -> tuple[int, Any]:
 
 
 def _are_bands(levels: list[Any]) -> bool:
-    """Whether they are ranges such as "<5" and ">5", and not numbers with a limit of detection."""
+    """Whether levels are ranges such as "<5" and ">5", and not numbers with a limit of detection."""
     bare = sum(_looks_numeric(level) and bands([level]) is None for level in levels)
     return bare <= len(levels) / 2 and bands(levels) is not None
 

@@ -40,7 +40,7 @@ class Tally(NamedTuple):
         return cls(*np.unique(column[~np.isnan(column)], return_counts=True))
 
     def part(self, which: slice | np.ndarray) -> "Tally":
-        """Some of the values."""
+        """The tally of some of the values."""
         return Tally(self.values[which], self.counts[which])
 
     def mirrored(self) -> "Tally":

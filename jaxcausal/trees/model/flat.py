@@ -44,6 +44,8 @@ _EXP2 = np.polyfit(_CHEBYSHEV, 2**_CHEBYSHEV, 4).tolist()
 class Splits(NamedTuple):
     """The splits of a forest in order of depth, in a list of fixed capacity.
 
+    The base of a node is the value of the rightmost leaf under it.
+
     Attributes:
         column, cut, slope: A split's gate is logistic((cut - x[column]) · slope).
         parent: Where its parent is in the list.
@@ -51,6 +53,9 @@ class Splits(NamedTuple):
         height: base(left child) - base(split); 0 in the unused end of the list.
         ends: Where the splits of each depth end.
         constant: The sum of base(root).
+
+    Example:
+        print(splits.column[0], splits.cut[0], splits.height[0])
     """
 
     column: Int[Array, " split"]
@@ -64,7 +69,20 @@ class Splits(NamedTuple):
 
 
 def flatten(trees: Trees, contrast: Float[Array, "tree node"], capacity: int) -> Splits:
-    """List the splits of the trees, of which there must be at most `capacity`."""
+    """List the splits of some trees by depth, which is the form that predicts fastest.
+
+    Args:
+        trees: The trees' structure.
+        contrast: For each tree and node, the scaled difference between the leaves on its left and
+            right.
+        capacity: The length of the list, which must be at least the number of splits.
+
+    Returns:
+        The forest, for `predict`.
+
+    Example:
+        splits = jax.jit(jc.trees.flatten, static_argnums=2)(stump, jnp.ones((1, 15)), 4)
+    """
     count = len(trees.bandwidth)
     left, right = (
         jnp.where(trees.split, contrast * step, 0) for step in contrast_steps(trees.split)
@@ -117,7 +135,18 @@ def _exp2(power: Array) -> Array:
 
 @jax.custom_jvp
 def predict(splits: Splits, ranks: Float[Array, "column row"]) -> Float[Array, " row"]:
-    """The forest's value in each row."""
+    """Evaluate a forest. It can be differentiated, compiled and mapped.
+
+    Args:
+        splits: The forest, as `flatten` gives it.
+        ranks: The predictors as ranks in [0, 1], of the shape (column, row).
+
+    Returns:
+        The sum of the trees in each row.
+
+    Example:
+        jax.jit(jc.trees.predict)(splits, jnp.array([[0.1, 0.5, 0.9]]))
+    """
     column, cut, slope = _path(splits)
     slope /= np.float32(np.log(2))
 

@@ -40,10 +40,19 @@ class Trees(NamedTuple):
     """The structure of some trees.
 
     Attributes:
-        split: Whether each node splits. The other fields mean nothing where it does not.
+        split: Whether each of a tree's 15 nodes splits; the children of node n are 2n + 1 and 2n + 2.
+            The other fields mean nothing where it does not.
         column: The column that it splits on.
         position: Where its cut lies in the interval that its ancestors leave, from 0 to 1.
         bandwidth: Each tree's bandwidth; 0 makes it hard.
+
+    Example:
+        stump = jc.trees.Trees(
+            split=jnp.arange(15)[None] == 0,
+            column=jnp.zeros((1, 15), int),
+            position=jnp.full((1, 15), 0.5),
+            bandwidth=jnp.array([0.1]),
+        )
     """
 
     split: Bool[Array, "*tree node"]

@@ -30,7 +30,7 @@ class NoiseTrend(NamedTuple):
     slope: Float[AnyArray, ""]
 
     def position(self, x: Predictors) -> Float[Array, " row"]:
-        """The column's ranks, about 0."""
+        """The ranks of the marked column, centred on 0."""
         return product(self.column, x.ranks - 0.5)
 
 

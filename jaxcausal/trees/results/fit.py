@@ -42,11 +42,15 @@ class _Ensemble(Protocol):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class SoftBARTFit[Specification: _Ensemble](Result):
-    """What `SoftBART.fit` returns.
+    """The posterior of a regression on soft trees, which `SoftBART.fit` returns.
 
     Attributes:
         draws: The kernel's draws, as arrays led by (chain, draw).
         key: What the predictive draws in `idata` come from.
+        model: The `SoftBART` that was fitted.
+
+    Example:
+        print(tree_fit)
     """
 
     model: Specification
@@ -56,7 +60,7 @@ class SoftBARTFit[Specification: _Ensemble](Result):
 
     @property
     def kernel(self) -> SoftTreeKernel:
-        """The model as a function of one draw."""
+        """The ensemble's kernel, whose `conditional` is the model as a function of one draw."""
         return self.model.model(self.model.family)
 
     def predict(self, X: Any, *, accept: Accept = None) -> Float[np.ndarray, "chain draw row"]:
@@ -68,19 +72,45 @@ class SoftBARTFit[Specification: _Ensemble](Result):
                 unknown and lie beyond the fitted range.
 
         Returns:
-            The draws of each row's mean.
+            The draws of each row's mean, as (chain, draw, row).
+
+        Example:
+            tree_fit.predict(X.head(10)).mean(axis=(0, 1))
         """
         return self._mean(self.training.schema.read_new(X, self.training.table, accept))
 
     def posterior_predictive(
         self, X: Any, *, seed: Seed, accept: Accept = None
     ) -> Float[np.ndarray, "chain draw row"]:
-        """A new y for each draw and row, as in `predict`; for a probit, 1 is the second level."""
+        """Draw a new response for each posterior draw and row.
+
+        Args:
+            X: New rows, with the columns of the fit.
+            seed: An integer or a JAX key.
+            accept: Columns, or values by column, that are real though they look like codes for
+                unknown.
+
+        Returns:
+            The responses, as (chain, draw, row). For a probit, 1 is the second level.
+
+        Example:
+            np.quantile(tree_fit.posterior_predictive(X.head(10), seed=1), [0.025, 0.975], axis=(0, 1))
+        """
         return self._replicate(self.predict(X, accept=accept), seed)
 
     @recorded
     def importance(self, by: Literal["column", "wave"] = "column") -> Profile:
-        """The share of the forest's splits that use each column, or each lag."""
+        """The share of the forest's splits that use each column, or each lag.
+
+        Args:
+            by: "column", or "wave" to add up the columns of each lag.
+
+        Returns:
+            The posterior of each share.
+
+        Example:
+            print(tree_fit.importance().summary())
+        """
         if by not in ("column", "wave"):
             raise ValueError(f'by must be "column" or "wave", not {by!r}.')
         labels, owner = (
@@ -95,10 +125,19 @@ class SoftBARTFit[Specification: _Ensemble](Result):
 
     @recorded
     def partial_dependence(self, column: Hashable, values: Sequence[Any] | None = None) -> Profile:
-        """The mean prediction over the training rows, with `column` set to each of `values`.
+        """The mean prediction over the training rows, with one column set to each of some values.
 
-        By default the values are a factor's levels, or up to 20 quantiles. Beyond 500 rows, the mean
-        is over 500 evenly spaced ones.
+        Beyond 500 rows, the mean is over 500 evenly spaced ones.
+
+        Args:
+            column: The column to set.
+            values: What to set it to; by default, a factor's levels, or up to 20 quantiles.
+
+        Returns:
+            The posterior of the mean prediction at each value.
+
+        Example:
+            tree_fit.partial_dependence("sbp", [120, 140, 160]).plot()
         """
         labels, settings = explain.grid(self.training.schema, self.training.table, column, values)
         rows = self.training.table[:, self._spaced_rows(_PLOTTED_ROWS)]
@@ -125,7 +164,18 @@ class SoftBARTFit[Specification: _Ensemble](Result):
         return parameters | {f"mean[{row}]": means[..., k] for k, row in enumerate(rows)}
 
     def summary(self, *, prob: float = 0.95) -> pd.DataFrame:
-        """The number of splits, the noise's standard deviation, and the mean at ten training rows."""
+        """Summarise the number of splits, the noise's standard deviation, and ten rows' means.
+
+        Args:
+            prob: The probability of the equal-tailed intervals.
+
+        Returns:
+            A row per quantity, with the columns `mean`, `sd`, `lower`, `upper`, `mcse`, `ess` and
+            `r_hat`.
+
+        Example:
+            print(tree_fit.summary())
+        """
         summary = summarise(np.stack(list(self.parameters.values()), axis=-1), prob)
         return summary.set_axis(pd.Index(self.parameters, name="parameter"))
 
@@ -149,7 +199,17 @@ class SoftBARTFit[Specification: _Ensemble](Result):
         return data_tree(groups, {"mean": ["probe"], "y": ["row"]}, {"probe": probes})
 
     def plot(self, *, prob: float = 0.95) -> Figure:
-        """The observed response against the fitted mean, for up to 500 evenly spaced rows."""
+        """Plot the observed response against the fitted mean, for up to 500 evenly spaced rows.
+
+        Args:
+            prob: The probability of the equal-tailed intervals.
+
+        Returns:
+            A Matplotlib figure.
+
+        Example:
+            tree_fit.plot()
+        """
         from jaxcausal.trees.results.plots import plot_fitted
 
         rows = self._spaced_rows(_PLOTTED_ROWS)

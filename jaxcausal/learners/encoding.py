@@ -46,7 +46,18 @@ class RankMap(NamedTuple):
 
 
 class Encoding(NamedTuple):
-    """Each column's centre, scale and rank map."""
+    """Each column's centre, scale and rank map.
+
+    Attributes:
+        centre, scale: What standardises each column.
+        ranks: The piecewise linear map from each column's standardised values to ranks in [0, 1].
+
+    Example:
+        entry = ageing.table.query("year == 0")
+        raw = entry[["age", "sbp"]].to_numpy(float).T
+        encoding = jc.learners.Encoding.of(raw)
+        print(encoding.centre, encoding.scale)
+    """
 
     centre: Float[np.ndarray, " column"]
     scale: Float[np.ndarray, " column"]
@@ -58,6 +69,15 @@ class Encoding(NamedTuple):
 
         A column of two values is scaled by half their distance, not by its standard deviation, so
         that a prior on its effect does not depend on how rare it is.
+
+        Args:
+            columns: The predictors in the user's units, of the shape (column, row).
+
+        Returns:
+            The encoding. Calling it on such an array gives `Predictors`.
+
+        Example:
+            x = jc.learners.Encoding.of(raw)(raw)
         """
         centres, scales, maps = [], [], []
         for column in columns:

@@ -138,11 +138,31 @@ class Bernoulli(Conditional):
     """A response that is 1 with the probability `mean`, and otherwise 0."""
 
     def cdf(self, y: Rows) -> Rows:
-        """The probability of a value up to `y`."""
+        """The distribution function of a binary response, whether `Logit` or `Probit`.
+
+        Args:
+            y: A value of the response for each row.
+
+        Returns:
+            Each row's probability of a value up to `y`.
+
+        Example:
+            logit.cdf(jnp.array([0.0, 1.0]))
+        """
         return jnp.where(y >= 1, 1, jnp.where(y >= 0, 1 - self.mean, 0))
 
     def quantile(self, probability: Rows) -> Rows:
-        """1 for a probability above that of 0, and otherwise 0."""
+        """The quantile function of a binary response, whether `Logit` or `Probit`.
+
+        Args:
+            probability: A probability for each row.
+
+        Returns:
+            1 where the probability is above that of a 0, and otherwise 0.
+
+        Example:
+            logit.quantile(jnp.array([0.5, 0.5]))
+        """
         return (probability > 1 - self.mean).astype(self.mean.dtype)
 
 

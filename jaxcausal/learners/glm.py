@@ -35,7 +35,11 @@ class GLM:
             they are the whole history.
         pooled: Whether all waves share the coefficients and the noise, each with its own intercept.
             It needs a formula.
-        link: For discrete variables, survival and attendance.
+        link: "probit" or "logit", for discrete variables, survival and attendance.
+
+    Example:
+        glm = jc.GLM()
+        pooled_logistic = jc.GLM("age + smoker + sbp", pooled=True, link="logit")
     """
 
     formula: str | None = None
@@ -54,7 +58,17 @@ class GLM:
             raise ValueError("pooled=True needs a formula, since the history grows with each wave.")
 
     def model(self, family: Family) -> "LinearKernel | BinaryKernel":
-        """The kernel for a response of this family."""
+        """Make the kernel for one response. A g-computation calls this.
+
+        Args:
+            family: `"gaussian"` for a continuous response, or `"probit"` for a binary one.
+
+        Returns:
+            A Gibbs kernel of a linear, probit or logistic regression.
+
+        Example:
+            glm.model("gaussian")
+        """
         return LinearKernel() if family == "gaussian" else BinaryKernel(self.link)
 
 

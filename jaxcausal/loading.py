@@ -91,6 +91,9 @@ def load(path: PathLike, *, learners: restore.Learners | None = None) -> Any:
     Raises:
         FileError: If the file is damaged, or of a newer format.
         ValueError: If `learners` are missing, are not those of the fit, or would not be used.
+
+    Example:
+        print(jc.load("hazard.nc").summary())
     """
     result = archive.read(path, {1: from_format_1})
     if isinstance(result, gformula.PooledFit):

@@ -32,7 +32,15 @@ LISTED: dict[str, type] = {}
 
 
 class FileError(ValueError):
-    """A file that cannot be opened as a result. The message names it, and says why."""
+    """A file that cannot be opened as a result. The message names it, and says why.
+
+    Example:
+        Path("notes.nc").write_text("This is not a saved result.")
+        try:
+            jc.load("notes.nc")
+        except jc.FileError as error:
+            print(error)
+    """
 
 
 def write(path: PathLike, result: Any, tree: xr.DataTree) -> None:

@@ -21,10 +21,16 @@ MOST_POINTWISE = 20_000_000
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Result(ABC):
-    """Something that was fitted or estimated.
+    """Something that was fitted or estimated. Every fit, and every answer from one, is a result.
+
+    A summary gives each quantity's posterior `mean` and `sd`, its interval from `lower` to `upper`,
+    the Monte Carlo error of the mean (`mcse`), the effective sample size (`ess`) and `r_hat`.
 
     Attributes:
         origin: The `specification` of the calls that made it, and their last `seed`.
+
+    Example:
+        print(hazard_fit.origin.specification, hazard_fit.idata["posterior"])
     """
 
     origin: Origin = field(default=Origin(), kw_only=True)
@@ -41,7 +47,14 @@ class Result(ABC):
             return self._tree(pointwise=True)
 
     def save(self, path: PathLike) -> None:
-        """Write one NetCDF file, which `jc.load` and ArviZ open. A failure leaves any old file whole."""
+        """Write one NetCDF file, which `jc.load` and ArviZ open. A failure leaves any old file whole.
+
+        Args:
+            path: The file to write.
+
+        Example:
+            hazard_fit.save("hazard.nc")
+        """
         small = self._pointwise_size <= MOST_POINTWISE
         archive.write(path, self, self.idata if small else self._tree(pointwise=False))
 

@@ -20,11 +20,21 @@ type Draws = Float[np.ndarray, "chain draw quantity"]
 
 
 class ConvergenceWarning(UserWarning):
-    """The chains or the simulation are too short for what is reported."""
+    """The chains or the simulation are too short for what is reported.
+
+    Example:
+        with warnings.catch_warnings(action="error", category=jc.ConvergenceWarning):
+            jc.WeibullPH(study.formula).fit(two_rounds, seed=0)  # stops if the chains are too short
+    """
 
 
 class PriorWarning(UserWarning):
-    """The data say so little that the prior decides the answer."""
+    """The data say so little that the prior decides the answer.
+
+    Example:
+        with warnings.catch_warnings(action="error", category=jc.PriorWarning):
+            indication_fit.effects(seed=1)  # stops if an arm is often empty
+    """
 
 
 def _halves(draws: Draws) -> Draws:

@@ -50,6 +50,16 @@ class SoftTreeKernel(Model):
     """A sum of soft trees, with an intercept and optional linear terms, as a Markov kernel.
 
     It follows `jaxcausal.learners.Model`, and computes in the precision of its predictors.
+
+    Attributes:
+        family: `"gaussian"` for a continuous response, or `"probit"` for a binary one.
+        trees: The number of trees.
+        split_prior: The prior on which columns splits use: "ldart", "dart" or "uniform".
+        soft: Whether each tree learns a bandwidth. If not, the trees are hard.
+        linear: Whether linear main effects stand beside the trees.
+
+    Example:
+        tree_kernel = jc.trees.SoftTreeKernel("gaussian", trees=5)
     """
 
     family: Family = "gaussian"
@@ -70,7 +80,18 @@ class SoftTreeKernel(Model):
         return self.blocks[0] * SPLITS_PER_BLOCK
 
     def init(self, data: Regression, columns: Columns) -> State:
-        """Trees with no splits, and the default prior for these data."""
+        """Start a chain.
+
+        Args:
+            data: The response and its predictors.
+            columns: The facts about the predictors.
+
+        Returns:
+            The first state: trees with no splits, and the default prior for these data.
+
+        Example:
+            tree_state = tree_kernel.init(data, columns)
+        """
         return self._start(data, columns, Shrinkage.of(columns, self.family))
 
     def _start(self, data: Regression, columns: Columns, shrinkage: Shrinkage) -> State:
@@ -115,7 +136,22 @@ class SoftTreeKernel(Model):
         settled: Bool[Array, ""],
         known: Array | float = 0.0,
     ) -> State:
-        """One sweep, with `known` added to the score. Split probabilities are learned once `settled`."""
+        """Update the trees, their scales, the noise and the split probabilities by one Gibbs sweep.
+
+        Args:
+            key: A JAX random key.
+            state: The chain's current state.
+            data: The response and its predictors.
+            settled: Whether the early part of warm-up is over. Split probabilities are learned from
+                then on.
+            known: An offset that is added to each row's score.
+
+        Returns:
+            The next state.
+
+        Example:
+            tree_state = jax.jit(tree_kernel.step)(jax.random.key(0), tree_state, data, True)
+        """
         # One split for the whole sweep, since each is slow to compile.
         keys = jax.random.split(key, (1 + self.blocks[0], 6))
         leaf_keys, sparsity_keys, (noise_key, term_key) = keys[0].reshape(3, 2)
@@ -155,7 +191,17 @@ class SoftTreeKernel(Model):
         return state
 
     def draw(self, state: State) -> Draw:
-        """The state in the form that predicts fastest."""
+        """Take from a state what is kept as a posterior draw.
+
+        Args:
+            state: The chain's current state.
+
+        Returns:
+            The forest in the form that predicts fastest, with the coefficients and the noise.
+
+        Example:
+            tree_draw = jax.jit(tree_kernel.draw)(tree_state)
+        """
         coefficient = state.prior.terms.fold(state.coefficient)
         return Draw(
             self._splits(state),
@@ -167,12 +213,34 @@ class SoftTreeKernel(Model):
         )
 
     def score(self, draw: Draw, x: Predictors) -> Float[Array, " row"]:
-        """The sum of the trees and the linear terms."""
+        """The sum of the trees and the linear terms.
+
+        Args:
+            draw: One posterior draw, as `draw` gives it.
+            x: The predictors of some rows.
+
+        Returns:
+            Each row's standardised mean or, for a binary response, its probit.
+
+        Example:
+            jax.jit(tree_kernel.score)(tree_draw, x)
+        """
         linear = linear_value(draw.coefficient, self._values(x), draw.bent)
         return predict(draw.splits, x.ranks) + linear
 
     def conditional(self, draw: Draw, x: Predictors) -> Gaussian | Probit:
-        """The response's distribution at `x`, given one draw."""
+        """The response's distribution at `x`, given one draw.
+
+        Args:
+            draw: One posterior draw, as `draw` gives it.
+            x: The predictors of some rows.
+
+        Returns:
+            A `Gaussian` or a `Probit` for each row.
+
+        Example:
+            jax.jit(tree_kernel.conditional)(tree_draw, x).mean
+        """
         score = self.score(draw, x)
         if self.family == "probit":
             return Probit(score)

@@ -15,6 +15,7 @@ from scipy.special import ndtr
 import jaxcausal as jc
 from tests import analyses
 from tests.gformula.helpers import assert_near, compare, fit_glm, stack
+from tests.recovery import assert_recovered
 
 pytestmark = pytest.mark.slow
 
@@ -26,9 +27,10 @@ def run(kernel, *arguments, warmup=400, draws=600):
 
 
 def assert_covers(samples, **truths):
-    for name, truth in truths.items():
+    """Each name is given its true value, and the standard error that the sample size implies."""
+    for name, (truth, error) in truths.items():
         draws = np.asarray(samples[name])
-        assert np.all(np.abs(draws.mean(axis=0) - truth) < 3.8 * draws.std(axis=0)), name
+        assert_recovered(draws.mean(axis=0), draws.std(axis=0), truth, error, name=name)
 
 
 @pytest.mark.parametrize("family", ["gaussian", "probit"])
@@ -60,14 +62,20 @@ def test_trees_beside_nuts_recover_a_partially_linear_model_with_clinics(family)
         "mean": (forests + offsets).mean(axis=1),
     }
     mean = level + np.mean(curve(x) + 0.5 * dose + effects[clinic])
-    truths = {"slope": 0.5, "spread": 0.6, "contrasts": effects - effects.mean(), "mean": mean}
+    error = (1 if family == "gaussian" else 1.6) / np.sqrt(rows)  # A binary response says less.
+    truths = {
+        "slope": (0.5, error),
+        "spread": (0.6, 0.7 / np.sqrt(2 * 20)),
+        "contrasts": (effects - effects.mean(), error * np.sqrt(20)),
+        "mean": (mean, error),
+    }
     assert_covers(samples | found, **truths)
     assert samples["slope"].std() < 0.07
     assert numpyro.diagnostics.effective_sample_size(samples["slope"][None]) > 60
     # The clinics' own mean is as uncertain as that of twenty draws.
     assert 0.7 < shared.std() / (samples["spread"].mean() / 20**0.5) < 1.5
     if family == "gaussian":
-        assert_covers(samples, y_noise=1)
+        assert_covers(samples, y_noise=(1, 1 / np.sqrt(2 * rows)))
     new = rng.random((300, 3))
     assert np.std(forest.predict(mcmc, new).mean(axis=(0, 1)) - curve(new)) < 0.25
     fitted = np.asarray(samples["y_trees"] + centred, float)
@@ -142,9 +150,10 @@ def test_numpyro_learners_of_a_count_and_a_heavy_tail_recover_the_effect(tmp_pat
         ("mean", "natural", 1): natural["pain"].mean(),
         ("intervened", "more", 1): np.mean(changed["visits"] == 2),
     }
-    assert_near(effects, truth)
+    assert_near(effects, truth, people=2000, mean=2)
     assert not effects.draws["pcie"][:, :, 2].any()
-    assert_covers({k: v.ravel() for k, v in fit.sites("pain[1]").items()}, freedom=1, noise=1)
+    sites = {name: draws.ravel() for name, draws in fit.sites("pain[1]").items()}
+    assert_covers(sites, freedom=(1, 10 / np.sqrt(2000)), noise=(1, 1.2 / np.sqrt(2000)))
     for simulated in fit.histories(seed=0), fit.imputed().table():
         assert (simulated["visits"] % 1 == 0).all()
         assert simulated["visits"].min() == 0
@@ -214,9 +223,11 @@ def test_a_weibull_model_of_death_uses_the_exact_times(blank):
     natural, lowered = (lives(10**6, shift)[1] for shift in (0, -0.5))
     truth = {("survival", "natural", 1990 + t): np.mean(natural > t) for t in (4, 10)}
     truth["survival_difference", "less", 2000] = np.mean(lowered > 10) - np.mean(natural > 10)
-    assert_near(compare(fit, {"less": jc.Shift(-0.5)}), truth)
+    assert_near(compare(fit, {"less": jc.Shift(-0.5)}), truth, people=2000)
     shape = fit.sites("survival[1994]")["shape"].ravel()
-    assert_covers({"shape": shape}, shape=1.7)
+    assert_covers(
+        {"shape": shape}, shape=(1.7, 1.7 / np.sqrt(1000))
+    )  # There are over 1,000 deaths.
     if not blank:
         rows = table[table["year"] < 10]
         end = np.fmin(np.fmin(rows["death"], rows["until"]), np.where(rows["year"], 10, 4))
@@ -260,7 +271,11 @@ def test_the_weibull_distribution_in_a_model_of_shared_frailty():
         numpyro.sample("ends", jc.survival.PiecewiseWeibull(shape, scale, eta, start, 10), obs=ends)
 
     samples = run(NUTS(model)).get_samples()
-    assert_covers(samples, shape=2, scale=8, slope=0.5, spread=0.7)
+    # The 1,000 deaths tell of the shape and the slope, and the 60 families of the rest.
+    assert_covers(samples, shape=(2, 2 / np.sqrt(1000)), slope=(0.5, 1 / np.sqrt(1000)))
+    assert_covers(
+        samples, scale=(8, 8 / 2 * 0.7 / np.sqrt(60)), spread=(0.7, 0.7 / np.sqrt(2 * 60))
+    )
     assert samples["slope"].std() < 0.05
 
 
@@ -286,5 +301,5 @@ def test_first_passage_in_a_model_with_a_spline():
         numpyro.sample("first", dist.Categorical(logits=logits), obs=signals.argmax(axis=1))
 
     samples = run(NUTS(model), warmup=100, draws=150).get_samples()
-    assert_covers(samples, heights=truth, rho=0.6)
+    assert_covers(samples, heights=(truth, 4 / np.sqrt(people)), rho=(0.6, 4 / np.sqrt(people)))
     assert pd.DataFrame(samples["heights"]).std().max() < 0.25

@@ -1,6 +1,5 @@
 """Every model on other hardware: as an accelerator batches it, on several devices, in two processes."""
 
-import json
 import re
 import socket
 import subprocess
@@ -79,7 +78,7 @@ folder, names, *cluster = sys.argv[1:]
 if cluster:
     address, process = cluster
     jax.distributed.initialize(address, 2, int(process), coordinator_bind_address=address)
-from jaxcausal.sampling.blocks import Blocks
+from jaxcausal.runtime.blocks import Blocks
 from tests import analyses
 
 call, shards = Blocks.__call__, set()
@@ -135,27 +134,29 @@ def test_two_processes_share_the_chains_and_give_one_devices_results(tmp_path):
 
 
 CACHED = """
-import collections, json, sys
-import jax
-
-jax.config.update("jax_compilation_cache_dir", sys.argv[1])
-jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-events = collections.Counter()
-jax.monitoring.register_event_listener(lambda event, **_: events.update([event.split("/")[-1]]))
+import logging, sys
 from tests import analyses
 
+log = logging.getLogger("jax._src.compiler")
+log.setLevel(logging.DEBUG)
+log.addHandler(logging.StreamHandler(sys.stdout))
+log.propagate = False
 for name in ("gformula", "trees", "weibull", "indication"):
-    analyses.analyse(name, draws=10, warmup=10, chains=2, seed=int(sys.argv[2]))
-print(json.dumps(events))
+    analyses.analyse(name, draws=10, warmup=10, chains=2, seed=int(sys.argv[1]))
 """
 
 
-def test_a_second_process_with_another_seed_compiles_nothing(tmp_path):
-    def events(seed):
-        options = {"environment": {"PYTHONHASHSEED": seed}, "stdout": subprocess.PIPE}
-        return json.loads(analyses.run_python(CACHED, tmp_path, seed, **options).communicate()[0])
+def test_a_second_process_with_another_seed_compiles_nothing():
+    def lookups(seed):
+        """Whether each program was in the run's cache, by its key there."""
+        options = {"environment": {"PYTHONHASHSEED": seed}, "stdout": subprocess.PIPE, "text": True}
+        process = analyses.run_python(CACHED, seed, **options)
+        log = process.communicate()[0].lower()
+        assert process.returncode == 0
+        return {key: found for found, key in re.findall(r"cache (hit|miss) .* key '(.*)'", log)}
 
-    first, second = events("1"), events("2")
-    assert first["cache_misses"] > 20
-    assert second["cache_hits"] > 20
-    assert "cache_misses" not in second
+    first, second = lookups("1"), lookups("2")
+    assert len(second) > 20
+    # Other tests fill the cache too, so the second process must ask only for what the first did.
+    assert second.keys() <= first.keys()
+    assert set(second.values()) == {"hit"}

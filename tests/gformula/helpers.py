@@ -2,6 +2,12 @@ import numpy as np
 import pandas as pd
 
 import jaxcausal as jc
+from tests.recovery import assert_recovered
+
+# For an outcome of unit variance, and a regime that moves a dose by half its standard deviation.
+SPREADS = {"mean": 1, "pcie": 1, "survival_difference": 0.3}
+# No proportion has a larger spread.
+SPREADS |= dict.fromkeys(["survival", "risk", "competing_risk", "intervened"], 0.5)
 
 
 def fit_glm(cohort, learner=None, **options):
@@ -18,12 +24,16 @@ def indexed(effects):
     return effects.summary().set_index(["estimand", "regime", "time", "group"]).sort_index()
 
 
-def assert_near(effects, expected, within=3.8):
-    """Each (estimand, regime, time[, group]) is within some posterior standard deviations."""
+def assert_near(effects, expected, *, people, within=3.8, **spreads):
+    """Each (estimand, regime, time[, group]) is recovered, about as precisely as `people` allow.
+
+    The standard error that they imply is the estimand's spread over the root of their number. Name
+    the spread of an estimand where `SPREADS` does not suit it.
+    """
     summary = indexed(effects)
     for key, value in expected.items():
-        row = summary.loc[(*key, "all")[:4]]
-        assert abs(row["mean"] - value) <= within * row["sd"], (key, value, row["mean"], row["sd"])
+        row, error = summary.loc[(*key, "all")[:4]], (SPREADS | spreads)[key[0]] / np.sqrt(people)
+        assert_recovered(row["mean"], row["sd"], value, error, within, name=key)
 
 
 def stack(waves):

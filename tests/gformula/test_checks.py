@@ -8,6 +8,7 @@ from scipy import stats
 import jaxcausal as jc
 from benchmarks.worlds import REGIMES, WORLDS
 from tests.gformula.helpers import assert_near, compare, fit_glm, indexed, stack
+from tests.recovery import assert_recovered
 
 WORLD = WORLDS["linear"]
 
@@ -22,7 +23,9 @@ def test_the_natural_course_is_compared_like_with_like(linear_fit):
     np.testing.assert_allclose(
         summary.loc["survival", "observed"], [1 - (died_at < t).mean() for t in (1, 2)]
     )
-    assert ((summary["mean"] - summary["observed"]).abs() < summary["sd"]).all()
+    assert_recovered(
+        summary["mean"], summary["sd"], summary["observed"], 1 / np.sqrt(2500), within=1
+    )
     everyone = indexed(compare(linear_fit, {})).loc["mean", "natural", 2, "all"]
     assert summary.loc["score", 2]["mean"] - everyone["mean"] > 2 * everyone["sd"]
     assert len(check.plot().axes) == 5
@@ -84,6 +87,8 @@ def test_the_dropout_shift_matches_its_closed_form(missing):
     assert_near(
         shifted,
         {("mean", "natural", 0): 0, ("mean", "natural", 1): -0.6, ("mean", "natural", 2): -1.32},
+        people=2500,
+        mean=1.15,
     )
     np.testing.assert_allclose(
         compare(fit, {}, dropout_shift=0).draws["mean"], compare(fit, {}).draws["mean"], atol=1e-6
@@ -107,9 +112,8 @@ def test_trimming_drops_those_like_nobody_below_the_threshold():
     risk = np.r_[rng.uniform(-1, 1, 950), rng.uniform(6, 7, 50)]
     dose = risk + rng.normal(size=1000)
     table = stack([{"risk": risk, "dose": dose, "score": rng.normal(size=1000)}])
-    fit = fit_glm(
-        jc.Cohort(table, id="id", time="wave", covariates="risk", treatment="dose", outcome="score")
-    )
+    roles = {"covariates": "risk", "treatment": "dose", "outcome": "score"}
+    fit = fit_glm(jc.Cohort(table, id="id", time="wave", **roles, accept="risk"))
     trimmed = fit.trim(above=1, seed=0, progress=False)
     below = risk[dose <= 1]
     expected = np.flatnonzero((dose > 1) & ((risk > below.max()) | (risk < below.min())))

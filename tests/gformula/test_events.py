@@ -10,6 +10,7 @@ from jaxcausal.gformula.model.incidence import LifeTable, Span, censoring_weight
 from jaxcausal.gformula.simulation.competition import compete
 from jaxcausal.gformula.simulation.estimands import restricted_mean
 from tests.gformula.helpers import compare, fit_glm, indexed
+from tests.recovery import assert_recovered
 
 STROKES = jc.datasets.stroke_cohort(seed=0, people=4000)
 CAP = {"cap": jc.Threshold(upper=130)}
@@ -87,7 +88,7 @@ def test_the_check_has_each_cause_against_aalen_johansen(fit):
         expected = aalen_johansen(*endings(STROKES.table), np.ones(4000), year)
         rows = summary.loc[[(name, year) for name in names]]
         np.testing.assert_allclose(rows["observed"], expected[:3], atol=1e-6)
-        assert ((rows["mean"] - rows["observed"]).abs() < 2 * rows["sd"]).all()
+        assert_recovered(rows["mean"], rows["sd"], rows["observed"], 0.5 / np.sqrt(3000), within=2)
     labels = [" ".join(panel.get_ylabel().split()) for panel in check.plot().axes]
     assert {"Risk of stroke_at", "Probability of being alive and free of stroke_at"} <= set(labels)
 

@@ -20,7 +20,7 @@ def test_a_wave_without_the_lag_is_not_pooled_with_the_others():
     cohort = jc.Cohort(stack(waves), treatment="a", **ROLES)
     fit = fit_glm(cohort, {"y": jc.GLM("a + lag(y)", pooled=True)})
     effects = compare(fit, {"up": jc.Shift(1, start=2)})
-    assert_near(effects, {("pcie", "up", 2): -0.2})
+    assert_near(effects, {("pcie", "up", 2): -0.2}, people=PEOPLE)
     assert indexed(effects).loc["pcie", "sd"].max() < 0.008
     with pytest.raises(ValueError, match=r"'lag\(y, 3\)' has no value at any wave"):
         fit_glm(cohort, {"y": jc.GLM("lag(y, 3)")})
@@ -33,14 +33,16 @@ def test_a_square_needs_no_centring():
     fit = fit_glm(
         jc.Cohort(table, treatment="sodium", **ROLES), {"y": jc.GLM("sodium + I(sodium**2)")}
     )
-    assert_near(compare(fit, {"mid": jc.Set(140)}), {("mean", "mid", 0): 0.1587})
+    assert_near(
+        compare(fit, {"mid": jc.Set(140)}), {("mean", "mid", 0): 0.1587}, people=PEOPLE, mean=0.5
+    )
 
 
 def test_a_second_treatment_responds_to_the_first_at_the_first_wave():
     a, e, f = np.random.default_rng(0).normal(size=(3, PEOPLE))
     table = stack([{"a": a, "b": 2 * a + e, "y": 2 * a + e + f}])
     fit = fit_glm(jc.Cohort(table, treatment=["a", "b"], **ROLES))
-    assert_near(compare(fit, {"up": {"a": jc.Shift(0.5)}}), {("pcie", "up", 0): 1})
+    assert_near(compare(fit, {"up": {"a": jc.Shift(0.5)}}), {("pcie", "up", 0): 1}, people=PEOPLE)
 
 
 def test_a_custom_regime_reads_its_globals_anew_and_certain_odds_stay_certain():
@@ -55,7 +57,7 @@ def test_a_custom_regime_reads_its_globals_anew_and_certain_odds_stay_certain():
     for setting["keep"] in (1, 0):
         effects = compare(fit, regimes)
         expected = {("intervened", "f", 1): 0.5 - setting["keep"] / 2, ("intervened", "odds", 0): 0}
-        assert_near(effects, expected | {("intervened", "odds", 1): 1 / 2 - 1 / 3})
+        assert_near(effects, expected | {("intervened", "odds", 1): 1 / 2 - 1 / 3}, people=PEOPLE)
 
 
 def test_attendance_is_checked_one_wave_at_a_time_when_dropouts_are_censored():

@@ -14,6 +14,7 @@ from jaxcausal.gformula.inference import posterior
 from jaxcausal.gformula.inference.gaps import _choose_blocks, find_gaps
 from models.mortal_cohort.study import pbcseq_cohort
 from tests.gformula.helpers import assert_near, compare, fit_glm, indexed, stack
+from tests.recovery import assert_recovered
 
 NAMES = ["risk", "dose", "score"]
 SLOPES = np.tril(np.fromfunction(lambda i, j: 0.8 * (-0.5) ** (i - j - 1), (9, 9)), -1)
@@ -85,10 +86,12 @@ def test_acceptance_rates_are_among_the_diagnostics(normal):
 def test_the_check_and_the_dropout_shift_follow_those_who_return(normal):
     values, fit = normal
     summary = fit.check(seed=0, progress=False).summary()
-    assert ((summary["mean"] - summary["observed"]).abs() < 2 * summary["sd"]).all()
+    # At least 3,500 have each value, whose standard deviation is under 1.4 of its units.
+    error = np.where(summary["variable"] == "risk", 14, 1.4) / np.sqrt(3500)
+    assert_recovered(summary["mean"], summary["sd"], summary["observed"], error, within=2)
     shift = compare(fit, {}, dropout_shift=1).draws["mean"] - compare(fit, {}).draws["mean"]
-    absent = np.isnan(values).reshape(-1, 3, 3).all(axis=2).mean(axis=0)
-    expected = [0, absent[1], absent[2] + ROOT[8, 5] * absent[1]]
+    # Every unseen score is shifted, and later scores inherit a part of the shift.
+    expected = ROOT[2::3, 2::3] @ np.isnan(values[:, 2::3]).mean(axis=0)
     np.testing.assert_allclose(shift.mean(axis=(0, 1))[0, :, 0], expected, atol=0.015)
 
 
@@ -108,7 +111,7 @@ def test_truncation_overstates_survival_and_the_default_recovers_it():
     effects = compare(fit_glm(world.cohort(1, 4000), thin=4), REGIMES)
     contrasts = world.truth(RULES["shift"], 500_000)
     expected = {(name, "shift", 2): contrasts[name] for name in ("pcie", "survival_difference")}
-    assert_near(effects, expected | {("survival", "natural", 2): truth})
+    assert_near(effects, expected | {("survival", "natural", 2): truth}, people=3000)
 
 
 @pytest.mark.slow
@@ -122,7 +125,7 @@ def test_late_entrants_and_those_who_return_add_no_immortal_time():
     assert cohort.set_aside.empty
     *_, second, third = (wave["alive"].mean() for wave in world.lives(0, 500_000))
     expected = {("survival", "natural", 1): second, ("survival", "natural", 2): third}
-    assert_near(compare(fit, {}), expected)
+    assert_near(compare(fit, {}), expected, people=5000)
 
 
 def test_a_person_with_many_gaps_is_offered_few_at_a_time(normal):
@@ -166,6 +169,8 @@ def test_a_treatment_given_once_or_adding_up_is_not_shrunk_in_a_long_study():
             for name in ("on", "up")
         },
         within=3.3,
+        people=n,
+        survival_difference=0.8,
     )
 
 
@@ -212,7 +217,7 @@ def test_every_kind_is_imputed_under_formulas_and_groups_follow_the_imputed_leve
     base = 1 - 0.8**3 + 0.5
     expected = {("mean", "natural", 2, name): 2 * k + base for k, name in enumerate("abc")}
     expected |= {("mean", "natural", 2): 1.4 + base, ("pcie", "all", 2): 0.5}
-    assert_near(compare(fit, {"all": jc.Set(1)}, by="site"), expected)
+    assert_near(compare(fit, {"all": jc.Set(1)}, by="site"), expected, people=n / 5, mean=1.3)
     assert len(fit.imputed().plot().axes) == 6
     assert fit.plot().axes
     with pytest.raises(jc.DataError, match=r"'level' is empty for .* in no group"):
@@ -238,7 +243,8 @@ def test_trimming_and_imputing_forward_work_around_gaps():
 @pytest.mark.filterwarnings("ignore::jaxcausal.ConvergenceWarning")
 @pytest.mark.parametrize("covariates", [[], ["ascites", "chol"]])
 def test_on_pbcseq_every_death_is_used_and_survival_follows_kaplan_meier(covariates):
-    assert "139 of 139 deaths used" in repr(pbcseq_cohort(range(13), covariates))
+    # The one death left out is after the last wave, at year 12.
+    assert "139 of 140 deaths used (1 after the last" in repr(pbcseq_cohort(range(13), covariates))
     fit = fit_glm(pbcseq_cohort(range(6), covariates), chains=1)
     survival = indexed(compare(fit, {}, people=1024)).loc["survival"]
     assert (
@@ -246,3 +252,4 @@ def test_on_pbcseq_every_death_is_used_and_survival_follows_kaplan_meier(covaria
         .between(survival["lower"], survival["upper"])
         .all()
     )
+    assert survival["sd"].max() < 2 * 0.5 / np.sqrt(312)

@@ -9,6 +9,8 @@ import jaxcausal as jc
 from tests.gformula.helpers import assert_near, compare, fit_glm, indexed, stack
 
 DIETS = np.array(["fish", "meat", "plants"])
+# About a sixth of the 6,000 have a given drug and diet at a wave, and the outcome is binary.
+FOLLOWERS = {"people": 1000, "mean": 0.5}
 
 
 def lives(people, seed, drug=None, diet=None):
@@ -83,11 +85,13 @@ def test_static_and_odds_regimes_on_several_treatments(fit):
     }
     effects = compare(fit, regimes)
     natural, both = truth("natural"), truth("both", drug=lambda u, odds: u * 0 + 1, diet=2)
-    assert_near(effects, natural | both | truth("meat", diet=1))
+    assert_near(effects, natural | both | truth("meat", diet=1), **FOLLOWERS)
     for name, ratio in (("more", 3), ("less", 0.25)):
         assert_near(
             effects,
             truth(name, drug=lambda u, odds, r=ratio: 1.0 * (u < r * odds / (1 + r * odds))),
+            people=3000,
+            mean=0.5,
         )
     risks = both["risk", "both", 2], natural["risk", "natural", 2]
     assert_near(
@@ -96,11 +100,14 @@ def test_static_and_odds_regimes_on_several_treatments(fit):
             ("risk_difference", "both", 2): risks[0] - risks[1],
             ("risk_ratio", "both", 2): risks[0] / risks[1],
         },
+        **FOLLOWERS,
+        risk_difference=0.5,
+        risk_ratio=1.5,
     )
     summary = indexed(effects)
     assert summary.loc["risk", "sd"].max() < 0.02
     assert summary.loc["intervened_drug", "meat", 2, "all"]["upper"] == 0
-    assert len(effects.plot().axes) == 10
+    assert len(effects.plot().axes) == 14
 
 
 def test_histories_hold_the_users_values_and_keep_their_kinds(fit):
@@ -127,7 +134,13 @@ def test_a_positive_outcome_at_the_last_wave_only_beside_death():
     )
     effects = compare(fit_glm(cohort), {})
     assert list(indexed(effects).loc["mean"].index.unique("time")) == [2]
-    assert_near(effects, {("mean", "natural", 2): np.nanmean(cohort.values[-1, 2])}, within=1)
+    assert_near(
+        effects,
+        {("mean", "natural", 2): np.nanmean(cohort.values[-1, 2])},
+        within=1,
+        people=3500,
+        mean=0.75,
+    )
 
 
 def test_a_positive_treatment_cannot_be_shifted_below_zero():
@@ -181,7 +194,11 @@ def test_pooled_formulas_recover_the_same_world_more_precisely(fit):
     }
     regimes = {"both": {"drug": jc.Set(1), "diet": jc.Set("plants")}}
     pooled, separate = compare(fit_glm(fit.cohort, learners), regimes), compare(fit, regimes)
-    assert_near(pooled, truth("natural") | truth("both", drug=lambda u, odds: u * 0 + 1, diet=2))
+    assert_near(
+        pooled,
+        truth("natural") | truth("both", drug=lambda u, odds: u * 0 + 1, diet=2),
+        **FOLLOWERS,
+    )
     key = "pcie", "both", 2, "all"
     assert indexed(pooled).loc[key, "sd"] < 0.7 * indexed(separate).loc[key, "sd"]
 

@@ -86,7 +86,9 @@ def test_death_combines_with_an_outcome_at_the_end_in_an_unbalanced_panel():
     effects = analyse(TABLE.assign(score=TABLE["score"].where(TABLE["wave"] == 2)))
     truth = WORLDS["linear"].truth(lambda dose: np.minimum(dose, 0.5), people=500_000)
     assert_near(
-        effects, {(name, "cap", 2): truth[name] for name in ("pcie", "survival_difference")}
+        effects,
+        {(name, "cap", 2): truth[name] for name in ("pcie", "survival_difference")},
+        people=3000,
     )
 
 
@@ -148,6 +150,7 @@ def test_other_amounts_thresholds_and_starts_compile_nothing(linear_fit, compila
     compare(
         linear_fit, {"a": jc.Shift(jc.Triangular(-1, -1, 0), above=0), "b": jc.Threshold(upper=1)}
     )
+    fit_glm(linear_fit.cohort)
     compilations.clear()
     compare(
         linear_fit, {"a": jc.Shift(jc.Triangular(-0.5, 0, 1), start=1), "b": jc.Set(0.2)}, seed=2

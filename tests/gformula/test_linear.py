@@ -11,6 +11,7 @@ from benchmarks.worlds import REGIMES, RULES, WORLDS
 from tests.gformula.helpers import assert_near, compare, fit_glm, indexed, stack
 
 WORLD = WORLDS["linear"]
+SEEN = 3000  # Of 4,000 people, about so many inform a later wave.
 
 
 def plain_g_formula(table, rule, copies=100):
@@ -47,7 +48,10 @@ def test_it_agrees_with_a_plain_numpy_g_formula(linear_fit):
     for regime, rule in (RULES | {"natural": lambda dose: dose}).items():
         plain = plain_g_formula(table, rule)
         assert_near(
-            effects, {(name, regime, 2): value for name, value in plain.items()}, within=0.4
+            effects,
+            {(name, regime, 2): value for name, value in plain.items()},
+            within=0.4,
+            people=SEEN,
         )
 
 
@@ -75,7 +79,7 @@ def test_it_agrees_with_the_closed_form_when_nobody_dies():
             dose = 0.3 * dose + 0.5 * risk - 0.5 * (name == "down" or wave == 1)
             dose = 0.3 if name == "fixed" else dose
             expected["pcie", name, wave] = score = 0.4 * score - 0.25 * dose - 0.3 * risk
-    assert_near(effects, expected)
+    assert_near(effects, expected, people=4000)
     assert indexed(effects).loc["pcie", "sd"].max() < 0.025
     assert (effects.idata.posterior["survival"] == 1).all()
 
@@ -94,7 +98,9 @@ def test_regimes_agree_with_brute_force(linear_fit):
     effects = compare(linear_fit, {name: regime for name, (regime, _) in regimes.items()})
     for name, (_, rule) in regimes.items():
         truth = WORLD.truth(rule, people=500_000)
-        assert_near(effects, {(e, name, 2): truth[e] for e in ("pcie", "survival_difference")})
+        assert_near(
+            effects, {(e, name, 2): truth[e] for e in ("pcie", "survival_difference")}, people=SEEN
+        )
 
 
 def test_an_amount_per_draw_adds_its_own_variance(linear_fit):
@@ -157,11 +163,13 @@ def test_subgroups_and_their_contrasts_agree_with_brute_force(linear_fit):
         "young": saved[natural["age"] <= 0.5].mean(),
     }
     assert_near(
-        effects, {("survival_difference", "cap", 2, group): v for group, v in truth.items()}
+        effects,
+        {("survival_difference", "cap", 2, group): v for group, v in truth.items()},
+        people=1000,
     )
-    assert_near(effects, {("survival_difference", "cap", 2): saved.mean()})
+    assert_near(effects, {("survival_difference", "cap", 2): saved.mean()}, people=SEEN)
     difference = {("survival_difference", "cap", 2, "old - young"): truth["old"] - truth["young"]}
-    assert_near(effects.between_groups("young"), difference)
+    assert_near(effects.between_groups("young"), difference, people=1000)
     assert len(effects.between_groups().plot().axes) == 5
 
 
@@ -180,7 +188,7 @@ def test_another_population(linear_fit):
         ("survival", "natural", 2): alive.sum() / chosen.sum(),
         ("mean", "natural", 2): lives[2]["score"][alive].mean(),
     }
-    assert_near(effects, expected)
+    assert_near(effects, expected, people=300)
     with pytest.raises(jc.DataError, match="no column 'risk'"):
         compare(linear_fit, REGIMES, population=pd.DataFrame(lives[0]).drop(columns="risk"))
 
@@ -201,13 +209,13 @@ def test_sampling_weights_undo_selection_on_the_outcome():
     *_, last = WORLD.lives(0, 10**6)
     assert table.query("wave == 0")["score"].mean() < -0.3
     expected = {("mean", "natural", 0): 0, ("survival", "natural", 2): last["alive"].mean()}
-    assert_near(compare(fit_glm(cohort), {}), expected)
+    assert_near(compare(fit_glm(cohort), {}), expected, people=SEEN)
 
 
 def test_the_bootstrap_carries_the_uncertainty_of_the_first_wave(linear_fit):
     row = indexed(compare(linear_fit, REGIMES, people=8192)).loc["intervened", "cap", 0, "all"]
     share = (WORLD.table(seed=1, people=4000).query("wave == 0")["dose"] > 0.5).mean()
-    assert abs(row["mean"] - share) < 4 * row["mcse"]
+    assert abs(row["mean"] - share) < 4 * row["mcse"] < row["sd"]
     assert row["sd"] == pytest.approx(np.sqrt(share * (1 - share) / 4000), rel=0.15)
 
 
@@ -241,7 +249,7 @@ def test_censoring_between_waves_does_not_inflate_the_risk():
         censor_time="until",
     )
     effects = compare(fit_glm(cohort), {})
-    assert_near(effects, {("risk", "natural", 1): 0.2})
+    assert_near(effects, {("risk", "natural", 1): 0.2}, people=20_000)
     assert indexed(effects).loc["risk", "sd"].max() < 0.004
 
 

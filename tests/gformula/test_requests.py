@@ -140,7 +140,10 @@ def test_a_pooled_learner_may_have_a_conditional_of_its_own():
 
     effects = compare(fit_glm(cohort_of(two_waves()), {"score": Pooled()}), {"up": jc.Shift(0.5)})
     assert_near(
-        effects, {("mean", "natural", 0): 0, ("mean", "natural", 1): 5, ("pcie", "up", 1): 1}
+        effects,
+        {("mean", "natural", 0): 0, ("mean", "natural", 1): 5, ("pcie", "up", 1): 1},
+        people=PEOPLE,
+        mean=3,
     )
 
 
@@ -157,7 +160,13 @@ def test_a_binary_outcome_has_ratios(binary_fit):
     effects = compare(
         binary_fit, {"meat": jc.Set("meat"), "fish": jc.Set("fish")}, reference="fish"
     )
-    assert_near(effects, {("mean_ratio", "meat", 0): 2.5, ("odds_ratio", "meat", 0): 4})
+    spreads = {"mean_ratio": 2.5 * np.sqrt(1 + 4), "odds_ratio": 4 * np.sqrt(1 / 0.25 + 1 / 0.16)}
+    assert_near(
+        effects,
+        {("mean_ratio", "meat", 0): 2.5, ("odds_ratio", "meat", 0): 4},
+        people=4000 / 3,
+        **spreads,
+    )
     assert (indexed(effects).loc[["mean_ratio", "odds_ratio"], "sd"] < 0.45).all()
     assert "Odds ratio" in [panel.get_title() for panel in effects.plot().axes]
 

@@ -1,5 +1,7 @@
 """The default analysis against brute-force truth, and on real data."""
 
+from dataclasses import replace
+
 import jax
 import numpy as np
 import pandas as pd
@@ -8,10 +10,22 @@ import pytest
 import jaxcausal as jc
 from benchmarks.worlds import REGIMES, RULES, WORLDS
 from models.mortal_cohort import study
+from tests.gformula.helpers import SPREADS, assert_near, compare
+from tests.recovery import assert_recovered
 
 WORLD = WORLDS["curved"]
 
-pytestmark = pytest.mark.slow
+
+@pytest.mark.filterwarnings("ignore::jaxcausal.ConvergenceWarning")
+def test_the_default_trees_and_imputation_recover_a_world_with_gaps_before_death():
+    world = replace(WORLD, hidden=(0.6, 0.05))
+    cohort = world.cohort(seed=1, people=1500)
+    assert cohort.gaps.sum() > 400
+    fit = jc.GFormula().fit(cohort, seed=0, chains=1, warmup=150, draws=150, thin=2, progress=False)
+    truth = world.truth(RULES["shift"], people=500_000)
+    expected = {(name, "shift", 2): truth[name] for name in ("pcie", "survival_difference")}
+    expected["survival", "natural", 2] = truth["survival"] - truth["survival_difference"]
+    assert_near(compare(fit, {"shift": REGIMES["shift"]}, people=1024), expected, people=1200)
 
 
 @pytest.fixture(scope="module")
@@ -22,6 +36,7 @@ def fit():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("regime", REGIMES)
 def test_effects_agree_with_brute_force_in_a_curved_world_with_feedback(fit, regime):
     truth = WORLD.truth(RULES[regime])
@@ -36,6 +51,7 @@ def test_effects_agree_with_brute_force_in_a_curved_world_with_feedback(fit, reg
     assert correction == pytest.approx(truth["saie"] - truth["pcie"], rel=0.35)
 
 
+@pytest.mark.slow
 def test_a_regime_that_changes_nothing_has_an_effect_of_exactly_zero(fit):
     regimes = {
         "none": jc.Shift(0),
@@ -51,6 +67,7 @@ def test_a_regime_that_changes_nothing_has_an_effect_of_exactly_zero(fit):
     assert (effects.idata.posterior["pcie"].sel(regime="late", time=2) > 0).all()
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::jaxcausal.ConvergenceWarning")
 def test_the_study_runs_on_pbcseq(tmp_path, capsys):
     study.main(
@@ -68,6 +85,7 @@ def test_the_study_runs_on_pbcseq(tmp_path, capsys):
     assert (accounting.iloc[:, :4].sum(axis=1) == 312).all()
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::jaxcausal.ConvergenceWarning")
 def test_trees_and_glms_mix_and_work_with_double_precision_switched_on():
     cohort = WORLDS["linear"].cohort(seed=1)
@@ -85,4 +103,5 @@ def test_trees_and_glms_mix_and_work_with_double_precision_switched_on():
     last = effects.summary().query("time == 2 and regime == 'shift'").set_index("estimand")
     truth = WORLDS["linear"].truth(RULES["shift"], people=200_000)
     for estimand in ("pcie", "survival_difference"):
-        assert abs(last.loc[estimand, "mean"] - truth[estimand]) < 3.3 * last.loc[estimand, "sd"]
+        mean, sd = last.loc[estimand, ["mean", "sd"]]
+        assert_recovered(mean, sd, truth[estimand], SPREADS[estimand] / np.sqrt(400), within=3.3)

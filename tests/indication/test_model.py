@@ -13,6 +13,7 @@ from scipy import special, stats
 
 import jaxcausal as jc
 from jaxcausal.indication import first_passage
+from tests.recovery import assert_recovered
 
 SIZES = {"window": 6, "horizon": 6}
 STUDY = jc.datasets.indication_study(
@@ -104,7 +105,9 @@ def test_the_parameters_are_recovered(fit):
     }
     truth |= {"hazard[x1]": 0.3, "hazard[z1]": 0.45, "kappa": 1.1, "tau": 0, "shape": 0.9}
     rows = summary.loc[list(truth)]
-    assert (np.abs(rows["mean"] - pd.Series(truth)) < 3.7 * rows["sd"]).all()
+    # What one person tells of each. The slopes of indication are on the latent state's scale.
+    spreads = np.array([2 * spread, 2 * spread, 3, 2, 2.5, 2.5, 10, 7, 2])
+    assert_recovered(rows["mean"], rows["sd"], list(truth.values()), spreads / np.sqrt(5000), 3.7)
     assert len(az.summary(fit.idata)) == len(summary)
     assert az.loo(fit.idata).p == pytest.approx(len(summary), abs=5)
 
@@ -131,10 +134,13 @@ def test_the_default_finds_no_effect_where_leaving_out_the_outcome_shows_harm(fi
     summary = effects.summary()
     assert list(summary)[:4] == ["estimand", "window", "mean", "sd"]
     rows = summary.merge(STUDY.truth([3, 6], seed=0))
-    assert (np.abs(rows["mean"] - rows["truth"]) < 3.5 * rows["sd"]).all()
+    # A difference between two proportions, in arms of a few hundred or more.
+    assert_recovered(rows["mean"], rows["sd"], rows["truth"], np.sqrt(2 * 0.25 / 500), within=3.5)
     counted = summary.set_index(["estimand", "window"]).loc["true_controls", 6]
     passed_over = (STUDY.indicated < 6) & (STUDY.table.groupby("id")["on_drug"].max() == 0)
-    assert abs(counted["mean"] - passed_over.sum()) < 3.5 * counted["sd"]
+    # The count is of those unseen, so its error is some times that of a plain count.
+    count = passed_over.sum()
+    assert_recovered(counted["mean"], counted["sd"], count, 3 * np.sqrt(count), within=3.5)
     np.testing.assert_array_equal(
         effects.draws["interval_effect"][..., 0], effects.draws["effect"][..., 0]
     )
@@ -175,7 +181,8 @@ def test_a_rush_of_early_treatment_is_noticed_and_a_trend_follows_it():
     with pytest.warns(UserWarning, match="misses when people are treated: from time 0"):
         run(model, followup).effects(seed=0)
     controls = run(replace(model, trend=True), followup).effects(seed=0).summary().iloc[-1]
-    assert abs(controls["mean"] - np.sum((day < 6) & (start == 12))) < 3.5 * controls["sd"]
+    count = np.sum((day < 6) & (start == 12))
+    assert_recovered(controls["mean"], controls["sd"], count, np.sqrt(count), within=3.5)
 
 
 def test_the_fit_says_how_little_the_heart_data_can_tell():

@@ -46,15 +46,17 @@ def through_a_new_function(size):
 @pytest.mark.usefixtures("small_store")
 @pytest.mark.parametrize("double", [through_entry_point, through_blocks, through_a_new_function])
 def test_old_programs_are_let_go_and_the_users_own_are_not(double, compilations):
-    users = jax.jit(lambda x: jnp.sum(x) + 1)
-    users(np.ones(3))
+    users, ones = jax.jit(lambda x: jnp.sum(x) + 1), np.ones(3)
+    before = live_programs()
+    users(ones)
+    assert live_programs() == before + 1  # Code from the cache is counted too.
     counts = []
     for size in (3, 4, 5, 6, 7, 3):
         assert np.asarray(double(size)) == 2 * size
         counts.append(live_programs())
     assert max(counts[2:]) <= counts[1]
     compilations.clear()
-    users(np.ones(3))
+    users(ones)
     assert not compilations
 
 

@@ -70,9 +70,11 @@ def test_a_chains_products_do_not_depend_on_the_size_of_xlas_thread_pool():
         "x = np.random.default_rng(0).random((112, 15_000), np.float32);"
         "print(np.asarray(compiled_chain(lambda x: product(x, x.T))(x)).tobytes().hex())"
     )
+    # Each process must compile for its own pool.
+    uncached = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
     one, many = (
         subprocess.check_output(
-            [sys.executable, "-c", code], env=os.environ | {"PJRT_NPROC": threads}
+            [sys.executable, "-c", code], env=uncached | {"PJRT_NPROC": threads}
         )
         for threads in "18"
     )

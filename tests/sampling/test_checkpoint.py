@@ -132,11 +132,10 @@ def test_a_write_protected_checkpoint_is_read_and_never_replaced(tmp_path):
 
 FIT = """
 import signal, sys
-import jax
-from jaxcausal.sampling import checkpoint, limits
+from jaxcausal.runtime import limits
+from jaxcausal.sampling import checkpoint
 from tests import analyses
 
-jax.config.update("jax_compilation_cache_dir", sys.argv[1] + "/cache")
 checkpoint.SECONDS_BETWEEN = 0.05
 limits.cores = lambda: 1  # so that it lasts long enough on any machine
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits none

@@ -10,6 +10,7 @@ from scipy import stats
 import jaxcausal as jc
 from benchmarks.survival_data import REFERENCES, followup, table
 from jaxcausal.survival import kaplan_meier
+from tests.recovery import assert_recovered
 
 HEART = table("heart")
 
@@ -34,6 +35,18 @@ def test_the_posterior_matches_maximum_likelihood(name, priors):
     assert (np.abs(summary["mean"][:4] - np.array(estimates[:4])) < 0.25 * np.array(errors)).all()
     np.testing.assert_allclose(summary["sd"][:4], errors, rtol=0.08)
     assert summary.loc["scale", "lower"] < estimates[4] < summary.loc["scale", "upper"]
+
+
+def test_a_known_hazard_is_recovered_with_delayed_entry_and_censoring():
+    rng, people = np.random.default_rng(0), 2000
+    x, start = rng.standard_normal((3, people)), rng.uniform(0, 3, people)
+    hazard = rng.exponential(size=people) * np.exp(-np.array([0.5, -0.3, 0]) @ x)
+    death = 8 * ((start / 8) ** 2 + hazard) ** 0.5
+    columns = {"start": start, "stop": np.minimum(death, 10), "event": death < 10}
+    rows = pd.DataFrame(columns | dict(zip("abc", x, strict=True))).assign(id=range(people))
+    summary = fit(rows, "a + b + c").summary()
+    errors = np.array([1, 1, 1, 2, 8 / 2]) / np.sqrt(rows["event"].sum())
+    assert_recovered(summary["mean"], summary["sd"], [0.5, -0.3, 0, 2, 8], errors)
 
 
 def test_units_row_order_and_empty_rows_change_nothing(heart, compilations):

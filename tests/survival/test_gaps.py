@@ -10,6 +10,7 @@ from scipy import special, stats
 import jaxcausal as jc
 from jaxcausal.survival.model.covariates import Covariates
 from jaxcausal.tables.formula import Formula
+from tests.recovery import assert_recovered
 
 STUDY = jc.datasets.subcohort_study(seed=1, people=3000)
 ROLES = {"id": "id", "start": "entry_age", "stop": "exit_age", "event": "died"}
@@ -29,9 +30,14 @@ def fit():
 
 def test_the_hazard_and_the_markov_models_are_recovered(fit):
     summary, process = fit.summary(), fit.process().summary()
-    assert (np.abs(summary["mean"] - STUDY.truth) < 3.6 * summary["sd"]).all()
+    # The terms have standard deviations of about 4, 25 and 0.4, and half of them are measured.
+    deaths = STUDY.table["died"].sum()
+    errors = np.array([2 / 4, 2 / 25, 1.5 / 0.4, 2 * STUDY.truth.iloc[3], 25]) / np.sqrt(deaths)
+    assert_recovered(summary["mean"], summary["sd"], STUDY.truth, errors, within=3.6)
     truth = [25.3 - 0.85 * 25 + 0.03 * 65, 0.85, -0.03, 2, -3 + 0.02 * 65, 3.6, -0.02]
-    assert (np.abs(process["mean"] - truth) < 3.6 * process["sd"]).all()
+    # About 2,000 pairs of rounds are measured. The intercepts are at an age and a BMI of 0.
+    errors = np.array([20, 2 / 4, 2 / 7, 2 / 2**0.5, 35, 7, 4 / 7]) / np.sqrt(2000)
+    assert_recovered(process["mean"], process["sd"], truth, errors, within=3.6)
     assert process.loc["smoker"].index.tolist() == ["Intercept", "lag(smoker)", "entry_age"]
     assert fit.idata.log_likelihood["exit"].shape == (2, 1000, 3000)
     assert 0.5 < fit.idata.sample_stats["gap_acceptance_rate"].mean() < 1

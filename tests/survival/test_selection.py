@@ -9,6 +9,7 @@ from numpyro import distributions as dist
 
 import jaxcausal as jc
 from models.subcohort import study as script
+from tests.recovery import assert_recovered
 
 STUDY = jc.datasets.subcohort_study(seed=0)
 ROWS = STUDY.followup().table
@@ -192,5 +193,6 @@ def test_the_study_runs_round_after_round(tmp_path, capsys):
         for line in printed.split("At the end")[1].splitlines()
         if line.startswith("smoker")
     )
-    assert abs(float(row[1]) - 0.5) < 3.5 * float(row[2])
+    error = 1.5 / 0.4 / np.sqrt(STUDY.table["died"].sum())  # Smoking's standard deviation is 0.4.
+    assert_recovered(float(row[1]), float(row[2]), 0.5, error, within=3.5)
     assert len(list(tmp_path.glob("*.png"))) == 5

@@ -133,6 +133,7 @@ def test_a_rare_binary_response_mixes():
     draws = fit.predict(x)
     rate = summarise(draws.mean(axis=2, keepdims=True)).iloc[0]
     assert abs(rate["mean"] - np.mean(y == "yes")) < rate["sd"] / 2
+    assert rate["sd"] < 2 * np.sqrt(0.025 * 0.975 / 1500)
     assert rate["ess"] > 1200
     rows = summarise(draws[..., :200])
     assert rows["ess"].median() > 200

@@ -243,8 +243,7 @@ def test_trimming_and_imputing_forward_work_around_gaps():
 @pytest.mark.filterwarnings("ignore::jaxcausal.ConvergenceWarning")
 @pytest.mark.parametrize("covariates", [[], ["ascites", "chol"]])
 def test_on_pbcseq_every_death_is_used_and_survival_follows_kaplan_meier(covariates):
-    # The one death left out is after the last wave, at year 12.
-    assert "139 of 140 deaths used (1 after the last" in repr(pbcseq_cohort(range(13), covariates))
+    assert "139 of 140 deaths used (1 after year 12)" in repr(pbcseq_cohort(range(13), covariates))
     fit = fit_glm(pbcseq_cohort(range(6), covariates), chains=1)
     survival = indexed(compare(fit, {}, people=1024)).loc["survival"]
     assert (

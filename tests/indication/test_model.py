@@ -21,6 +21,7 @@ STUDY = jc.datasets.indication_study(
 )
 MODEL = jc.Indication(STUDY.formula, assignment="calendar_year", **SIZES)
 ROLES = {"id": "id", "start": "start", "stop": "stop", "event": "died"}
+UNSEEN = 2  # Nobody sees who the controls are, which is taken to double an error that rests on them.
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxcausal.ConvergenceWarning")
 
@@ -105,9 +106,10 @@ def test_the_parameters_are_recovered(fit):
     }
     truth |= {"hazard[x1]": 0.3, "hazard[z1]": 0.45, "kappa": 1.1, "tau": 0, "shape": 0.9}
     rows = summary.loc[list(truth)]
-    # What one person tells of each. The slopes of indication are on the latent state's scale.
-    spreads = np.array([2 * spread, 2 * spread, 3, 2, 2.5, 2.5, 10, 7, 2])
-    assert_recovered(rows["mean"], rows["sd"], list(truth.values()), spreads / np.sqrt(5000), 3.7)
+    # About 1,400 are treated and as many die. The standard deviation of z1 is 0.43.
+    errors = np.array([spread, spread / 0.43, 1, 1, 1, 1 / 0.43, 0, 0, 1]) / np.sqrt(1400)
+    errors[6:8] = UNSEEN * np.sqrt(1 / 220 + 1 / 440)  # deaths of controls, and of the treated
+    assert_recovered(rows["mean"], rows["sd"], list(truth.values()), errors, within=3.7)
     assert len(az.summary(fit.idata)) == len(summary)
     assert az.loo(fit.idata).p == pytest.approx(len(summary), abs=5)
 
@@ -134,13 +136,12 @@ def test_the_default_finds_no_effect_where_leaving_out_the_outcome_shows_harm(fi
     summary = effects.summary()
     assert list(summary)[:4] == ["estimand", "window", "mean", "sd"]
     rows = summary.merge(STUDY.truth([3, 6], seed=0))
-    # A difference between two proportions, in arms of a few hundred or more.
-    assert_recovered(rows["mean"], rows["sd"], rows["truth"], np.sqrt(2 * 0.25 / 500), within=3.5)
+    # About 300 controls are indicated in the shorter window.
+    assert_recovered(rows["mean"], rows["sd"], rows["truth"], UNSEEN * 0.5 / np.sqrt(300), within=3.5)
     counted = summary.set_index(["estimand", "window"]).loc["true_controls", 6]
     passed_over = (STUDY.indicated < 6) & (STUDY.table.groupby("id")["on_drug"].max() == 0)
-    # The count is of those unseen, so its error is some times that of a plain count.
     count = passed_over.sum()
-    assert_recovered(counted["mean"], counted["sd"], count, 3 * np.sqrt(count), within=3.5)
+    assert_recovered(counted["mean"], counted["sd"], count, UNSEEN * np.sqrt(count), within=3.5)
     np.testing.assert_array_equal(
         effects.draws["interval_effect"][..., 0], effects.draws["effect"][..., 0]
     )
@@ -182,7 +183,7 @@ def test_a_rush_of_early_treatment_is_noticed_and_a_trend_follows_it():
         run(model, followup).effects(seed=0)
     controls = run(replace(model, trend=True), followup).effects(seed=0).summary().iloc[-1]
     count = np.sum((day < 6) & (start == 12))
-    assert_recovered(controls["mean"], controls["sd"], count, np.sqrt(count), within=3.5)
+    assert_recovered(controls["mean"], controls["sd"], count, UNSEEN * np.sqrt(count), within=3.5)
 
 
 def test_the_fit_says_how_little_the_heart_data_can_tell():

@@ -123,7 +123,7 @@ def test_a_cap_above_the_machines_memory_gives_no_more(monkeypatch):
 RESTRICTED = """
 import os, resource
 import numpy as np, psutil, pytest
-from jaxcausal.sampling import limits
+from jaxcausal.runtime import limits
 
 os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
 used = psutil.Process().memory_info()

@@ -32,6 +32,7 @@ def test_the_natural_course_is_compared_like_with_like(linear_fit):
     assert check.idata.posterior["natural_course"].shape == (2, 200, len(summary))
 
 
+@pytest.mark.slow
 def test_the_check_shows_a_wrong_model():
     rng = np.random.default_rng(0)
     dose = rng.exponential(size=(2, 3000)) ** 2
@@ -46,6 +47,7 @@ def test_the_check_shows_a_wrong_model():
     assert last["observed"] < last["lower"]
 
 
+@pytest.mark.slow
 def test_positivity_matches_the_normal_model(linear_fit):
     with pytest.warns(jc.SupportWarning, match="'down' leaves the data's support"):
         positivity = compare(linear_fit, {"down": jc.Shift(-2.1, start=1, stop=1)}).positivity()
@@ -57,6 +59,7 @@ def test_positivity_matches_the_normal_model(linear_fit):
     assert len(positivity.plot().axes) == 4
 
 
+@pytest.mark.slow
 def test_a_value_inside_the_range_but_rare_for_the_history_warns():
     rng = np.random.default_rng(0)
     risk = rng.normal(size=1000)
@@ -70,6 +73,7 @@ def test_a_value_inside_the_range_but_rare_for_the_history_warns():
         compare(fit_glm(cohort), {"middle": jc.Set(0)})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("missing", ["impute", "truncate"])
 def test_the_dropout_shift_matches_its_closed_form(missing):
     rng = np.random.default_rng(0)
@@ -95,6 +99,7 @@ def test_the_dropout_shift_matches_its_closed_form(missing):
     )
 
 
+@pytest.mark.slow
 def test_the_saie_grid_holds_what_strata_give(linear_fit):
     effects = compare(linear_fit, REGIMES, strata=jc.Strata(gap=2, monotonicity=0.5))
     grid = effects.saie_grid(gap=[0, 2], monotonicity=[0.5, 1])
@@ -107,6 +112,7 @@ def test_the_saie_grid_holds_what_strata_give(linear_fit):
     assert len(grid.plot().axes) == 2
 
 
+@pytest.mark.slow
 def test_trimming_drops_those_like_nobody_below_the_threshold():
     rng = np.random.default_rng(0)
     risk = np.r_[rng.uniform(-1, 1, 950), rng.uniform(6, 7, 50)]
@@ -127,6 +133,7 @@ def test_trimming_drops_those_like_nobody_below_the_threshold():
     assert len(both.plot().axes[0].get_yticklabels()) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::jaxcausal.ConvergenceWarning")
 def test_a_covariate_is_imputed_from_its_last_model_with_the_history_moved_forward():
     table = pd.concat(map(pd.DataFrame, WORLD.lives(0, 3000)), ignore_index=True)

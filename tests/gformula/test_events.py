@@ -80,6 +80,7 @@ def test_hazards_of_each_cause_agree_with_brute_force(hazards):
     assert abs(shape.mean() - 1.3) < 3.8 * shape.std() < 0.3
 
 
+@pytest.mark.slow
 def test_the_check_has_each_cause_against_aalen_johansen(fit):
     check = fit.check(seed=0, people=1024, progress=False)
     summary = check.summary().set_index(["variable", "time"])
@@ -154,9 +155,8 @@ def test_two_hazards_compete_as_their_integrals_say(hazards):
     np.testing.assert_allclose(compete(np.float32(passing), hazards), truth, rtol=1e-3, atol=1e-6)
 
 
-@pytest.mark.parametrize(
-    "hazard", [jc.GLM("A", pooled=True), pytest.param(jc.WeibullPH("A"), marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("hazard", [jc.GLM("A", pooled=True), jc.WeibullPH("A")])
 def test_the_last_flagged_interval_counts(hazard):
     rng, rows, at_risk = np.random.default_rng(0), [], np.ones(3000, bool)
     for t in range(2):

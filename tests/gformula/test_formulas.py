@@ -6,6 +6,8 @@ import pytest
 import jaxcausal as jc
 from tests.gformula.helpers import assert_near, compare, fit_glm, indexed, stack
 
+pytestmark = pytest.mark.slow
+
 PEOPLE = 3000
 ROLES = {"id": "id", "time": "wave", "outcome": "y"}
 

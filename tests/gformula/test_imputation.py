@@ -16,6 +16,8 @@ from models.mortal_cohort.study import pbcseq_cohort
 from tests.gformula.helpers import assert_near, compare, fit_glm, indexed, stack
 from tests.recovery import assert_recovered
 
+pytestmark = pytest.mark.slow
+
 NAMES = ["risk", "dose", "score"]
 SLOPES = np.tril(np.fromfunction(lambda i, j: 0.8 * (-0.5) ** (i - j - 1), (9, 9)), -1)
 ROOT = np.linalg.inv(np.eye(9) - SLOPES)
@@ -114,7 +116,6 @@ def test_truncation_overstates_survival_and_the_default_recovers_it():
     assert_near(effects, expected | {("survival", "natural", 2): truth}, people=3000)
 
 
-@pytest.mark.slow
 def test_late_entrants_and_those_who_return_add_no_immortal_time():
     world = replace(WORLDS["linear"], dropout=False, skipped=(0.5, 0.5))
     table = world.table(1, 8000).query("id < 5000 or wave > 0")
@@ -174,7 +175,6 @@ def test_a_treatment_given_once_or_adding_up_is_not_shrunk_in_a_long_study():
     )
 
 
-@pytest.mark.slow
 def test_every_kind_is_imputed_under_formulas_and_groups_follow_the_imputed_level():
     rng, n = np.random.default_rng(0), 4000
     site = rng.choice(3, n, p=[0.5, 0.3, 0.2])

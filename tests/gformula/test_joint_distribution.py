@@ -24,6 +24,8 @@ from jaxcausal.trees.model.forest import Trees
 from tests.gformula import helpers
 from tests.trees.reference import random_forest
 
+pytestmark = pytest.mark.slow
+
 PEOPLE, REPLICATES, SWEEPS, TREES = 24, 700, 8, 3
 LIMIT = 4.5  # With 90 statistics, a right sampler fails once in 1,500 seeds.
 

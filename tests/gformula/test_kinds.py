@@ -8,6 +8,8 @@ from scipy.special import expit
 import jaxcausal as jc
 from tests.gformula.helpers import assert_near, compare, fit_glm, indexed, stack
 
+pytestmark = pytest.mark.slow
+
 DIETS = np.array(["fish", "meat", "plants"])
 # About a sixth of the 6,000 have a given drug and diet at a wave, and the outcome is binary.
 FOLLOWERS = {"people": 1000, "mean": 0.5}

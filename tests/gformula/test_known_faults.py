@@ -50,6 +50,7 @@ def test_time_may_start_at_one(linear_fit):
     pd.testing.assert_frame_equal(later.summary(), expected.assign(time=expected["time"] + 1))
 
 
+@pytest.mark.slow
 def test_what_follows_the_treatment_sees_the_value_given(linear_fit):
     lives = linear_fit.histories({"set": jc.Set(1)}, seed=0, people=5000).query(
         "regime == 'set' and wave == 1"
@@ -81,6 +82,7 @@ def test_a_cap_far_outside_the_data_warns(linear_fit):
         compare(linear_fit, {"absurd": jc.Threshold(upper=-9)})
 
 
+@pytest.mark.slow
 def test_death_combines_with_an_outcome_at_the_end_in_an_unbalanced_panel():
     assert TABLE.groupby("id").size().nunique() == 3
     effects = analyse(TABLE.assign(score=TABLE["score"].where(TABLE["wave"] == 2)))
@@ -92,6 +94,7 @@ def test_death_combines_with_an_outcome_at_the_end_in_an_unbalanced_panel():
     )
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_pseudo_persons_times_draws(linear_fit):
     peaks = []
     for people in (4096, 4096, 32_768):
@@ -118,6 +121,7 @@ def test_predictors_are_the_same_in_fitting_and_simulation_in_any_units(linear_f
     assert abs(first["mean"] - table.query("wave == 0")["score"].mean()) < 4 * first["mcse"]
 
 
+@pytest.mark.slow
 def test_options_reach_the_samplers():
     learner = jc.SoftBART(trees=7, split_prior="dart", soft=False, linear=True)
     assert learner.model("probit") == SoftTreeKernel("probit", 7, "dart", False, True)
@@ -132,6 +136,7 @@ def test_options_reach_the_samplers():
     assert dict(fit.idata.posterior.sizes) == {"chain": 3, "draw": 130, "model": 12}
 
 
+@pytest.mark.slow
 def test_the_residual_spread_varies_from_draw_to_draw():
     rng = np.random.default_rng(0)
     table = stack([{"dose": rng.normal(size=30), "score": rng.normal(size=30)} for _ in range(2)])
@@ -166,6 +171,7 @@ def test_a_bad_table_is_refused_before_anything_compiles(compilations):
     assert not compilations
 
 
+@pytest.mark.slow
 def test_a_users_own_learner_takes_part():
     @dataclass(frozen=True)
     class AgeOnly(LinearKernel):
@@ -180,6 +186,7 @@ def test_a_users_own_learner_takes_part():
     assert effects.draws["survival_difference"][:, :, 1:, 2].min() > 0
 
 
+@pytest.mark.slow
 def test_a_population_in_other_units_is_warned_of(linear_fit):
     people = pd.DataFrame({"age": [0.1, 55], "male": [0, 1], "risk": 0.3, "dose": -0.2})
     with pytest.warns(jc.SupportWarning, match="50% of the population 'age'"):

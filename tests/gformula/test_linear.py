@@ -55,6 +55,7 @@ def test_it_agrees_with_a_plain_numpy_g_formula(linear_fit):
         )
 
 
+@pytest.mark.slow
 def test_it_agrees_with_the_closed_form_when_nobody_dies():
     table = pd.concat(map(pd.DataFrame, WORLD.lives(2, 4000)))
     cohort = jc.Cohort(
@@ -84,6 +85,7 @@ def test_it_agrees_with_the_closed_form_when_nobody_dies():
     assert (effects.idata.posterior["survival"] == 1).all()
 
 
+@pytest.mark.slow
 def test_regimes_agree_with_brute_force(linear_fit):
     rng = np.random.default_rng(0)
     regimes = {
@@ -112,6 +114,7 @@ def test_an_amount_per_draw_adds_its_own_variance(linear_fit):
     assert added == pytest.approx(slope**2 / 18, rel=0.25)
 
 
+@pytest.mark.slow
 def test_the_order_and_company_of_regimes_do_not_matter(linear_fit):
     regimes = {"late": jc.Shift(-1, start=2), "early": jc.Shift(-1), "middle": jc.Set(0, start=1)}
     together = compare(linear_fit, regimes, people=8192).idata.posterior
@@ -122,6 +125,7 @@ def test_the_order_and_company_of_regimes_do_not_matter(linear_fit):
         )
 
 
+@pytest.mark.slow
 def test_a_function_of_the_history_is_a_regime(linear_fit):
     def only_men(dose, history):
         return jnp.where(history.equals("male", 1), jnp.minimum(dose, 0.5), dose)
@@ -153,6 +157,7 @@ def test_any_regime_can_be_the_reference(linear_fit):
     assert set(indexed(effects).loc["pcie"].index.unique("regime")) == {"natural", "shift"}
 
 
+@pytest.mark.slow
 def test_subgroups_and_their_contrasts_agree_with_brute_force(linear_fit):
     old = WORLD.table(seed=1, people=4000).groupby("id")["age"].first() > 0.5
     effects = compare(linear_fit, REGIMES, by=old.map({False: "young", True: "old"}))
@@ -179,6 +184,7 @@ def test_groups_that_the_models_cannot_see_are_refused(linear_fit):
         compare(linear_fit, REGIMES, by=high)
 
 
+@pytest.mark.slow
 def test_another_population(linear_fit):
     lives = list(WORLD.lives(3, 200_000))
     chosen = (lives[0]["age"] > 1) & lives[0]["male"]
@@ -193,6 +199,7 @@ def test_another_population(linear_fit):
         compare(linear_fit, REGIMES, population=pd.DataFrame(lives[0]).drop(columns="risk"))
 
 
+@pytest.mark.slow
 def test_sampling_weights_undo_selection_on_the_outcome():
     table = WORLD.table(seed=4, people=9000)
     chance = np.where(table.groupby("id")["score"].transform("first") > 0, 0.25, 1)
@@ -219,6 +226,7 @@ def test_the_bootstrap_carries_the_uncertainty_of_the_first_wave(linear_fit):
     assert row["sd"] == pytest.approx(np.sqrt(share * (1 - share) / 4000), rel=0.15)
 
 
+@pytest.mark.slow
 def test_the_reported_simulation_error_is_the_real_one(linear_fit):
     with pytest.warns(jc.ConvergenceWarning, match="Raise people="):
         rough = compare(linear_fit, REGIMES, people=64)
@@ -232,6 +240,7 @@ def test_the_reported_simulation_error_is_the_real_one(linear_fit):
     assert errors["added_variance"].max() < 0.05
 
 
+@pytest.mark.slow
 def test_censoring_between_waves_does_not_inflate_the_risk():
     rng = np.random.default_rng(0)
     death = rng.exponential(-1 / np.log(0.8), 20_000)

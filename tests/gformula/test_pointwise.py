@@ -8,6 +8,8 @@ from scipy import stats
 import jaxcausal as jc
 from tests.gformula.helpers import fit_glm, stack
 
+pytestmark = pytest.mark.slow
+
 PEOPLE, SHARES = 3000, np.array([0.5, 0.3, 0.2])
 
 

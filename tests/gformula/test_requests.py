@@ -78,6 +78,7 @@ def test_a_learner_with_nothing_to_model_is_pointed_out(fit):
         fit_glm(cohort_of(two_waves().query("wave == 0")), {"BMI": jc.GLM()})
 
 
+@pytest.mark.slow
 def test_a_column_named_regime_keeps_its_values(fit):
     renamed = fit_glm(cohort_of(two_waves().rename(columns={"BMI": "regime"}), covariates="regime"))
     ours, theirs = (own.histories({"low": jc.Set(0)}, seed=0, people=50) for own in (renamed, fit))
@@ -86,6 +87,7 @@ def test_a_column_named_regime_keeps_its_values(fit):
     )
 
 
+@pytest.mark.slow
 def test_a_huge_offset_changes_nothing_else(fit):
     far = fit_glm(cohort_of(two_waves(1e9)))
     near_effects = compare(fit, {"cap": jc.Threshold(upper=1)})
@@ -103,6 +105,7 @@ def test_a_huge_offset_changes_nothing_else(fit):
         fit_glm(far.cohort, {"score": jc.GLM("dose + log(BMI)")})
 
 
+@pytest.mark.slow
 def test_the_shift_reaches_those_who_attend_without_an_outcome():
     table = two_waves()
     unseen = np.random.default_rng(1).random(len(table)) < expit(table["BMI"] - 1)
@@ -116,6 +119,7 @@ def test_the_shift_reaches_those_who_attend_without_an_outcome():
     assert error.std() == pytest.approx(1, abs=0.15)
 
 
+@pytest.mark.slow
 def test_a_pooled_learner_may_have_a_conditional_of_its_own():
     @dataclass(frozen=True)
     class Mine:
@@ -156,6 +160,7 @@ def binary_fit():
     return fit_glm(cohort_of(table, covariates=[], treatment="diet", outcome="ill"))
 
 
+@pytest.mark.slow
 def test_a_binary_outcome_has_ratios(binary_fit):
     effects = compare(
         binary_fit, {"meat": jc.Set("meat"), "fish": jc.Set("fish")}, reference="fish"
@@ -171,6 +176,7 @@ def test_a_binary_outcome_has_ratios(binary_fit):
     assert "Odds ratio" in [panel.get_title() for panel in effects.plot().axes]
 
 
+@pytest.mark.slow
 def test_a_rule_cannot_step_through_levels_that_have_no_order(binary_fit):
     with pytest.raises(jc.DataError, match=r"'diet'.*merely alphabetical.*pd.Categorical"):
         compare(binary_fit, {"down": jc.Custom(lambda diet, history: jnp.maximum(diet - 1, 0))})
@@ -180,6 +186,7 @@ def test_a_rule_cannot_step_through_levels_that_have_no_order(binary_fit):
     )
 
 
+@pytest.mark.slow
 def test_advice_suits_the_treatment(binary_fit):
     with pytest.raises(ValueError, match=r"Use Set or Custom\.$"):
         compare(binary_fit, {"up": jc.Shift(1)})
@@ -189,6 +196,7 @@ def test_advice_suits_the_treatment(binary_fit):
         jc.Set([0, 1])
 
 
+@pytest.mark.slow
 def test_waves_before_time_zero_need_a_start():
     table = two_waves().assign(wave=lambda table: table["wave"] - 1)
     table["Y"] = (table["wave"] == 0) & (table["score"] > 8)

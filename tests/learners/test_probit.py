@@ -21,6 +21,7 @@ def test_the_log_likelihood_and_its_slope():
     np.testing.assert_allclose(outcomes.slope(score + 0.01), slope, rtol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("y", "weight"),
     [

@@ -136,6 +136,7 @@ print(limits.cores())
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="Only Linux has both limits.")
 def test_a_pinned_process_counts_one_core_and_the_address_space_that_it_can_fill():
     assert run_python(RESTRICTED, stdout=subprocess.PIPE).communicate()[0] == b"1\n"

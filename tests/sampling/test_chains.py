@@ -64,6 +64,7 @@ def test_an_interruption_stops_the_other_tasks(monkeypatch):
     assert not finished
 
 
+@pytest.mark.slow
 def test_a_chains_products_do_not_depend_on_the_size_of_xlas_thread_pool():
     code = (
         "import numpy as np; from jaxcausal.runtime.compilation import compiled_chain, product;"

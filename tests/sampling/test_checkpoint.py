@@ -61,6 +61,7 @@ def test_a_full_disk_warns_and_the_fit_goes_on(tmp_path, monkeypatch):
     assert not Checkpoint(tmp_path / "chains", "a").chains
 
 
+@pytest.mark.slow
 def test_another_request_or_file_is_refused_and_left_alone(tmp_path):
     path, table = tmp_path / "chains", WORLDS["linear"].table(0, 200)
 

@@ -24,6 +24,7 @@ def heart():
     return fit(HEART)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "priors"), [("flchain", {}), ("pbcseq", {}), ("heart", {}), ("pbcseq", "paper")]
 )
@@ -62,6 +63,7 @@ def test_units_row_order_and_empty_rows_change_nothing(heart, compilations):
     assert not compilations
 
 
+@pytest.mark.slow
 def test_replaced_priors_match_quadrature():
     priors = {
         "surgery ": 0.3,
@@ -102,6 +104,7 @@ def test_bad_priors_are_named(priors, words):
         fit(HEART, priors=priors)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::jaxcausal.ConvergenceWarning")
 @pytest.mark.parametrize(("start", "event"), [(0, [0, 0, 0, 0, 1]), (1, [0, 0, 0, 0, 1]), (0, 0)])
 def test_with_hardly_any_events_the_prior_is_said_to_decide(start, event):
@@ -127,6 +130,7 @@ def test_so_it_is_for_a_level_with_no_events():
         fit(HEART.assign(surgery=1 * (survivors & (HEART["id"] % 2 == 0))))
 
 
+@pytest.mark.slow
 def test_a_bounded_scale_need_not_hold_the_crude_rate():
     summary = fit(table("flchain")[::8], "1", priors={"scale": dist.Uniform(60.0, 120.0)}).summary()
     assert 80 < summary.loc["scale", "lower"] < summary.loc["scale", "upper"] < 95
@@ -180,6 +184,7 @@ def test_survival_along_a_path_and_hazard_ratios(heart):
         heart.survival(path, times=[5])
 
 
+@pytest.mark.slow
 def test_the_plot_follows_kaplan_meier_with_delayed_entry():
     rng = np.random.default_rng(0)
     death, start = 70 * rng.weibull(5, 5000), rng.uniform(40, 70, 5000)

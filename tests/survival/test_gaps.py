@@ -28,6 +28,7 @@ def fit():
     )
 
 
+@pytest.mark.slow
 def test_the_hazard_and_the_markov_models_are_recovered(fit):
     summary, process = fit.summary(), fit.process().summary()
     # The terms have standard deviations of about 4, 25 and 0.4, and half of them are measured.
@@ -43,6 +44,7 @@ def test_the_hazard_and_the_markov_models_are_recovered(fit):
     assert 0.5 < fit.idata.sample_stats["gap_acceptance_rate"].mean() < 1
 
 
+@pytest.mark.slow
 def test_the_gaps_match_quadrature_given_the_parameters(fit):
     """The forward-backward algorithm on a grid of BMI by smoking, at the posterior means."""
     (linear, square, smoking, shape, scale), (b0, b1, b2, noise, s0, s1, s2) = (
@@ -82,6 +84,7 @@ def test_the_gaps_match_quadrature_given_the_parameters(fit):
     assert np.mean(bmi["sd"] / spreads) == pytest.approx(1, abs=0.01)
 
 
+@pytest.mark.slow
 def test_long_runs_of_a_logged_covariate_match_the_gaussian_bridge():
     rng, n = np.random.default_rng(0), 300
     walk = np.cumsum(0.3 * rng.standard_normal((n, 12)), axis=1)

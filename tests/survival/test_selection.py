@@ -82,6 +82,7 @@ def test_each_step_is_the_best_and_the_whole_is_near_exhaustive_search(fit, smal
     assert before - criterion(total + offers[chosen].sum(axis=0), block) > 0.99 * (before - best)
 
 
+@pytest.mark.slow
 def test_a_given_process_is_averaged_over(fit, small):
     total, ids, _ = small
     process = {
@@ -131,6 +132,7 @@ def test_a_budget_is_spent_where_it_buys_most(fit):
     )
 
 
+@pytest.mark.slow
 def test_several_models_compromise_and_ties_fall_at_random(fit):
     other = fit_rows(ROWS.assign(rare=ROWS["id"] % 10 == 0), "rare")
     share = lambda selection: np.mean(selection.table["id"] % 10 == 0)  # noqa: E731
@@ -148,6 +150,7 @@ def test_several_models_compromise_and_ties_fall_at_random(fit):
     assert set(select(alike, 5).table["id"]) != set(select(alike, 5, seed=1).table["id"])
 
 
+@pytest.mark.slow
 def test_a_complete_covariate_that_changes_gets_a_model():
     fit = fit_rows(STUDY.followup(None).table)
     true = {
@@ -182,6 +185,7 @@ def test_a_bad_request_is_named(fit, options, words):
         select(fit, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::jaxcausal.ConvergenceWarning")
 def test_the_study_runs_round_after_round(tmp_path, capsys):
     script.main([f"--output={tmp_path}", "--chains=1", "--draws=200"])

@@ -23,6 +23,8 @@ from jaxcausal.trees.model.forest import Trees
 from jaxcausal.trees.model.sparsity import Sparsity
 from tests.trees.reference import random_forest
 
+pytestmark = pytest.mark.slow
+
 ROWS, REPLICATES, SWEEPS = 15, 1200, 18
 LIMIT = 4.7  # With 45 statistics in each of 8 tests, a right sampler fails once in 1,000 seeds.
 
@@ -250,7 +252,6 @@ def test_a_wrong_acceptance_ratio_is_caught(monkeypatch):
     )
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "extra"),
     [

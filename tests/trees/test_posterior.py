@@ -101,6 +101,7 @@ def evidence(weights, y):
     return np.exp(-(np.linalg.slogdet(covariance)[1] + fit) / 2)
 
 
+@pytest.mark.slow
 def test_the_posterior_over_small_trees_matches_enumeration():
     x = np.array([[0, 0.1, 0.3, 0.45, 0.6, 0.8, 0.9, 1], [0.7, 0.1, 1, 0.3, 0.9, 0, 0.6, 0.2]])
     y = np.array([-0.9, -0.4, -0.7, 0.1, 0.2, 1.5, 0.1, 1.1])

@@ -123,6 +123,7 @@ def test_short_chains_warn_and_say_what_to_change():
         fit_to(*simulate(0)[:2], draws=20, warmup=0)
 
 
+@pytest.mark.slow
 def test_a_rare_binary_response_mixes():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(1500, 5))
@@ -141,6 +142,7 @@ def test_a_rare_binary_response_mixes():
     assert np.mean((rows["lower"] < truth[:200]) & (truth[:200] < rows["upper"])) > 0.7
 
 
+@pytest.mark.slow
 def test_hard_trees_find_a_step_and_are_flat_between_cuts():
     rng = np.random.default_rng(0)
     x = rng.random((300, 2))

@@ -13,6 +13,7 @@ from scipy import special, stats
 
 import jaxcausal as jc
 from jaxcausal.indication import first_passage
+from jaxcausal.indication.results.arms import survival_at
 from tests.recovery import assert_recovered
 
 SIZES = {"window": 6, "horizon": 6}
@@ -245,5 +246,5 @@ def test_the_arms_survival_is_kaplan_meier_s():
     time, died, counts = rng.integers(1, 9, 60), rng.random(60) < 0.6, rng.integers(0, 4, 60)
     sample = stats.CensoredData.right_censored(np.repeat(time, counts), np.repeat(~died, counts))
     weights = np.array([counts, 0 * counts, counts * ~died * (time < 5)], np.float32)
-    ours = jax.jit(jc.indication.arms.survival_at)(5, time, died, weights)
+    ours = jax.jit(survival_at)(5, time, died, weights)
     np.testing.assert_allclose(ours, [stats.ecdf(sample).sf.evaluate(5), np.nan, np.nan], rtol=1e-5)

@@ -1,81 +1,29 @@
-"""Opening a saved result. This is the one place that knows every kind, and all that a file may hold."""
+"""Opening a saved result. This is the one place that knows every kind of result and of learner."""
 
 from dataclasses import replace
 from typing import Any
 
-from jaxcausal import gformula, indication, learners, survival, trees
+from jaxcausal import gformula
 from jaxcausal.common.files import PathLike
 from jaxcausal.gformula import restore
-from jaxcausal.gformula.inference import posterior as gformula_posterior
-from jaxcausal.gformula.model import formulas as formula_design
-from jaxcausal.gformula.model import layout
-from jaxcausal.indication.inference import design
-from jaxcausal.indication.inference import joint as model
-from jaxcausal.indication.inference import posterior as indication_posterior
-from jaxcausal.indication.model import lanes, likelihood, timeline
-from jaxcausal.learners import encoding, glm, sampled
-from jaxcausal.learners import numpyro_learner as bespoke
+from jaxcausal.gformula import saving as gformula_saving
+from jaxcausal.indication import saving as indication_saving
+from jaxcausal.learners import saving as learners_saving
 from jaxcausal.migration import from_format_1
-from jaxcausal.results import archive, codec, origin, profile
-from jaxcausal.sampling import chains, coefficients
-from jaxcausal.survival import learner
-from jaxcausal.survival.inference import posterior as survival_posterior
-from jaxcausal.survival.model import covariates, process
-from jaxcausal.survival.model import joint as survival_model
-from jaxcausal.tables import formula, matrix
-from jaxcausal.tables.cohort import cohort, outline
-from jaxcausal.tables.followup import followup, terms
-from jaxcausal.tables.values import variables
-from jaxcausal.trees.inference import kernel, training
-from jaxcausal.trees.model import state
+from jaxcausal.results import archive
+from jaxcausal.results import saving as results_saving
+from jaxcausal.survival import saving as survival_saving
+from jaxcausal.trees import saving as trees_saving
 
-_CLASSES = {
-    codec: "Unsaved",
-    origin: "Origin",
-    profile: "Profile",
-    chains: "Schedule",
-    coefficients: "Coefficients",
-    cohort: "Cohort",
-    followup: "FollowUp",
-    formula: "Call Formula Reference",
-    matrix: "Schema",
-    terms: "Terms",
-    outline: "Outline",
-    variables: "Variable",
-    learners: "Encoding GLM",
-    bespoke: "Constants",
-    encoding: "RankMap",
-    glm: "BinaryKernel LinearDraw LinearKernel",
-    sampled: "SiteDraw",
-    trees: "SoftBART SoftBARTFit SoftTreeKernel Splits",
-    kernel: "Draw",
-    state: "NoiseTrend",
-    training: "Training",
-    gformula: "Effects GFormulaFit Imputed PooledFit Estimates",
-    formula_design: "TermDesign OnFormula",
-    gformula_posterior: "CohortPosterior",
-    layout: "Layout",
-    survival: "Hazard HazardPrior ImputedCovariates Intervals Selection WeibullFit WeibullPH",
-    covariates: "Covariates",
-    learner: "WeibullKernel",
-    process: "Scaling Transition",
-    survival_model: "HazardData HazardDesign",
-    survival_posterior: "HazardPosterior",
-    indication: "Indication IndicationFit Matching WindowEffects",
-    design: "TermColumns IndicationDesign",
-    indication_posterior: "IndicationPosterior",
-    lanes: "Cells Packing",
-    likelihood: "Block Linear Outcome Parameters",
-    model: "IndicationData LinearPrior RhoPrior",
-    timeline: "Timeline",
-}
-CLASSES = {
-    codec.class_name(kind): kind
-    for module, names in _CLASSES.items()
-    for kind in (getattr(module, name) for name in names.split())
-}
-"""Their names and fields are part of the file format: a change to either needs a migration."""
-archive.LISTED.update(CLASSES)
+_LEARNERS = *learners_saving.LEARNERS, *trees_saving.LEARNERS, *survival_saving.LEARNERS
+_KINDS = (
+    *results_saving.KINDS,
+    *trees_saving.KINDS,
+    *gformula_saving.kinds(_LEARNERS),
+    *survival_saving.KINDS,
+    *indication_saving.KINDS,
+)
+archive.KINDS.update({kind.name: kind for kind in _KINDS})
 
 
 def load(path: PathLike, *, learners: restore.Learners | None = None) -> Any:

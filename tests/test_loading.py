@@ -24,40 +24,207 @@ from numpyro import distributions as dist
 
 import jaxcausal as jc
 from benchmarks.worlds import REGIMES, WORLDS
-from jaxcausal.loading import CLASSES
-from jaxcausal.results.codec import Decoder, Encoder
+from jaxcausal.learners import Encoding
+from jaxcausal.migration import from_format_1
+from jaxcausal.results import archive, codec
+from jaxcausal.results.document import DocumentError, Fields
 from jaxcausal.results.idata import data_tree
+from jaxcausal.results.request import identify
 from tests import analyses
+from tests.saved import cases
 
-SAVED = Path(__file__).parent / "saved" / "format1"
+FOLDER = Path(__file__).parent / "saved"
+SAVED = FOLDER / "format1"
 EFFECTS = SAVED / "gformula-effects.nc"
+FILES = sorted(FOLDER.glob("format*/*.nc"))
+NEW_FIT = FOLDER / "format2" / "events-fit.nc"
+
+
+def short_name(path):
+    return f"{path.parent.name}-{path.stem}"
+
+
+def without_learners(path):
+    return archive.read(path, {1: from_format_1})
+
+
+def through_json(document):
+    manifest, stored = archive.pack(document)
+    return archive.unpack(json.loads(manifest), stored)
 
 
 def round_trip(value):
-    encode = Encoder(CLASSES)
-    text = json.dumps(encode(value))
-    return Decoder([array.copy() for array in encode.arrays], CLASSES)(json.loads(text))
+    if isinstance(value, pd.DataFrame):
+        return codec.read_table(Fields(through_json(codec.write_table(value))))
+    return codec.read_value(Fields(through_json({"value": codec.write_value(value)})), "value")
+
+
+def contents(path):
+    """A file's manifest, and the bytes of its arrays."""
+    with h5netcdf.File(path, "r") as file:
+        group = file["jaxcausal"]
+        return json.loads(group["manifest"][:].tobytes()), group["arrays"][:-1]
+
+
+def rewrite(path, manifest, stored):
+    """Write a file with a true checksum."""
+    text = json.dumps(manifest).encode()
+    with h5netcdf.File(path, "w") as file:
+        file.attrs["format_version"] = archive.FORMAT
+        group = file.create_group("jaxcausal")
+        group.dimensions = {"character": len(text), "byte": len(stored) + 1}
+        group.create_variable("manifest", ("character",), data=np.frombuffer(text, np.uint8))
+        group.create_variable("arrays", ("byte",), np.uint8)[:-1] = stored
+        group.attrs["sha256"] = hashlib.sha256(text + stored.tobytes()).hexdigest()
+    return path
+
+
+def groups_of(node, path=""):
+    """Each group of fields in a document, with its path."""
+    if isinstance(node, dict):
+        yield path, node
+    if isinstance(node, dict | list):
+        for name, own in node.items() if isinstance(node, dict) else enumerate(node):
+            yield from groups_of(own, f"{path}{name}/")
 
 
 def assert_as_recorded(result, path, within):
+    """Later versions may add estimands, but must keep every recorded one."""
     recorded = pd.read_csv(path.with_suffix(".csv"))
     found = pd.read_csv(io.StringIO(result.summary().to_csv()))
-    columns = recorded.columns.drop(["mcse", "ess", "r_hat"])
+    columns = recorded.columns.drop(["mcse", "ess", "r_hat"], errors="ignore")
+    if "estimand" in recorded:
+        found = found[found["estimand"].isin(recorded["estimand"])].reset_index(drop=True)
+        columns = columns.drop("Unnamed: 0")
     pd.testing.assert_frame_equal(found[columns], recorded[columns], rtol=within, atol=within)
 
 
-@pytest.mark.parametrize("path", sorted(SAVED.glob("*.nc")), ids=lambda path: path.stem)
-def test_every_file_of_format_1_opens_here_and_in_arviz(path):
-    result, tree = jc.load(path), az.from_netcdf(path)
+@pytest.mark.parametrize("path", FILES, ids=short_name)
+def test_every_saved_file_keeps_its_summary_and_its_origin(path):
+    result = without_learners(path)
     assert_as_recorded(result, path, 1e-5)
-    assert result.plot().axes
-    assert tree.attrs["format_version"] == 2
-    assert (tree.attrs["specification"], tree.attrs["seed"]) == result.origin
-    assert ".fit(" in result.origin.specification
-    assert result.origin.seed == "1"
-    assert len(az.summary(tree, kind="stats"))
+    with h5netcdf.File(path, "r") as file:
+        assert (file.attrs["specification"], file.attrs["seed"]) == result.origin
+        assert file.attrs["format_version"] == int(path.parent.name.removeprefix("format"))
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("path", FILES, ids=short_name)
+def test_every_saved_file_is_plotted_and_opens_in_arviz(path):
+    assert without_learners(path).plot().axes
+    with az.from_netcdf(path) as tree:
+        assert "posterior" in tree.children or path.stem == "matching-fit"
+
+
+def test_files_use_the_names_of_the_format_and_no_others():
+    """A change to these names is a new format, and needs a migration."""
+    written = [archive.unpack(*contents(path)) for path in FILES if path.parent != SAVED]
+    assert {document["kind"] for document in written} == set(archive.KINDS)
+    written += [from_format_1(*contents(path)) for path in SAVED.glob("*.nc")]
+    names = {name for document in written for _, group in groups_of(document) for name in group}
+    assert sorted(names) == (FOLDER / "names.txt").read_text(encoding="utf-8").split()
+
+
+@pytest.mark.parametrize("path", [p for p in FILES if p.stem != "own-fit"], ids=short_name)
+def test_a_loaded_result_is_written_as_it_was_read(path):
+    opening = from_format_1 if path.parent == SAVED else archive.unpack
+    document = opening(*contents(path))
+    again = through_json(archive.to_document(archive.from_document(document)))
+    np.testing.assert_equal(again, document)
+
+
+def test_loading_compiles_no_model_and_checks_no_table(monkeypatch):
+    def refuse(*arguments, **keywords):
+        raise AssertionError
+
+    for owner, name in (jc.Cohort, "__init__"), (jc.FollowUp, "__init__"), (Encoding, "of"):
+        monkeypatch.setattr(owner, name, refuse)
+    monkeypatch.setattr(jax.stages.Lowered, "compile", refuse)
+    for path in FILES:
+        assert without_learners(path).origin.specification
+
+
+def test_a_loaded_table_has_every_attribute_of_a_new_one():
+    loaded = jc.load(SAVED / "gaps-fit.nc").cohort
+    assert vars(loaded).keys() == vars(cases.cohort(cases.visits())).keys()
+    loaded, new = jc.load(SAVED / "matching-fit.nc").followup, cases.records()
+    assert vars(loaded).keys() == vars(new).keys() | {"thinned"}
+
+
+def test_a_fit_keeps_its_standardisation():
+    document = archive.unpack(*contents(NEW_FIT))
+    before = archive.from_document(document).posterior.layout.predictors.values
+    document["standardisation"]["scale"] = 2 * document["standardisation"]["scale"]
+    after = archive.from_document(document).posterior.layout.predictors.values
+    np.testing.assert_allclose(2 * after, before, rtol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["events-effects", "probit-fit", "process-selection"])
+def test_any_field_that_is_missing_or_unknown_is_named(name):
+    document = archive.unpack(*contents(FOLDER / "format2" / f"{name}.nc"))
+    distinct = {tuple(group): (path, group) for path, group in groups_of(document)}
+    for path, group in distinct.values():
+        for field in list(group):
+            value = group.pop(field)
+            with pytest.raises(DocumentError, match=re.escape(f"'{path}{field}' is missing")):
+                archive.from_document(document)
+            group[field] = value
+        group["extra"] = 0
+        with pytest.raises(DocumentError, match=re.escape(f"no field '{path}extra'")):
+            archive.from_document(document)
+        del group["extra"]
+
+
+@pytest.mark.parametrize(
+    ("name", "array"),
+    [
+        ("events-fit", "cohort/values"),
+        ("events-fit", "standardisation/centre"),
+        ("events-fit", "models/0/draws/coefficients"),
+        ("events-fit", "fitted_means"),
+        ("process-fit", "imputed"),
+        ("process-fit", "hazard/slopes"),
+        ("process-fit", "markov_models/0/term_means"),
+        ("joint-fit", "assignment/centred_terms"),
+        ("probit-fit", "draws/split_cut"),
+    ],
+)
+def test_an_array_that_is_missing_unknown_or_of_the_wrong_shape_is_named(tmp_path, name, array):
+    manifest, stored = contents(FOLDER / "format2" / f"{name}.nc")
+    entry = manifest["arrays"].pop(array)
+    shorter = [*entry["shape"][:-1], entry["shape"][-1] - 1]
+    faults = {
+        f"'{array}' is missing": {},
+        "no array 'spare'": {array: entry, "spare": entry},
+        f"'{array}' has the shape": {
+            array: entry | {"shape": shorter, "stored": shorter, "order": sorted(entry["order"])}
+        },
+    }
+    for message, listed in faults.items():
+        path = tmp_path / "fit.nc"
+        rewrite(path, manifest | {"arrays": manifest["arrays"] | listed}, stored)
+        with pytest.raises(jc.FileError, match=message):
+            jc.load(path)
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "message"),
+    [
+        ("events-fit", '"gformula_fit"', '"subprocess.Popen"', "'kind' is 'subprocess.Popen'"),
+        ("events-fit", '"age + dose"', '"age + print(1)"', "is not allowed"),
+        ("events-fit", '"age + dose"', '"dose + age"', "but the formula gives"),
+        ("events-fit", '"wave": 1, "level": 0', '"wave": 2, "level": 0', "needs a model of"),
+        ("joint-fit", '"Uniform"', '"eval"', "'eval', which is not a distribution"),
+    ],
+)
+def test_a_file_that_names_code_or_other_models_is_refused(tmp_path, name, old, new, message):
+    manifest, stored = contents(FOLDER / "format2" / f"{name}.nc")
+    changed = json.loads(json.dumps(manifest).replace(old, new))
+    with pytest.raises(jc.FileError, match=message):
+        jc.load(rewrite(tmp_path / "fit.nc", changed, stored))
+
+
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:Estimated shape parameter", "ignore::FutureWarning")
 @pytest.mark.parametrize("name", ["trees", "gformula", "weibull", "indication"])
 def test_a_fit_drops_straight_into_arviz(name):
@@ -68,11 +235,42 @@ def test_a_fit_drops_straight_into_arviz(name):
     pyplot.close("all")
 
 
-@pytest.mark.parametrize("name", ["trees", "gformula", "weibull", "indication"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "trees",
+        "indication",
+        *(pytest.param(n, marks=pytest.mark.slow) for n in ("gformula", "weibull")),
+    ],
+)
 def test_a_fit_of_format_1_gives_the_answers_that_it_gave(name):
     for key, result in analyses.answers(name, jc.load(SAVED / f"{name}-fit.nc")).items():
         if key != "imputed":
             assert_as_recorded(result, SAVED / f"{name}-{key}.nc", 2e-3)
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        pytest.param(path, marks=[] if path.stem == "hazard-fit" else pytest.mark.slow)
+        for path in FILES
+        if path.stem.removesuffix("-fit") in cases.CASES
+    ],
+    ids=short_name,
+)
+def test_a_fit_of_any_kind_gives_the_answers_that_it_gave(path):
+    name = path.stem.removesuffix("-fit")
+    with analyses.short_chains():
+        fit = jc.load(path, learners=cases.OWN if name == "own" else None)
+        for key, result in cases.CASES[name][1](fit).items():
+            assert_as_recorded(result, path.with_stem(f"{name}-{key}"), 2e-3)
+
+
+@pytest.mark.slow
+def test_a_fit_of_format_1_is_trimmed_though_it_had_no_model_of_a_missing_outcome():
+    with analyses.short_chains():
+        trimmed = jc.load(SAVED / "gaps-fit.nc").trim(above=1.0, **analyses.QUIET)
+    assert trimmed.summary().index.str.startswith("outcome_seen").any()
 
 
 ANSWER = """
@@ -102,6 +300,7 @@ def test_a_loaded_fit_answers_exactly_as_the_original_in_another_process(tmp_pat
             assert loaded.idata.equals(result.idata)
 
 
+@pytest.mark.slow
 def test_the_other_kinds_of_result_come_back(tmp_path):
     table = WORLDS["linear"].table(0, 200)
     table = table.assign(
@@ -140,10 +339,10 @@ def test_a_hazards_file_holds_no_column_that_the_model_does_not_use(tmp_path):
     followup = jc.FollowUp(table, id="id", start="entry_age", stop="exit_age", event="died")
     with analyses.short_chains():
         jc.WeibullPH("bmi").fit(followup, draws=10, **analyses.QUIET).save(tmp_path / "fit.nc")
-    contents = (tmp_path / "fit.nc").read_bytes()
-    assert table["bmi"].to_numpy()[0].tobytes() in contents
-    assert b"Secret" not in contents
-    assert np.float64(5551234.5).tobytes() not in contents
+    written = (tmp_path / "fit.nc").read_bytes()
+    assert table["bmi"].to_numpy()[0].tobytes() in written
+    assert b"Secret" not in written
+    assert np.float64(5551234.5).tobytes() not in written
 
 
 def test_tables_keep_their_types():
@@ -173,7 +372,7 @@ def test_tables_keep_their_types():
         for own in table.set_axis(index), table.set_axis(index)[:0]:
             pd.testing.assert_frame_equal(round_trip(own), own, check_exact=True)
     with pytest.raises(TypeError, match=r"Column 'share'.*a Fraction such as"):
-        round_trip(pd.Index([fractions.Fraction(1, 3)], name="share"))
+        round_trip(pd.DataFrame({"share": [fractions.Fraction(1, 3)]}))
 
 
 @pytest.mark.parametrize(
@@ -214,23 +413,6 @@ def test_a_damaged_foreign_or_newer_file_is_named(tmp_path):
         file.attrs["format_version"] = 3
     with pytest.raises(jc.FileError, match=re.escape(f"{path} is of format 3")):
         jc.load(path)
-
-
-@pytest.mark.parametrize(
-    ("old", "new"),
-    [('"gformula.Posterior"', '"subprocess.Popen"  '), ('"Gt"', '"os"'), ('"tuple"', '"eval" ')],
-)
-def test_a_file_that_names_unlisted_code_is_refused(tmp_path, old, new):
-    path = shutil.copy(SAVED / "gformula-fit.nc", tmp_path)
-    with h5netcdf.File(path, "a") as file:
-        group = file["jaxcausal"]
-        manifest = group["manifest"][:].tobytes().replace(old.encode(), new.encode())
-        group["manifest"][:] = np.frombuffer(manifest, np.uint8)
-        group.attrs["sha256"] = hashlib.sha256(
-            manifest + group["arrays"][:-1].tobytes()
-        ).hexdigest()
-    with pytest.raises((jc.FileError, KeyError), match=new.strip(' "')):
-        jc.load(path).compare({}, **analyses.QUIET)
 
 
 FAIL = """
@@ -281,6 +463,7 @@ def test_a_loaded_fit_takes_one_row_as_a_dict_and_refuses_a_path_that_it_might_m
         hazard.survival(pd.DataFrame(path | {"id": [1, 2], "entry_age": [50, 60]}))
 
 
+@pytest.mark.slow
 def test_results_with_nothing_in_them_are_saved(tmp_path):
     with analyses.short_chains():
         linear_fit = analyses.linear(draws=10, **analyses.QUIET)
@@ -369,8 +552,8 @@ def test_what_could_not_be_loaded_is_not_saved(tmp_path):
     odd_zone = datetime.timezone(datetime.timedelta(hours=1), "clinic time")
     for result in (
         replace(profile, curve=jc.learners.Gaussian(0.0, 1.0)),
-        replace(profile, curve=np.zeros(2, jax.numpy.bfloat16)),
-        replace(profile, curve=pd.date_range("2020", periods=2, tz=odd_zone)),
+        replace(profile, draws=np.zeros(profile.draws.shape, jax.numpy.bfloat16)),
+        replace(profile, labels=pd.date_range("2020", periods=2, tz=odd_zone)),
         Mine(**vars(profile)),
     ):
         with pytest.raises(TypeError, match=r"cannot hold|could not be loaded"):
@@ -394,3 +577,26 @@ def test_learners_that_loading_would_ignore_are_refused():
         jc.load(path, learners={"Score": jc.GLM()})
     with pytest.raises(ValueError, match="Leave out learners="):
         jc.load(EFFECTS, learners=jc.GLM())
+
+
+def test_a_request_is_told_from_any_other_but_not_from_its_copy():
+    def requests():
+        table, grid = pd.DataFrame({"x": [1.0, 2.0], "g": ["a", "b"]}), np.arange(4.0).reshape(2, 2)
+        tables = table, table[::-1], table.assign(g=["a", "c"]), table.rename(columns={"x": "y"})
+        grids = (
+            grid,
+            grid.T,
+            grid.ravel(),
+            grid.astype(np.float32),
+            np.broadcast_to(grid, (2, 2, 2)),
+        )
+        priors = dist.Normal(0, 1), dist.Normal(0, 2), dist.Cauchy(0, 1), jc.Triangular(0, 1, 2)
+        models = jc.GLM(), jc.GLM(link="logit"), jc.WeibullPH("x", priors={"x": priors[0]})
+        others = 1, 1.5, "1", None, (1,), [1], {1: 1}, jax.random.key(0), jax.random.key(1)
+        return [*tables, *grids, *priors, *models, *others, cases.cohort(cases.visits()).content]
+
+    found = list(map(identify, requests()))
+    assert found == list(map(identify, requests()))
+    assert len(set(found)) == len(found)
+    assert not any(own.opaque for own in found)
+    assert identify(print).opaque

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
+from typing import Any
 
 import jax
 import numpy as np
@@ -10,7 +11,8 @@ from jaxcausal.gformula.fit import GFormulaFit
 from jaxcausal.gformula.inference.densities import density_norms, with_densities
 from jaxcausal.gformula.inference.pointwise import evaluate
 from jaxcausal.gformula.inference.posterior import CohortPosterior
-from jaxcausal.gformula.inference.tasks import list_tasks
+from jaxcausal.gformula.inference.tasks import Task, list_tasks
+from jaxcausal.gformula.model.formulas import TermDesign
 from jaxcausal.learners.protocol import Learner, as_learner
 from jaxcausal.results.codec import Unsaved
 from jaxcausal.results.origin import describe
@@ -37,28 +39,35 @@ def with_learners(fit: GFormulaFit, given: Learners | None) -> GFormulaFit:
     posterior, layout = fit.posterior, fit.posterior.layout
     models, draws, changed = list(posterior.models), list(posterior.draws), {}
     for task in list_tasks(layout, learners):
-        for equation, design in zip(task.equations, task.designs, strict=True):
-            if (name := layout.nodes[equation.node].name) in wanted:
-                k, shapes = (
-                    layout.position(equation),
-                    jax.eval_shape(task.job.kernel.draw, task.job.state),
-                )
-                expected, structure = jax.tree.flatten(
-                    shapes if design is None else (shapes, design)
-                )
-                leaves = jax.tree.leaves(draws[k])
-                if [leaf.shape[2:] for leaf in leaves] != [leaf.shape for leaf in expected]:
-                    raise _mismatch(name, wanted[name])
-                models[k], draws[k], changed[k] = (
-                    task.model,
-                    jax.tree.unflatten(structure, leaves),
-                    name,
-                )
+        if (name := layout.nodes[task.equations[0].node].name) not in wanted:
+            continue
+        for k in map(layout.position, task.equations):
+            models[k], draws[k], changed[k] = task.model, _as_drawn_by(task, draws[k]), name
+            if draws[k] is None:
+                raise _mismatch(name, wanted[name])
     posterior = replace(posterior, models=tuple(models), draws=tuple(draws))
     for k, name in changed.items():
         if not _reproduces(posterior, k):
             raise _mismatch(name, wanted[name])
     return replace(fit, learners=learners, posterior=with_densities(posterior))
+
+
+def _as_drawn_by(task: Task, saved: Any) -> Any:
+    """An equation's saved draws in the form that the task's kernel gives, or None if they do not fit."""
+    has_design = isinstance(saved, tuple) and isinstance(saved[-1], TermDesign)
+    if has_design != (task.formula is not None):
+        return None
+    own, design = saved if has_design else (saved, None)
+    if task.formula is not None and design is not None:
+        terms, inputs = len(task.formula.terms), len(task.formula.references())
+        if (design.centre.shape[-1], design.constant.shape[-1]) != (terms, inputs):
+            return None
+    expected, structure = jax.tree.flatten(jax.eval_shape(task.job.kernel.draw, task.job.state))
+    leaves = jax.tree.leaves(own)
+    if [leaf.shape[2:] for leaf in leaves] != [leaf.shape for leaf in expected]:
+        return None
+    draws = jax.tree.unflatten(structure, leaves)
+    return (draws, design) if has_design else draws
 
 
 def _reproduces(posterior: CohortPosterior, position: int) -> bool:

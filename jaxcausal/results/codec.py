@@ -1,11 +1,15 @@
-"""Results as JSON and a list of arrays. Decoding fills in listed classes, and calls none of their code."""
+"""The user's own values in a document: names, levels, ids, tables and priors.
+
+Text, finite numbers, booleans and None stand for themselves. Anything else says its `type`, from a
+fixed list, so that reading can run no code.
+"""
 
 import dataclasses
 import datetime
 import decimal
+import math
 import uuid
-from collections.abc import Callable, Mapping, Sequence
-from types import MappingProxyType
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import jax
@@ -14,27 +18,32 @@ import pandas as pd
 from numpyro import distributions
 from numpyro.distributions import Distribution
 
+from jaxcausal.results.document import Document, Fields, arrays
 from jaxcausal.results.origin import argument_names, arguments_of, describe
 from jaxcausal.sampling.priors import Triangular
 
-_TEXT: dict[type, tuple[Callable[[Any], str], Callable[[str], Any]]] = {
-    pd.Timestamp: (pd.Timestamp.isoformat, pd.Timestamp),
-    pd.Timedelta: (pd.Timedelta.isoformat, pd.Timedelta),
-    datetime.datetime: (datetime.datetime.isoformat, datetime.datetime.fromisoformat),
-    datetime.date: (datetime.date.isoformat, datetime.date.fromisoformat),
-    datetime.time: (datetime.time.isoformat, datetime.time.fromisoformat),
-    datetime.timedelta: (
+_TEXT: dict[str, tuple[type, Callable[[Any], str], Callable[[str], Any]]] = {
+    "Timestamp": (pd.Timestamp, pd.Timestamp.isoformat, pd.Timestamp),
+    "Timedelta": (pd.Timedelta, pd.Timedelta.isoformat, pd.Timedelta),
+    "datetime": (datetime.datetime, datetime.datetime.isoformat, datetime.datetime.fromisoformat),
+    "date": (datetime.date, datetime.date.isoformat, datetime.date.fromisoformat),
+    "time": (datetime.time, datetime.time.isoformat, datetime.time.fromisoformat),
+    "timedelta": (
+        datetime.timedelta,
         lambda span: pd.Timedelta(span).isoformat(),
         lambda text: pd.Timedelta(text).to_pytimedelta(),
     ),
-    pd.Period: (
+    "Period": (
+        pd.Period,
         lambda period: f"{period.ordinal} {period.freqstr}",
         lambda text: pd.Period(ordinal=int(text.split()[0]), freq=text.split()[1]),
     ),
-    decimal.Decimal: (str, decimal.Decimal),
-    uuid.UUID: (str, uuid.UUID),
-    bytes: (bytes.hex, bytes.fromhex),
+    "Decimal": (decimal.Decimal, str, decimal.Decimal),
+    "UUID": (uuid.UUID, str, uuid.UUID),
+    "bytes": (bytes, bytes.hex, bytes.fromhex),
+    "float": (float, repr, float),
 }
+_OTHER_TYPES = "scalar", "array", "tuple", "list", "interval", "distribution", "unsaved"
 _PRIORS = {"Triangular": Triangular} | {
     name: kind
     for name, kind in vars(distributions).items()
@@ -42,214 +51,190 @@ _PRIORS = {"Triangular": Triangular} | {
 }
 
 
-@jax.tree_util.register_dataclass
+@jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
 class Unsaved:
-    """Stands for something of the user's own, such as a learner: its description, and its arrays."""
+    """Stands for something of the user's own that a file can only describe: a learner, or a prior."""
 
-    description: str = dataclasses.field(metadata={"static": True})
-    leaves: list[np.ndarray]
+    description: str
 
     def __repr__(self) -> str:
         return self.description
 
 
-_FORMER_NAMES = {
-    "NoiseTrend": "Tilt",
-    "Estimates": "Tidy",
-    "TermColumns": "Columns",
-    **dict.fromkeys(["TermDesign", "HazardDesign", "IndicationDesign"], "Design"),
-    **dict.fromkeys(["HazardData", "IndicationData"], "Data"),
-    **dict.fromkeys(["CohortPosterior", "HazardPosterior", "IndicationPosterior"], "Posterior"),
-}
+def description(value: Any) -> str:
+    """What a file says of something that it cannot hold."""
+    return value.description if isinstance(value, Unsaved) else describe(value)
 
 
-def class_name(kind: type) -> str:
-    """A class's name in a file, such as "gformula.Posterior"."""
-    return f"{kind.__module__.split('.')[1]}.{_FORMER_NAMES.get(kind.__name__, kind.__name__)}"
+def from_text(kind: str, text: str) -> Any:
+    """A value of a type that is written as text, such as a date."""
+    return _TEXT[kind][2](text)
 
 
-def _fields(value: Any) -> dict[str, Any]:
-    if dataclasses.is_dataclass(value):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    return value._asdict() if hasattr(value, "_asdict") else vars(value)
-
-
-def is_code(value: Any) -> bool:
-    """Whether it is a function, a learner or a kernel."""
-    return callable(value) or hasattr(value, "model") or hasattr(value, "step")
-
-
-def _is_numeric(value: Any) -> bool:
-    return isinstance(value, int | float | np.generic | np.ndarray | jax.Array)
-
-
-def _can_rebuild(value: Any) -> bool:
+def can_rebuild(value: Any) -> bool:
     """Whether it is a listed distribution that keeps all its arguments, and they hold no code."""
     if type(value) in (list, tuple):
-        return all(map(_can_rebuild, value))
+        return all(map(can_rebuild, value))
     if not isinstance(value, Distribution):
-        return value is None or _is_numeric(value)
+        return value is None or isinstance(value, int | float | np.generic | np.ndarray | jax.Array)
     listed, arguments = _PRIORS.get(type(value).__name__) is type(value), arguments_of(value)
     complete = argument_names(value) == list(arguments)
-    return listed and complete and _can_rebuild(list(arguments.values()))
+    return listed and complete and can_rebuild(list(arguments.values()))
 
 
-class Encoder:
-    """Turns a value into JSON: itself, a list, or {tag: contents}. Arrays go to `arrays`, each once.
-
-    Attributes:
-        classes: Those of ours that are encoded field by field; by default, all.
-        unsaved: The values that an `Unsaved` stands for.
-    """
-
-    def __init__(self, classes: Mapping[str, type] | None = None) -> None:
-        self.classes = classes
-        self.arrays: list[np.ndarray] = []
-        self.unsaved: list[Any] = []
-        self._seen: dict[int, tuple[Any, Any]] = {}
-
-    def __call__(self, value: Any) -> Any:
-        """The value's JSON."""
-        if isinstance(value, np.generic) and value.dtype.kind in "biuf":
-            return {"scalar": [value.item(), value.dtype.name]}
-        if value is None or isinstance(value, int | float | str):
-            return value
-        if isinstance(value, np.ndarray | jax.Array | pd.DataFrame | pd.Index):
-            if id(value) not in self._seen:
-                self._seen[id(value)] = value, self._data(value)
-            return self._seen[id(value)][1]
-        if type(value) in _TEXT:
-            return {"text": [type(value).__name__, _TEXT[type(value)][0](value)]}
-        if isinstance(value, pd.Interval):
-            return {"interval": self([value.left, value.right, value.closed])}
-        if type(value) is list:
-            return [self(part) for part in value]
-        if type(value) is tuple:
-            return {"tuple": self(list(value))}
-        if type(value) in (dict, MappingProxyType):
-            return {type(value).__name__: [self(list(pair)) for pair in value.items()]}
-        if isinstance(value, Distribution):
-            if _can_rebuild(value):
-                return {"prior": [type(value).__name__, self(arguments_of(value))]}
-        elif self._is_listed(type(value)):
-            fields = {name: self(own) for name, own in _fields(value).items()}
-            return {"record": [class_name(type(value)), fields]}
-        return self.foreign(value)
-
-    def foreign(self, value: Any) -> Any:
-        """What stands for a user's learner, kernel, draws or prior."""
-        leaves = jax.tree.leaves(value)
-        if any(leaf is value for leaf in leaves) and not is_code(value):
-            raise TypeError(
-                f"a file cannot hold a {type(value).__name__} such as {value!r}. Use numbers or text "
-                "for ids, names and values."
-            )
-        self.unsaved.append(value)
-        arrays = [np.asarray(leaf) for leaf in leaves if _is_numeric(leaf)]
-        return self(Unsaved(describe(value), arrays))
-
-    def _is_listed(self, kind: type) -> bool:
-        ours = kind.__module__.startswith("jaxcausal.")
-        return ours and (self.classes is None or self.classes.get(class_name(kind)) is kind)
-
-    def _data(self, value: Any) -> Any:
-        if isinstance(value, pd.DataFrame):
-            columns = [self._column(column) for _, column in value.items()]
-            return {"frame": [self(value.index), self(value.columns), columns]}
-        if isinstance(value, pd.RangeIndex):
-            return {"range": [value.start, value.stop, value.step, self(value.name)]}
-        if isinstance(value, pd.Index):
-            levels = [self._column(value.get_level_values(k)) for k in range(value.nlevels)]
-            return {"index": [self(list(value.names)), levels]}
-        if jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
-            return {"key": [self(jax.random.key_data(value)), str(jax.random.key_impl(value))]}
-        value = np.asarray(value)
-        if value.dtype.kind in "OU":
-            return {"objects": [self._column(pd.Series(value.ravel(), dtype=object)), value.shape]}
-        if np.dtype(value.dtype.str) != value.dtype:
-            raise TypeError(
-                f"a file cannot hold an array of {value.dtype}. Use a NumPy number type."
-            )
-        # A repeated axis is stored once. The order in memory is kept, since rounding depends on it.
-        order = np.argsort(np.negative(value.strides), kind="stable").tolist()
-        once = value[(..., *(slice(None if stride else 1) for stride in value.strides))]
-        self.arrays.append(once.transpose(order))
-        return {"array": [len(self.arrays) - 1, order, value.shape]}
-
-    def _column(self, column: pd.Series | pd.Index) -> Any:
-        dtype = column.dtype
-        if isinstance(dtype, pd.CategoricalDtype):
-            return {"factor": [self(column.array.codes), self(dtype.categories), dtype.ordered]}
-        if isinstance(dtype, np.dtype) and dtype.kind != "O":
-            return self(column.to_numpy())
-        name = "object" if isinstance(dtype, pd.ArrowDtype) else str(dtype)
-        try:
-            codes, distinct = pd.factorize(column)
-            return {"coded": [self(codes), self(list(distinct)), name]}
-        except TypeError as error:
-            raise TypeError(f"Column {column.name!r} cannot be saved: {error}") from None
+def write_value(value: Any) -> Any:
+    """A name, a level, an id, a setting or a prior."""
+    if isinstance(value, np.generic) and value.dtype.kind in "biuf":
+        return {"type": "scalar", "dtype": value.dtype.name, "value": write_value(value.item())}
+    if value is None or isinstance(value, int | str):
+        return str(value) if isinstance(value, np.str_) else value
+    if isinstance(value, float) and math.isfinite(value):
+        return value
+    for name, (kind, write, _) in _TEXT.items():
+        if type(value) is kind:
+            return {"type": name, "text": write(value)}
+    if type(value) in (tuple, list):
+        return {"type": type(value).__name__, "items": write_values(value)}
+    if isinstance(value, np.ndarray | jax.Array):
+        return {"type": "array", **arrays(values=value)}
+    if isinstance(value, pd.Interval):
+        return {"type": "interval", "items": write_values([value.left, value.right, value.closed])}
+    if isinstance(value, Distribution) and can_rebuild(value):
+        arguments = write_mapping(arguments_of(value))
+        return {"type": "distribution", "name": type(value).__name__, "arguments": arguments}
+    if isinstance(value, Distribution | Unsaved):
+        return {"type": "unsaved", "description": description(value)}
+    raise TypeError(
+        f"a file cannot hold a {type(value).__name__} such as {value!r}. Use numbers or text "
+        "for ids, names and values."
+    )
 
 
-@dataclasses.dataclass(frozen=True)
-class Decoder:
-    """Turns an `Encoder`'s JSON back into the value. It makes no classes but the listed ones."""
+def write_values(values: Iterable[Any]) -> list[Any]:
+    """Several values, in order."""
+    return [write_value(value) for value in values]
 
-    arrays: Sequence[np.ndarray]
-    classes: Mapping[str, type]
-    upgrade: Callable[[str, dict[str, Any]], dict[str, Any]] = lambda name, fields: fields
 
-    def __call__(self, node: Any) -> Any:
-        """The value."""
-        if isinstance(node, list):
-            return [self(part) for part in node]
-        if not isinstance(node, dict):
-            return node
-        ((tag, parts),) = node.items()
-        if tag == "record":
-            name, fields = parts[0], {k: self(v) for k, v in parts[1].items()}
-            return self._record(self.classes[name], self.upgrade(name, fields))
-        match tag, self(parts):
-            case "tuple", values:
-                return tuple(values)
-            case "dict", pairs:
-                return dict(pairs)
-            case "mappingproxy", pairs:
-                return MappingProxyType(dict(pairs))
-            case "scalar", (value, dtype):
-                return np.dtype(dtype).type(value)
-            case "text", (name, text):
-                return {kind.__name__: read for kind, (_, read) in _TEXT.items()}[name](text)
-            case "interval", ends:
-                return pd.Interval(*ends)
-            case "prior", (name, arguments):
-                return _PRIORS[name](**arguments)
-            case "array", (number, order, shape):
-                array = self.arrays[number].transpose(np.argsort(order).astype(int))
-                return array if list(array.shape) == shape else np.broadcast_to(array, shape)
-            case "key", (data, kind):
-                return jax.random.wrap_key_data(data, impl=kind)
-            case "objects", (column, shape):
-                return np.asarray(column, object).reshape(shape)
-            case "factor", (codes, categories, ordered):
-                return pd.Categorical.from_codes(codes, categories, ordered)
-            case "coded", (codes, distinct, dtype):
-                return pd.Series([*distinct, None], dtype=dtype).iloc[codes].reset_index(drop=True)
-            case "range", (start, stop, step, name):
-                return pd.RangeIndex(start, stop, step, name=name)
-            case "index", ((name,), (level,)):
-                return pd.Index(level, dtype=level.dtype).rename(name)
-            case "index", (names, levels):
-                return pd.MultiIndex.from_arrays(levels, names=names)
-            case "frame", (index, names, columns):
-                frame = pd.DataFrame(dict(enumerate(columns)), pd.RangeIndex(len(index)))
-                return frame.set_axis(index).set_axis(names, axis=1)
-        raise ValueError(f"unknown tag {tag!r}")
+def write_mapping(mapping: Mapping[Any, Any]) -> list[Document]:
+    """Values by name, in order."""
+    return [{"name": write_value(name), "value": write_value(own)} for name, own in mapping.items()]
 
-    @staticmethod
-    def _record(kind: Any, fields: dict[str, Any]) -> Any:
-        if issubclass(kind, tuple):
-            return kind(**fields)
-        record = object.__new__(kind)
-        record.__dict__.update(fields)
-        return record
+
+def read_value(fields: Fields, name: str) -> Any:
+    """What `write_value` wrote."""
+    return _value(fields, name, fields.get(name))
+
+
+def read_values(fields: Fields, name: str) -> tuple[Any, ...]:
+    """What `write_values` wrote."""
+    return tuple(_value(fields, f"{name}/{k}", own) for k, own in enumerate(fields.get(name, list)))
+
+
+def read_mapping(fields: Fields, name: str) -> dict[Any, Any]:
+    """What `write_mapping` wrote."""
+    return {read_value(part, "name"): read_value(part, "value") for part in fields.parts(name)}
+
+
+def _value(parent: Fields, name: str, written: Any) -> Any:
+    if written is None or isinstance(written, int | float | str):
+        return written
+    fields = parent.open(name, written)
+    match fields.choice("type", [*_TEXT, *_OTHER_TYPES]):
+        case "scalar":
+            return np.dtype(fields.get("dtype", str)).type(read_value(fields, "value"))
+        case "array":
+            return fields.array("values", "...", "any")
+        case "tuple":
+            return read_values(fields, "items")
+        case "list":
+            return list(read_values(fields, "items"))
+        case "interval":
+            return pd.Interval(*read_values(fields, "items"))
+        case "distribution":
+            if (family := fields.get("name", str)) not in _PRIORS:
+                raise fields.error("name", f"is {family!r}, which is not a distribution")
+            return _PRIORS[family](**read_mapping(fields, "arguments"))
+        case "unsaved":
+            return Unsaved(fields.get("description", str))
+        case kind:
+            return from_text(kind, fields.get("text", str))
+
+
+def write_column(column: pd.Series | pd.Index) -> Document:
+    """A column of a table, or a level of an index."""
+    dtype = column.dtype
+    if isinstance(dtype, pd.CategoricalDtype):
+        levels = {"levels": write_index(dtype.categories), "ordered": bool(dtype.ordered)}
+        return {"type": "factor", **arrays(codes=column.array.codes), **levels}
+    if isinstance(dtype, np.dtype) and dtype.kind != "O":
+        return {"type": "numbers", "values": column.to_numpy()}
+    name = "object" if isinstance(dtype, pd.ArrowDtype) else str(dtype)
+    try:
+        codes, distinct = pd.factorize(column)
+        return {"type": "coded", "codes": codes, "items": write_values(distinct), "dtype": name}
+    except TypeError as error:
+        raise TypeError(f"Column {column.name!r} cannot be saved: {error}") from None
+
+
+def read_column(fields: Fields) -> Any:
+    """What `write_column` wrote, along the axis `entry`."""
+    kind = fields.choice("type", ["numbers", "factor", "coded"])
+    if kind == "numbers":
+        return fields.array("values", "entry", "any")
+    codes = fields.array("codes", "entry", "integer")
+    if kind == "factor":
+        levels = read_index(fields.part("levels"))
+        return pd.Categorical.from_codes(codes, levels, fields.get("ordered", bool))
+    distinct = pd.Series([*read_values(fields, "items"), None], dtype=fields.get("dtype", str))
+    return distinct.iloc[codes].reset_index(drop=True)
+
+
+def write_index(index: pd.Index) -> Document:
+    """Labels, with their name or names."""
+    named = {"length": len(index), "names": write_values(index.names)}
+    if isinstance(index, pd.RangeIndex):
+        return {"type": "range", **named, "start": index.start, "step": index.step}
+    levels = [write_column(index.get_level_values(k)) for k in range(index.nlevels)]
+    return {"type": "labels", **named, "levels": levels}
+
+
+def read_index(fields: Fields) -> pd.Index:
+    """What `write_index` wrote."""
+    names, length = read_values(fields, "names"), fields.get("length", int)
+    if fields.choice("type", ["range", "labels"]) == "range":
+        start, step = fields.get("start", int), fields.get("step", int)
+        return pd.RangeIndex(start, start + length * step, step, name=names[0])
+    levels = [read_column(part) for part in fields.sized(entry=length).parts("levels", len(names))]
+    if len(levels) > 1:
+        return pd.MultiIndex.from_arrays(levels, names=names)
+    return pd.Index(levels[0], dtype=levels[0].dtype).rename(names[0])
+
+
+def write_table(table: pd.DataFrame) -> Document:
+    """A table, with the types of its columns."""
+    columns = [write_column(column) for _, column in table.items()]
+    return {
+        "index": write_index(table.index),
+        "header": write_index(table.columns),
+        "columns": columns,
+    }
+
+
+def read_table(fields: Fields) -> pd.DataFrame:
+    """What `write_table` wrote."""
+    index, header = read_index(fields.part("index")), read_index(fields.part("header"))
+    columns = map(read_column, fields.sized(entry=len(index)).parts("columns", len(header)))
+    table = pd.DataFrame(dict(enumerate(columns)), pd.RangeIndex(len(index)))
+    return table.set_axis(index).set_axis(header, axis=1)
+
+
+def write_key(key: Any) -> Document:
+    """A JAX key."""
+    return {"generator": str(jax.random.key_impl(key)), **arrays(words=jax.random.key_data(key))}
+
+
+def read_key(fields: Fields) -> Any:
+    """What `write_key` wrote."""
+    words = fields.array("words", "word", "integer")
+    return jax.random.wrap_key_data(words, impl=fields.get("generator", str))

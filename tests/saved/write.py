@@ -1,18 +1,32 @@
-"""Write the files of the current format, once: python -m tests.saved.write
+"""Write the files of the current format: python -m tests.saved.write
 
-They hold simulated data. Files of an earlier format stay as they are, for every later version to open.
+They hold simulated data: a new fit of what no earlier format could hold, and some older files saved
+again. Files of an earlier format stay as they are, for every later version to open.
 """
 
+import shutil
 from pathlib import Path
 
+import jaxcausal as jc
 from jaxcausal.results.archive import FORMAT
 from tests import analyses
+from tests.saved import cases
+
+AGAIN = (
+    "own-fit pooled-fit gaps-imputed gaps-check probit-fit probit-importance process-fit "
+    "process-imputed process-selection joint-fit risksets-fit matching-fit"
+)
 
 if __name__ == "__main__":
-    folder = Path(__file__).parent / f"format{FORMAT}"
-    folder.mkdir()
-    for name in ("trees", "gformula", "weibull", "indication"):
-        for key, result in analyses.analyse(name, draws=8, warmup=100, chains=1).items():
-            if key != "imputed":
-                result.save(folder / f"{name}-{key}.nc")
-                result.summary().to_csv(folder / f"{name}-{key}.csv")
+    older, folder = Path(__file__).parent / "format1", Path(__file__).parent / f"format{FORMAT}"
+    folder.mkdir(exist_ok=True)
+    with analyses.short_chains():
+        fit = cases.events()
+        for key, result in ({"fit": fit} | cases.ask_effects(fit)).items():
+            result.save(folder / f"events-{key}.nc")
+            result.summary().to_csv(folder / f"events-{key}.csv")
+    for name in AGAIN.split():
+        learners = cases.OWN if name == "own-fit" else None
+        jc.load(older / f"{name}.nc", learners=learners).save(folder / f"{name}.nc")
+        for answer in older.glob(f"{name.replace('-fit', '-*')}.csv"):
+            shutil.copy(answer, folder)

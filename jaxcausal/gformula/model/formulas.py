@@ -19,6 +19,7 @@ from jaxcausal.sampling.coefficients import orthogonalise
 from jaxcausal.tables.cohort.histories import offset_error
 from jaxcausal.tables.errors import refuse, show
 from jaxcausal.tables.formula import Formula, Reference
+from jaxcausal.tables.values.variables import factor_levels
 
 _PADDING = 16
 _ROUNDING = 1e-6
@@ -117,8 +118,7 @@ def read_formula(layout: Layout, text: str, node: Node) -> Formula:
             plain = len(parts) == 1 and isinstance(parts[0], Reference)
             if not plain and any(r.name == variable.name for r in formula.references(term)):
                 raise offset_error(variable, f"The term {label!r}")
-    factors = {str(v.name): v.levels for v in variables if len(v.levels) > 2 or not v.numeric}
-    return formula.expand(factors)
+    return formula.expand(factor_levels(variables))
 
 
 def _locate(layout: Layout, index: int, reference: Reference) -> tuple[np.ndarray, float] | None:

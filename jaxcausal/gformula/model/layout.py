@@ -129,6 +129,10 @@ class Layout:
         """One map for each column, shared by all the models that use it."""
         return Encoding.of(np.vstack([n.working(n.values) for n in self.nodes if n.columns]))
 
+    def keep_encoding(self, encoding: Encoding) -> None:
+        """Take a saved fit's encoding, under which its draws were made. Call it before any other use."""
+        vars(self)["encoding"] = encoding
+
     @cached_property
     def predictors(self) -> Predictors:
         """The whole history. Every model gets all of it, and may use only what precedes it."""

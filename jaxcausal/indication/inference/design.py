@@ -1,6 +1,6 @@
 """From a follow-up and three formulas to the model's data."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -71,6 +71,32 @@ class TermColumns(NamedTuple):
         return np.subtract(blocks, centre[:, None], out=blocks, where=used)
 
 
+def arrange(
+    timeline: Timeline,
+    packing: Packing,
+    terms: Sequence[Float[np.ndarray, "block term row"]],
+    step: float,
+    end: float,
+    time: float,
+) -> Block:
+    """The blocks, from the centred terms of the indication, the assignment and the hazard.
+
+    Times are in units of the hazard's typical `time`, and periods of length `step` run to `end`.
+    """
+    rows = Intervals.of(timeline.start / time, timeline.stop / time, timeline.event, np)
+    alive = timeline.stop > timeline.start
+    begins = np.maximum(np.arange(periods_before(end, step) + 1) * step / time, 1e-300)
+    indication, assignment, hazard = terms
+    return Block(
+        packing.cells,
+        indication,
+        assignment,
+        hazard,
+        Intervals(*(packing.by_row(own * alive) for own in rows)),
+        np.tile(np.log(begins), (len(packing.cells.row), 1)),
+    )
+
+
 @dataclass(frozen=True, eq=False)
 class IndicationDesign:
     """A follow-up arranged for the model.
@@ -128,9 +154,6 @@ class IndicationDesign:
 
         times = timeline.start[alive], timeline.stop[alive], timeline.event[alive]
         baseline = HazardPrior.of(hazard.matrix[:, alive], labels[2], *times, priors)
-        rows = Intervals.of(
-            timeline.start / baseline.time, timeline.stop / baseline.time, timeline.event, np
-        )
         # With half of the indicated treated, this is the crude rate of indication.
         rate = min(2 * timeline.treated.sum() / timeline.periods(step).sum(), 0.5)
         indication_prior = LinearPrior.of(
@@ -140,15 +163,8 @@ class IndicationDesign:
             priors,
         )
         packing = pack(timeline, step)
-        begins = np.maximum(np.arange(periods_before(end, step) + 1) * step / baseline.time, 1e-300)
-        blocks = Block(
-            packing.cells,
-            indication.packed(packing),
-            assignment.packed(packing),
-            hazard.packed(packing),
-            Intervals(*(packing.by_row(own * alive) for own in rows)),
-            np.tile(np.log(begins), (len(packing.cells.row), 1)),
-        )
+        terms = [own.packed(packing) for own in (indication, assignment, hazard)]
+        blocks = arrange(timeline, packing, terms, step, end, baseline.time)
         data = IndicationData(
             indication_prior,
             RhoPrior.of(priors.get("rho", dist.Uniform(0.0, MAX_RHO))),

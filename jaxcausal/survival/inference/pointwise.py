@@ -22,9 +22,9 @@ def _by_person(rows: Intervals, hazard: Hazard, centred: Array, argument: tuple)
 
 def log_likelihood(posterior: HazardPosterior) -> Float[np.ndarray, "chain draw person"]:
     """The log-likelihood of each person's survival, given their covariates or their imputations."""
-    followup, data = posterior.covariates.followup, posterior.data
-    constant = followup.event[followup.last] * -np.log(data.prior.time)
-    argument = pad_to(followup.person, len(data.rows.event)), constant
+    followup = posterior.covariates.followup
+    constant = followup.event[followup.last] * -np.log(posterior.prior.time)
+    argument = pad_to(followup.person, len(posterior.rows.event)), constant
     values = posterior.over_draws(_by_person, np.arange(posterior.size), argument)
     return values.reshape(*posterior.hazard.shape.shape, -1)
 
@@ -45,7 +45,7 @@ def events_by_time(
     followup = posterior.covariates.followup
     edges = np.linspace(followup.start.min(), followup.stop.max(), _STRETCHES + 1)
     stretch = np.searchsorted(edges[1:-1], followup.stop[followup.event])
-    log_edges = np.log(np.maximum(edges / posterior.data.prior.time, 1e-300))
+    log_edges = np.log(np.maximum(edges / posterior.prior.time, 1e-300))
     expected = posterior.over_draws(_expected, np.arange(posterior.size), log_edges)
     replicates = as_generator(posterior.key).poisson(expected.clip(0, 1e15))
     shape = *posterior.hazard.shape.shape, _STRETCHES

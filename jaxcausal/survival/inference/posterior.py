@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -11,12 +12,20 @@ from jaxtyping import Float, Int, PRNGKeyArray, PyTree
 from jaxcausal.runtime.arrays import pad_to, padded_size
 from jaxcausal.runtime.blocks import Routine, map_items, take_draws
 from jaxcausal.survival.model.covariates import Covariates
-from jaxcausal.survival.model.hazard import Hazard
-from jaxcausal.survival.model.joint import HazardData
-from jaxcausal.survival.model.process import Transition
+from jaxcausal.survival.model.hazard import Hazard, HazardPrior
+from jaxcausal.survival.model.likelihood import Intervals
+from jaxcausal.survival.model.process import Scaling, Transition
+from jaxcausal.tables.followup.followup import FollowUp
 from jaxcausal.tables.followup.terms import Terms
 
 _BATCH = 48
+_BITS = 4
+
+
+def padded_rows(followup: FollowUp, time: float) -> Intervals:
+    """A follow-up's intervals in units of a typical time, padded so that similar data share code."""
+    rows = Intervals.of(followup.start / time, followup.stop / time, followup.event, np)
+    return jax.tree.map(partial(pad_to, size=padded_size(len(followup.person), _BITS)), rows)
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +33,7 @@ class HazardPosterior:
     """Arrays led by (chain, draw), and the data that they are of.
 
     Attributes:
+        prior, scalings: The priors of the hazard and of each Markov model, and what centres them.
         standard: The slopes with default priors, each of which is standard normal before the data.
         imputed: The covariates' unknowns, less the last value observed, which keeps their precision.
         stats: What the sampler did, under ArviZ's names.
@@ -31,13 +41,19 @@ class HazardPosterior:
     """
 
     covariates: Covariates
-    data: HazardData
+    prior: HazardPrior
+    scalings: tuple[Scaling, ...]
     hazard: Hazard
     process: tuple[Transition, ...]
     standard: Float[np.ndarray, "chain draw free"]
     imputed: Float[np.ndarray, "chain draw gap"]
     stats: dict[str, np.ndarray]
     key: PRNGKeyArray
+
+    @cached_property
+    def rows(self) -> Intervals:
+        """The intervals, as the model sees them."""
+        return padded_rows(self.covariates.followup, self.prior.time)
 
     @property
     def size(self) -> int:
@@ -60,11 +76,11 @@ class HazardPosterior:
         self, function: Callable[..., Any], numbers: Int[np.ndarray, " draw"], argument: PyTree
     ) -> Any:
         """`function(rows, hazard, centred terms, argument)` for some draws. The rows are padded."""
-        covariates, size = self.covariates, len(self.data.rows.event)
+        covariates, size = self.covariates, len(self.rows.event)
         cells = np.flatnonzero(pad_to(covariates.unknown, size))
         draws = self.hazard, self.imputed
         carried = pad_to(covariates.carried, size, "edge")
-        shared = self.data.rows, self.data.prior.slopes.centre, carried, argument
+        shared = self.rows, self.prior.slopes.centre, carried, argument
         room = padded_size(len(cells), 3)
 
         def take(items: np.ndarray) -> tuple:

@@ -15,15 +15,14 @@ from jaxcausal.sampling.chains import Run
 from jaxcausal.sampling.nuts import NUTSKernel, NUTSState, Stats, first_states, run_from
 from jaxcausal.sampling.priors import Uncertain, sort_priors
 from jaxcausal.sampling.target import Preconditioner, Target, find_mode
-from jaxcausal.survival.inference.posterior import HazardPosterior
+from jaxcausal.survival.inference.posterior import HazardPosterior, padded_rows
 from jaxcausal.survival.model.covariates import Covariates
 from jaxcausal.survival.model.hazard import HazardPrior
 from jaxcausal.survival.model.joint import HazardData, HazardDesign, HazardModel, Moves
-from jaxcausal.survival.model.likelihood import Intervals
 from jaxcausal.tables.followup.terms import require_identified
 
 LONGEST_WINDOW = 8
-_BITS, _SETTLING = 4, 3
+_SETTLING = 3
 
 
 class GapState(NamedTuple):
@@ -91,15 +90,14 @@ def prepare(
     require_identified(terms, model.terms.labels)
     times = followup.start, followup.stop
     prior = HazardPrior.of(terms, model.terms.labels, *times, followup.event, priors)
-    rows = Intervals.of(followup.start / prior.time, followup.stop / prior.time, followup.event, np)
+    rows = padded_rows(followup, prior.time)
     scalings = tuple(covariates.scaling(markov, values) for markov in model.process)
     counted = np.tile(later, (len(scalings), 1))
     process = tuple(
         covariates.design(*pair, values) for pair in zip(model.process, scalings, strict=True)
     )
     design = HazardDesign(prior.slopes.centred(terms), process)
-    size = padded_size(len(later), _BITS)
-    rows, counted, design = jax.tree.map(partial(pad_to, size=size), (rows, counted, design))
+    counted, design = jax.tree.map(partial(pad_to, size=len(rows.event)), (counted, design))
     return model, HazardData(prior, rows, scalings, counted, design)
 
 
@@ -160,7 +158,8 @@ def sample_hazard(
     standard = sites.get("slopes", positions[..., :0])
     return HazardPosterior(
         covariates,
-        data,
+        data.prior,
+        data.scalings,
         sites["hazard"],
         sites["process"],
         standard,

@@ -26,7 +26,7 @@ def along_path(
     posterior: HazardPosterior, path: pd.DataFrame | pd.Series | Mapping, times: Any
 ) -> tuple[float, Float[np.ndarray, " time"], Float[np.ndarray, "chain draw time"]]:
     """The path's start, the times, and survival to each. See `WeibullFit.survival`."""
-    covariates, prior, hazard = posterior.covariates, posterior.data.prior, posterior.hazard
+    covariates, prior, hazard = posterior.covariates, posterior.prior, posterior.hazard
     followup, clock = covariates.followup, covariates.followup.start_name or "start"
     path = as_pandas(path)
     table = path if isinstance(path, pd.DataFrame) else pd.DataFrame([dict(path)])
@@ -135,7 +135,7 @@ def of_cohort(
     posterior: HazardPosterior, since: float
 ) -> tuple[np.ndarray, Float[np.ndarray, "draw time"]]:
     """Survival under the mean hazard of those at risk at each time, which Kaplan-Meier estimates."""
-    followup, unit = posterior.covariates.followup, posterior.data.prior.time
+    followup, unit = posterior.covariates.followup, posterior.prior.time
     sets, times = RiskSets.of(followup), np.linspace(since, followup.stop.max(), _POINTS)
     argument = (sets.enters, sets.leaves, sets.sizes, sets.times / unit), times / unit
     total = posterior.over_draws(_mean_hazard, posterior.spread(_DRAWS), argument)

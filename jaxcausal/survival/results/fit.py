@@ -270,13 +270,13 @@ class WeibullFit[Specification](Result):
 
     @property
     def _log_scale(self) -> Float[np.ndarray, "chain draw"]:
-        return self.posterior.data.prior.log_scale(self.posterior.hazard)
+        return self.posterior.prior.log_scale(self.posterior.hazard)
 
     @cached_property
     def _process(self) -> tuple[pd.MultiIndex, Float[np.ndarray, "chain draw parameter"]]:
         posterior = self.posterior
         each = zip(
-            posterior.covariates.imputing, posterior.process, posterior.data.scalings, strict=True
+            posterior.covariates.imputing, posterior.process, posterior.scalings, strict=True
         )
         named = {
             (m.name, k): v

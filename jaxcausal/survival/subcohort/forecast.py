@@ -108,7 +108,7 @@ def forecast(
     key: PRNGKeyArray,
 ) -> Forecast:
     """The forecast for the people with these last rows. Call it inside `jax.enable_x64`."""
-    covariates, prior = posterior.covariates, posterior.data.prior
+    covariates, prior = posterior.covariates, posterior.prior
     terms, values = covariates.hazard, posterior.completed(numbers)
     observed = posterior.over_draws(_observed, numbers, None)
 
@@ -165,7 +165,7 @@ def _plan_step(
         design = (part[..., later] for part in covariates.design(model, scaling, values))
         fitted[model] = repeat((model.estimate(scaling, *design), scaling))
     for model, draws, scaling in zip(
-        covariates.imputing, posterior.process, posterior.data.scalings, strict=True
+        covariates.imputing, posterior.process, posterior.scalings, strict=True
     ):
         fitted[model] = take_draws(draws, numbers), repeat(scaling)
     fitted = {model: own for model, own in fitted.items() if model.name not in process}

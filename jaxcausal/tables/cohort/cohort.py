@@ -293,7 +293,9 @@ class Cohort(Outline):
     @property
     def content(self) -> dict[str, Any]:
         """All that a fit's draws can depend on."""
-        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        return {
+            name: value for name, value in sorted(vars(self).items()) if not name.startswith("_")
+        }
 
     @property
     def gaps(self) -> Bool[np.ndarray, "variable wave person"]:

@@ -15,7 +15,7 @@ from jaxcausal.tables.followup.followup import FollowUp
 from jaxcausal.tables.formula import Formula, Reference
 from jaxcausal.tables.values.columns import require_columns
 from jaxcausal.tables.values.plausibility import Accepted
-from jaxcausal.tables.values.variables import Variable, read_variable
+from jaxcausal.tables.values.variables import Variable, factor_levels, read_variable
 
 _COLLINEAR = 1e-11
 _CHUNK = 2**17
@@ -57,8 +57,7 @@ class Terms:
             if any(r.running or r.lag > lags for r in formula.references(term)):
                 allowed = "this row and lag(x), the row before" if lags else "its own row"
                 raise ValueError(f"The term {label!r} is not allowed here: it may use {allowed}.")
-        factors = {str(v.name): v.levels for v in variables if len(v.levels) > 2 or not v.numeric}
-        return cls(formula.with_contrasts(factors), variables)
+        return cls(formula.with_contrasts(factor_levels(variables)), variables)
 
     @property
     def labels(self) -> list[str]:

@@ -1,6 +1,6 @@
 """What kind of variable a column is."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
@@ -120,3 +120,8 @@ def read_variable(
             "mean. Recode it as numbers, or as two levels."
         )
     return Variable(name, role, kind, levels or (), ordered=ordered), values
+
+
+def factor_levels(variables: Iterable[Variable]) -> dict[str, tuple[Any, ...]]:
+    """The levels of each variable that a formula takes as a factor, by name."""
+    return {str(v.name): v.levels for v in variables if len(v.levels) > 2 or not v.numeric}

@@ -1,0 +1,279 @@
+"""How a file holds a model of treatment by indication, its effects, and a matching."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxcausal.indication.inference.design import IndicationDesign, TermColumns, arrange
+from jaxcausal.indication.inference.joint import IndicationData, LinearPrior, RhoPrior
+from jaxcausal.indication.inference.posterior import IndicationPosterior
+from jaxcausal.indication.matching import Matching
+from jaxcausal.indication.model.lanes import pack
+from jaxcausal.indication.model.likelihood import Linear, Outcome, Parameters
+from jaxcausal.indication.model.timeline import Timeline
+from jaxcausal.indication.results.effects import WindowEffects
+from jaxcausal.indication.results.fit import IndicationFit
+from jaxcausal.indication.specification import Indication
+from jaxcausal.results.codec import (
+    read_key,
+    read_mapping,
+    read_table,
+    read_value,
+    write_key,
+    write_mapping,
+    write_table,
+    write_value,
+)
+from jaxcausal.results.document import (
+    Document,
+    Fields,
+    Kind,
+    arrays,
+    named_arrays,
+    read_named_arrays,
+)
+from jaxcausal.results.saving import (
+    read_followup,
+    read_slope_prior,
+    read_variables,
+    require_terms,
+    write_followup,
+    write_slope_prior,
+    write_terms,
+    write_variables,
+)
+from jaxcausal.survival import Hazard, HazardPrior
+from jaxcausal.tables.followup.terms import Terms
+from jaxcausal.tables.formula import Formula
+
+
+def _write_specification(model: Indication) -> Document:
+    return {
+        "formula": model.formula,
+        "assignment": model.assignment,
+        "hazard": model.hazard,
+        "window": write_value(model.window),
+        "horizon": write_value(model.horizon),
+        "step": write_value(model.step),
+        "trend": write_value(model.trend),
+        "outcome": model.outcome,
+        "method": model.method,
+        "priors": write_mapping(model.priors),
+    }
+
+
+def _read_specification(fields: Fields) -> Indication:
+    return Indication(
+        fields.get("formula", str),
+        assignment=fields.get("assignment", str),
+        hazard=fields.get("hazard", str, None),
+        window=read_value(fields, "window"),
+        horizon=read_value(fields, "horizon"),
+        step=read_value(fields, "step"),
+        trend=read_value(fields, "trend"),
+        outcome=fields.get("outcome", str),
+        method=fields.get("method", str),
+        priors=read_mapping(fields, "priors"),
+    )
+
+
+def _write_timeline(timeline: Timeline) -> Document:
+    times = arrays(start=timeline.start, stop=timeline.stop, treated_at=timeline.treated_at)
+    return times | arrays(event=timeline.event)
+
+
+def _read_timeline(parent: Fields) -> Timeline:
+    followup = read_followup(parent)
+    fields = parent.part("timeline")
+    return Timeline(
+        followup=followup,
+        start=fields.array("start", "row"),
+        stop=fields.array("stop", "row"),
+        event=fields.array("event", "row", "boolean"),
+        treated_at=fields.array("treated_at", "person"),
+    )
+
+
+def _write_columns(design: IndicationDesign, labels: list[str], blocks: np.ndarray) -> Document:
+    """The names of a predictor's parameters, and its centred terms on each of the follow-up's rows."""
+    block, place = design.packing.rows
+    return {"parameters": labels, "centred_terms": blocks[block, :, place].T}
+
+
+def _write_linear(prior: LinearPrior, draws: Linear) -> Document:
+    return {
+        **write_slope_prior(prior.slopes),
+        "level_centre": write_value(prior.centre),
+        "intercept_prior": write_value(prior.intercept),
+        **arrays(level=draws.level, slopes=draws.slopes),
+    }
+
+
+def _read_linear(fields: Fields) -> tuple[LinearPrior, Linear]:
+    prior = LinearPrior(
+        slopes=read_slope_prior(fields),
+        centre=read_value(fields, "level_centre"),
+        intercept=read_value(fields, "intercept_prior"),
+    )
+    level, slopes = fields.array("level", "chain draw"), fields.array("slopes", "chain draw term")
+    return prior, Linear(level=level, slopes=slopes)
+
+
+def _write_outcome(prior: HazardPrior | None, draws: Outcome | None) -> Document | None:
+    if prior is None or draws is None:
+        return None
+    return {
+        **write_slope_prior(prior.slopes),
+        **arrays(typical_time=prior.time, log_crude_rate=prior.rate),
+        "baseline_priors": write_mapping(prior.baseline),
+        **arrays(slopes=draws.hazard.slopes, shape=draws.hazard.shape, level=draws.hazard.level),
+        **arrays(kappa=draws.kappa, tau=draws.tau),
+    }
+
+
+def _read_outcome(fields: Fields) -> tuple[HazardPrior, Outcome]:
+    prior = HazardPrior(
+        slopes=read_slope_prior(fields),
+        time=fields.array("typical_time", ""),
+        rate=fields.array("log_crude_rate", ""),
+        baseline=read_mapping(fields, "baseline_priors"),
+    )
+    hazard = Hazard(
+        slopes=fields.array("slopes", "chain draw term"),
+        shape=fields.array("shape", "chain draw"),
+        level=fields.array("level", "chain draw"),
+    )
+    kappa, tau = fields.array("kappa", "chain draw"), fields.array("tau", "chain draw")
+    return prior, Outcome(hazard=hazard, kappa=kappa, tau=tau)
+
+
+def _write_fit(fit: IndicationFit) -> Document:
+    posterior, design = fit.posterior, fit.posterior.design
+    data, draws, blocks = design.data, posterior.parameters, design.data.blocks
+    return {
+        "specification": _write_specification(fit.model),
+        "followup": write_followup(design.timeline.followup),
+        "timeline": _write_timeline(design.timeline),
+        "indication": {
+            **_write_columns(design, design.labels[0], blocks.indication),
+            **_write_linear(data.indication, draws.indication),
+            "trend_priors": write_mapping(data.trend),
+            **arrays(trend=draws.trend),
+        },
+        "assignment": {
+            **_write_columns(design, design.labels[1], blocks.assignment),
+            **_write_linear(data.assignment, draws.assignment),
+            "terms": write_terms(design.assignment.terms.formula),
+            "variables": write_variables(design.assignment.terms.variables),
+            **arrays(values=design.assignment.values),
+        },
+        "hazard": {
+            **_write_columns(design, design.labels[2], blocks.hazard),
+            "ratio_priors": write_mapping(data.ratios),
+            "outcome": _write_outcome(data.hazard, draws.outcome),
+        },
+        **arrays(rho=draws.rho),
+        "rho_prior": {
+            "prior": write_value(data.rho.prior),
+            "low": write_value(data.rho.low),
+            "high": write_value(data.rho.high),
+        },
+        "sampler": named_arrays(posterior.stats),
+        "key": write_key(posterior.key),
+        "show_progress": bool(posterior.progress),
+    }
+
+
+def _read_assignment(fields: Fields, text: str, prior: LinearPrior, used: Any) -> TermColumns:
+    terms = Terms.of(Formula.parse(text), read_variables(fields))
+    require_terms(fields, terms.formula)
+    matrix = used * (fields.array("centred_terms", "term row") + prior.slopes.centre[:, None])
+    return TermColumns(terms, fields.array("values", "variable row"), matrix, used)
+
+
+def _read_rho_prior(fields: Fields) -> RhoPrior:
+    low, high = read_value(fields, "low"), read_value(fields, "high")
+    return RhoPrior(prior=read_value(fields, "prior"), low=low, high=high)
+
+
+def _read_fit(fields: Fields) -> IndicationFit:
+    model, timeline = _read_specification(fields.part("specification")), _read_timeline(fields)
+    rho, packing = fields.array("rho", "chain draw"), pack(timeline, model.step)
+    parts = [fields.part(name) for name in ("indication", "assignment", "hazard")]
+    terms = [packing.by_row(part.array("centred_terms", "term row")) for part in parts]
+    indication, assignment, hazard = parts
+    indication_prior, indication_draws = _read_linear(indication)
+    assignment_prior, assignment_draws = _read_linear(assignment)
+    hazard_prior, outcome = hazard.optional("outcome", _read_outcome) or (None, None)
+    time = 1.0 if hazard_prior is None else hazard_prior.time
+    data = IndicationData(
+        indication=indication_prior,
+        rho=_read_rho_prior(fields.part("rho_prior")),
+        assignment=assignment_prior,
+        hazard=hazard_prior,
+        ratios=read_mapping(hazard, "ratio_priors"),
+        trend=read_mapping(indication, "trend_priors"),
+        blocks=arrange(timeline, packing, terms, model.step, model.window + model.horizon, time),
+    )
+    untreated = timeline.spans(model.step) > 0
+    design = IndicationDesign(
+        timeline=timeline,
+        step=model.step,
+        packing=packing,
+        assignment=_read_assignment(assignment, model.assignment, assignment_prior, untreated),
+        labels=(
+            indication.texts("parameters"),
+            assignment.texts("parameters"),
+            hazard.texts("parameters"),
+        ),
+        data=data,
+    )
+    trend = indication.sized(trend=len(data.trend)).array("trend", "chain draw trend")
+    posterior = IndicationPosterior(
+        design=design,
+        method=model.method,
+        parameters=Parameters(indication_draws, trend, rho, assignment_draws, outcome),
+        stats=read_named_arrays(fields, "sampler", "chain draw"),
+        key=read_key(fields.part("key")),
+        progress=fields.get("show_progress", bool),
+    )
+    return IndicationFit(model, posterior)
+
+
+def _write_effects(effects: WindowEffects) -> Document:
+    return {
+        "horizon": write_value(effects.horizon),
+        **arrays(windows=effects.windows),
+        "estimands": named_arrays(effects.draws),
+    }
+
+
+def _read_effects(fields: Fields) -> WindowEffects:
+    return WindowEffects(
+        horizon=read_value(fields, "horizon"),
+        windows=fields.array("windows", "window", "any"),
+        draws=read_named_arrays(fields, "estimands", "chain draw window"),
+    )
+
+
+def _write_matching(matching: Matching) -> Document:
+    return {
+        "pairs": write_table(matching.pairs),
+        "followup": write_followup(matching.followup),
+        "balance": write_table(matching.balance),
+    }
+
+
+def _read_matching(fields: Fields) -> Matching:
+    return Matching(
+        pairs=read_table(fields.part("pairs")),
+        followup=read_followup(fields),
+        balance=read_table(fields.part("balance")),
+    )
+
+
+KINDS = (
+    Kind("indication_fit", IndicationFit, _write_fit, _read_fit),
+    Kind("window_effects", WindowEffects, _write_effects, _read_effects),
+    Kind("matching", Matching, _write_matching, _read_matching),
+)

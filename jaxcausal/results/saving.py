@@ -1,0 +1,251 @@
+"""What the documents of several models share: checked tables, the priors of slopes, and profiles.
+
+A table comes back as it was checked. Nothing is refused or inferred again, since the rules for that
+may change from one version to the next.
+"""
+
+from collections.abc import Iterable
+from types import MappingProxyType
+from typing import get_args
+
+import numpy as np
+import pandas as pd
+
+from jaxcausal.results.codec import (
+    read_column,
+    read_index,
+    read_mapping,
+    read_table,
+    read_value,
+    read_values,
+    write_column,
+    write_index,
+    write_mapping,
+    write_table,
+    write_value,
+    write_values,
+)
+from jaxcausal.results.document import Document, Fields, Kind, arrays
+from jaxcausal.results.profile import Profile
+from jaxcausal.sampling.coefficients import Coefficients
+from jaxcausal.tables.cohort.cohort import Cohort
+from jaxcausal.tables.cohort.outline import Outline
+from jaxcausal.tables.followup.followup import FollowUp
+from jaxcausal.tables.formula import Formula
+from jaxcausal.tables.values import variables
+from jaxcausal.tables.values.variables import Variable
+
+
+def write_variable(variable: Variable) -> Document:
+    """A column's role and kind, and the order of its levels."""
+    return {
+        "name": write_value(variable.name),
+        "role": variable.role,
+        "kind": variable.kind,
+        "levels": write_values(variable.levels),
+        "ordered": bool(variable.ordered),
+        "waves": write_values(variable.waves),
+        "offset": write_value(variable.offset),
+    }
+
+
+def read_variable(fields: Fields) -> Variable:
+    """What `write_variable` wrote."""
+    return Variable(
+        name=read_value(fields, "name"),
+        role=fields.choice("role", get_args(variables.Role)),
+        kind=fields.choice("kind", get_args(variables.Kind)),
+        levels=read_values(fields, "levels"),
+        ordered=fields.get("ordered", bool),
+        waves=read_values(fields, "waves"),
+        offset=read_value(fields, "offset"),
+    )
+
+
+def write_variables(listed: Iterable[Variable]) -> list[Document]:
+    """Several columns, in order."""
+    return [write_variable(variable) for variable in listed]
+
+
+def read_variables(fields: Fields) -> tuple[Variable, ...]:
+    """The field `variables`, which gives the axis `variable` its length."""
+    listed = tuple(map(read_variable, fields.parts("variables")))
+    fields.sized(variable=len(listed))
+    return listed
+
+
+def write_terms(formula: Formula) -> list[str]:
+    """The labels of a formula's terms, in the order of their coefficients."""
+    return [label for label, _ in formula.terms]
+
+
+def require_terms(fields: Fields, formula: Formula) -> None:
+    """Refuse a formula whose text now gives other `terms` than those that were fitted."""
+    if (saved := fields.texts("terms")) != (found := write_terms(formula)):
+        raise fields.error("terms", f"is {saved}, but the formula gives {found}")
+    fields.sized(term=len(saved))
+
+
+def write_outline(outline: Outline) -> Document:
+    """What a cohort is of, without anyone's data."""
+    return {
+        "waves": write_index(outline.waves),
+        "variables": write_variables(outline.variables),
+        "has_endings": bool(outline.mortal),
+        "event_column": write_value(outline.event),
+    }
+
+
+def read_outline(fields: Fields) -> Outline:
+    """What `write_outline` wrote."""
+    waves, listed = read_index(fields.part("waves")), read_variables(fields)
+    fields.sized(wave=len(waves))
+    mortal, event = fields.get("has_endings", bool), read_value(fields, "event_column")
+    return Outline(waves, listed, mortal, event)
+
+
+def write_cohort(cohort: Cohort) -> Document:
+    """A cohort, and its account of the table's rows."""
+    return {
+        **write_outline(cohort),
+        "death_column": write_value(cohort.death),
+        "ids": write_index(cohort.ids),
+        **arrays(
+            values=cohort.values,
+            sampling_weights=cohort.weights,
+            measured=cohort.measured,
+            followed=cohort.followed,
+            watched=cohort.watched,
+            ended=cohort.dead,
+            share_known=cohort.observed,
+            share_lived=cohort.lived,
+            competing=cohort.competing,
+            share_missing=cohort._empty,
+        ),
+        "events_in_table": int(cohort._events),
+        "deaths_in_table": int(cohort._deaths),
+        "rows": {
+            "table": write_table(cohort._rows),
+            "person": cohort._person,
+            "set_aside_for": write_column(pd.Series(cohort._reason, dtype=object)),
+        },
+    }
+
+
+def read_cohort(fields: Fields) -> Cohort:
+    """What `write_cohort` wrote."""
+    cohort, outline = Cohort.__new__(Cohort), read_outline(fields)
+    Outline.__init__(cohort, outline.waves, outline.variables, outline.mortal, outline.event)
+    cohort.death, cohort.ids = read_value(fields, "death_column"), read_index(fields.part("ids"))
+    fields.sized(person=len(cohort.ids))
+    cohort.values = fields.array("values", "variable wave person")
+    cohort.weights = fields.array("sampling_weights", "person")
+    cohort.measured = fields.array("measured", "wave person", "boolean")
+    cohort.followed = fields.array("followed", "wave person", "boolean")
+    cohort.watched = fields.array("watched", "wave person", "boolean")
+    cohort.dead = fields.array("ended", "wave person", "boolean")
+    cohort.observed = fields.array("share_known", "wave person")
+    cohort.lived = fields.optional_array("share_lived", "wave person")
+    cohort.competing = fields.optional_array("competing", "person", "boolean")
+    cohort._empty = tuple(fields.array("share_missing", "variable").tolist())
+    cohort._events = fields.get("events_in_table", int)
+    cohort._deaths = fields.get("deaths_in_table", int)
+    rows = fields.part("rows")
+    cohort._rows = read_table(rows.part("table"))
+    cohort._person = rows.sized(entry=len(cohort._rows)).array("person", "entry", "integer")
+    cohort._reason = np.asarray(read_column(rows.part("set_aside_for")), object)
+    _protect(vars(cohort).values())
+    return cohort
+
+
+def write_followup(followup: FollowUp) -> Document:
+    """A follow-up, with the columns that its table still has."""
+    return {
+        "table": write_table(followup.table),
+        "set_aside": write_table(followup.set_aside),
+        "ids": write_index(followup.ids),
+        "start_column": write_value(followup.start_name),
+        "stop_column": write_value(followup.stop_name),
+        "event_column": write_value(followup.event_name),
+        "accepted": write_mapping(followup.accept),
+        "thinned": bool(followup.thinned),
+        **arrays(
+            person=followup.person,
+            start=followup.start,
+            stop=followup.stop,
+            event=followup.event,
+            lost=followup.lost,
+        ),
+    }
+
+
+def read_followup(parent: Fields) -> FollowUp:
+    """The field `followup`, which gives the axes `row` and `person` their lengths."""
+    followup, fields = FollowUp.__new__(FollowUp), parent.part("followup")
+    followup.table, followup.ids = read_table(fields.part("table")), read_index(fields.part("ids"))
+    for own in parent, fields:
+        own.sized(row=len(followup.table), person=len(followup.ids))
+    followup.set_aside = read_table(fields.part("set_aside"))
+    followup.start_name = read_value(fields, "start_column")
+    followup.stop_name = read_value(fields, "stop_column")
+    followup.event_name = read_value(fields, "event_column")
+    followup.accept = MappingProxyType(read_mapping(fields, "accepted"))
+    followup.thinned = fields.get("thinned", bool)
+    followup.person = fields.array("person", "row", "integer")
+    followup.start, followup.stop = fields.array("start", "row"), fields.array("stop", "row")
+    followup.event = fields.array("event", "row", "boolean")
+    followup.lost = fields.array("lost", "person", "boolean")
+    _protect(vars(followup).values())
+    return followup
+
+
+def _protect(values: Iterable[object]) -> None:
+    for array in values:
+        if isinstance(array, np.ndarray):
+            array.setflags(write=False)
+
+
+def write_slope_prior(prior: Coefficients) -> Document:
+    """What centres some terms, and the priors of their slopes."""
+    return {
+        **arrays(term_means=prior.centre, term_sds=prior.spread, prior_root=prior.matrix),
+        "slope_priors": write_mapping(prior.chosen),
+    }
+
+
+def read_slope_prior(fields: Fields, lead: str = "") -> Coefficients:
+    """What `write_slope_prior` wrote, with any leading axes."""
+    return Coefficients(
+        centre=fields.array("term_means", f"{lead} term"),
+        spread=fields.array("term_sds", f"{lead} term"),
+        matrix=fields.array("prior_root", f"{lead} term free"),
+        chosen=read_mapping(fields, "slope_priors"),
+    )
+
+
+def write_profile(profile: Profile) -> Document:
+    """Draws of a quantity at each of some labels."""
+    return {
+        "name": profile.name,
+        "title": profile.title,
+        "labels": write_index(profile.labels),
+        "is_curve": profile.curve,
+        "is_ratio": profile.ratio,
+        **arrays(draws=profile.draws),
+    }
+
+
+def read_profile(fields: Fields) -> Profile:
+    """What `write_profile` wrote."""
+    labels = read_index(fields.part("labels"))
+    return Profile(
+        name=fields.get("name", str),
+        title=fields.get("title", str),
+        labels=labels,
+        draws=fields.sized(label=len(labels)).array("draws", "chain draw label", "any"),
+        curve=fields.get("is_curve", bool),
+        ratio=fields.get("is_ratio", bool),
+    )
+
+
+KINDS = (Kind("profile", Profile, write_profile, read_profile),)

@@ -47,6 +47,7 @@ def test_a_weighted_intercept_matches_quadrature(y, weight):
     summary = summarise(draws.coefficient ** np.array([1, 2]))
     expected = np.average(grid[:, None] ** np.array([1, 2]), weights=density, axis=0)
     assert (np.abs(summary["mean"] - expected) < 4 * summary["mcse"]).all()
+    assert summary["ess"].min() > 400
 
 
 @pytest.mark.parametrize("score", [-1.0, -2.3, -9.0])

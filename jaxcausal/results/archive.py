@@ -51,11 +51,11 @@ class FileError(ValueError):
 
 def to_document(result: Any) -> Document:
     """What a file holds of a result."""
-    for kind in KINDS.values():
-        if type(result) is kind.result:
-            origin = {"calls": result.origin.specification, "seed": result.origin.seed}
-            return {"kind": kind.name, "origin": origin, **kind.write(result)}
-    raise TypeError("it is not one of jaxcausal's own results.")
+    kind = next((kind for kind in KINDS.values() if type(result) is kind.result), None)
+    if kind is None:
+        raise TypeError("it is not one of jaxcausal's own results.")
+    origin = {"calls": result.origin.specification, "seed": result.origin.seed}
+    return {"kind": kind.name, "origin": origin, **kind.write(result)}
 
 
 def from_document(document: Document) -> Any:
@@ -123,7 +123,7 @@ def pack(document: Document) -> tuple[bytes, np.ndarray]:
 
 def expand(once: np.ndarray, order: list[int], shape: list[int]) -> np.ndarray:
     """The array of this shape that `compact` was given."""
-    array = once.transpose(np.argsort(order).astype(int))
+    array = once.transpose(np.argsort(order).tolist())
     return array if list(array.shape) == shape else np.broadcast_to(array, shape)
 
 

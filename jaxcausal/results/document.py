@@ -113,7 +113,7 @@ class Kind(NamedTuple):
     """A kind of result: its name in a file, its class, and its way to a document and back."""
 
     name: str
-    result: type
+    result: type[Any]
     write: Callable[[Any], Document]
     read: Callable[[Fields], Any]
 

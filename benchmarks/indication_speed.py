@@ -104,8 +104,8 @@ def gradient(people: int, days: int) -> None:
     del table
     with jax.enable_x64(True):
         data = model._design(model._timeline(followup, "on_drug"), "on_drug").data
-        target, frame = Target.of(IndicationModel("exact"), data.starts()[0])
-        (seconds,) = best_seconds((target.energy(data), frame.origin), repeats=2)
+        target, guess = Target.of(IndicationModel("exact"), data.starts()[0])
+        (seconds,) = best_seconds((target.energy(data), guess.origin), repeats=2)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
     print(
         f"{people} people, {days} days: {seconds:.3f} s a gradient, "

@@ -79,7 +79,7 @@ class Sampled(Model):
         """One trajectory."""
         target = Target(self, tuple((name, own.shape) for name, own in state.shapes.items()))
         tuning, given = state.sampler.tuning, (state.draw.constants, data)
-        last = jnp.where(settled, jnp.minimum(tuning.warmup, tuning.count + 1), tuning.warmup)
+        last = jnp.where(settled, jnp.minimum(tuning.warmup, tuning.done + 1), tuning.warmup)
         sampler = state.sampler._replace(tuning=tuning._replace(warmup=last))
         sampler = NUTSKernel(target, moving=True).step(key, sampler, given, settled)
         # Deterministic sites are not kept: they may depend on the rows, and must be computed afresh.

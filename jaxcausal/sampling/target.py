@@ -10,15 +10,16 @@ from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
-import optax
 from jaxtyping import Array, Float, PyTree
 from numpyro.infer.util import constrain_fn, potential_energy
+from scipy.optimize import minimize
 
 from jaxcausal.runtime.compilation import compiled, compiled_chain
 from jaxcausal.sampling.coefficients import Start
 from jaxcausal.sampling.priors import restore_priors, sort_priors
 
-_ROUNDS, _ITERATIONS, _HALVINGS = 5, 300, 25
+_ROUNDS, _ITERATIONS = 5, 300
+_LEAST_GAIN, _PLATEAU = 1e-5, 100.0
 _STEP, _FLATTEST = 2e-3, 0.02
 
 type Energy = Callable[[np.ndarray], tuple[float, np.ndarray]]
@@ -45,7 +46,7 @@ class Target:
 
     @classmethod
     def of(cls, model: Callable[[Any], object], start: Start) -> tuple[Self, Preconditioner]:
-        """The target, and a first frame from where its sites start."""
+        """The target, and a first preconditioner from where its sites start."""
         origin = np.concatenate([np.ravel(value) for value, _ in start.values()])
         units = np.concatenate([np.full(np.size(value), unit) for value, unit in start.values()])
         sites = tuple((name, np.shape(value)) for name, (value, _) in start.items())
@@ -93,52 +94,43 @@ def _all_values(target: Target, positions: Array, data: PyTree) -> dict[str, Arr
     return jax.vmap(jax.vmap(partial(target.values, data=data)))(positions)
 
 
-_LBFGS = optax.scale_by_lbfgs(memory_size=20)
-_begin, _direct = compiled(_LBFGS.init), compiled(_LBFGS.update)
-
-
-def _descend(energy: Energy, frame: Preconditioner) -> Float[np.ndarray, " size"]:
-    """L-BFGS from the frame's origin. The line search is in NumPy, so the model compiles only once."""
-    z = np.zeros(len(frame.origin))
-    (value, gradient), state = energy(frame.origin), _begin(z)
-    if not np.isfinite(value + gradient.sum()):
+def _descend(energy: Energy, preconditioner: Preconditioner) -> Float[np.ndarray, " size"]:
+    """SciPy's L-BFGS from the preconditioner's origin. It runs in NumPy, so the model compiles once."""
+    first, gradient = energy(preconditioner.origin)
+    if not np.isfinite(first + gradient.sum()):
         raise ValueError("The posterior density is 0 where sampling starts. Check the priors.")
-    for _ in range(_ITERATIONS):
-        slope = gradient @ frame.root
-        direction, state = _direct(slope, state, z)
-        direction = np.asarray(direction)
-        step = (
-            direction * -np.sign(direction @ slope) * min(1, 3 / (np.abs(direction).max() + 1e-300))
-        )
-        for _ in range(_HALVINGS):
-            new_value, new_gradient = energy(frame(z + step))
-            if new_value <= value + 1e-4 * step @ slope and np.isfinite(new_gradient).all():
-                break
-            step = step / 2
-        else:
-            break
-        z, gain, value, gradient = z + step, value - new_value, new_value, new_gradient
-        if gain < 1e-5:
-            break
-    return frame(z)
+
+    def objective(z: np.ndarray) -> tuple[float, np.ndarray]:
+        value, gradient = energy(preconditioner(z))
+        # SciPy's line search gives up where the energy is infinite or vast, but steps back from a plateau.
+        if not (value < first + _PLATEAU and np.isfinite(value + gradient.sum())):
+            return first + _PLATEAU, np.zeros_like(z)
+        return value, gradient @ preconditioner.root
+
+    options = {"maxcor": 20, "maxiter": _ITERATIONS, "ftol": _LEAST_GAIN / max(abs(first), 1)}
+    start = np.zeros_like(gradient)
+    return preconditioner(
+        minimize(objective, start, jac=True, method="L-BFGS-B", options=options).x
+    )
 
 
-def curvature(energy: Energy, frame: Preconditioner) -> tuple[float, np.ndarray, np.ndarray]:
-    """The energy at a frame's origin, and its gradient and Hessian in that frame, by differences."""
-    value, gradient = energy(frame.origin)
-    moved = np.array([energy(position)[1] for position in frame(_STEP * np.eye(len(gradient)))])
-    hessian = (moved - gradient) @ frame.root / _STEP
-    return value, gradient @ frame.root, (hessian + hessian.T) / 2
+def curvature(energy: Energy, preconditioner: Preconditioner) -> tuple[np.ndarray, np.ndarray]:
+    """The energy's gradient and Hessian at the origin of these coordinates, by forward differences."""
+    _, gradient = energy(preconditioner.origin)
+    nearby = preconditioner(_STEP * np.eye(len(gradient)))
+    moved = np.array([energy(position)[1] for position in nearby])
+    hessian = (moved - gradient) @ preconditioner.root / _STEP
+    return gradient @ preconditioner.root, (hessian + hessian.T) / 2
 
 
-def find_mode(energy: Energy, frame: Preconditioner) -> Preconditioner:
-    """The frame of the normal approximation at the mode, searching from a rough one."""
+def find_mode(energy: Energy, preconditioner: Preconditioner) -> Preconditioner:
+    """The preconditioner of the normal approximation at the mode, searching from a rough one."""
     for _ in range(_ROUNDS):
-        frame = frame._replace(origin=_descend(energy, frame))
-        _, slope, hessian = curvature(energy, frame)
+        preconditioner = preconditioner._replace(origin=_descend(energy, preconditioner))
+        slope, hessian = curvature(energy, preconditioner)
         sizes, axes = np.linalg.eigh(np.nan_to_num(hessian))
         whiten = axes / np.sqrt(np.maximum(np.abs(sizes), _FLATTEST)) @ axes.T
-        frame = frame._replace(root=frame.root @ whiten)
+        preconditioner = preconditioner._replace(root=preconditioner.root @ whiten)
         if np.sum((slope @ whiten) ** 2) < 0.05:
             break
-    return frame
+    return preconditioner

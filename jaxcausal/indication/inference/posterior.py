@@ -86,13 +86,13 @@ def sample_posterior(
     """NUTS from each mode in turn. Call it inside `jax.enable_x64`."""
     start_key, chain_key, later_key = jax.random.split(run.key, 3)
     data, schedule = design.data, run.schedule
-    targets, frames = zip(
+    targets, guesses = zip(
         *(Target.of(IndicationModel(method), start) for start in data.starts()), strict=True
     )
     target, energy = targets[0], targets[0].energy(data)
-    modes = [find_mode(energy, frame) for frame in frames[: schedule.chains]]
-    frames = tuple(modes[chain % len(modes)] for chain in range(schedule.chains))
-    states = first_states(energy, frames, start_key, schedule.warmup, target_accept)
+    modes = [find_mode(energy, guess) for guess in guesses[: schedule.chains]]
+    preconditioners = tuple(modes[chain % len(modes)] for chain in range(schedule.chains))
+    states = first_states(energy, preconditioners, start_key, schedule.warmup, target_accept)
     positions, stats = run_from(NUTSKernel(target), states, data, replace(run, key=chain_key))
     parameters = target.all_values(positions, data)["parameters"]
     return IndicationPosterior(design, method, parameters, stats._asdict(), later_key, run.progress)

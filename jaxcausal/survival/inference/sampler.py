@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Array, Bool, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxcausal.runtime.arrays import pad_to, padded_size
 from jaxcausal.runtime.compilation import compiled
@@ -29,10 +29,10 @@ class GapState(NamedTuple):
     """The parameters' state, the completed covariates, and which cells of those are kept."""
 
     parameters: NUTSState
-    values: Float[Any, "variable row"]
-    accepted: Any
-    cells: Any
-    carried: Float[Any, " gap"]
+    values: Float[Array | np.ndarray, "variable row"]
+    accepted: Float[Array | np.float64, ""]
+    cells: Int[Array | np.ndarray, " gap"]
+    carried: Float[Array | np.ndarray, " gap"]
 
 
 @dataclass(frozen=True)
@@ -129,16 +129,18 @@ def sample_hazard(
         start |= markov.start(scaling)
     if not start:
         raise ValueError("The priors fix every parameter, so there is nothing to fit.")
-    target, frame = Target.of(model, start)
+    target, preconditioner = Target.of(model, start)
     settle_key, start_key, key = jax.random.split(run.key, 3)
     schedule, run = run.schedule, replace(run, key=key)
-    schedule.require_room(4 * covariates.unknown.sum() + 24 * len(frame.origin))
+    schedule.require_room(4 * covariates.unknown.sum() + 24 * len(preconditioner.origin))
     if model.process:
         moves = plan_moves(covariates, data.counted.shape[1])
-        frame, data, values = _settle(target, frame, settle_key, data, moves, covariates)
+        preconditioner, data, values = _settle(
+            target, preconditioner, settle_key, data, moves, covariates
+        )
     energy = target.energy(data)
-    frames = [find_mode(energy, frame)] * schedule.chains
-    states = first_states(energy, frames, start_key, schedule.warmup, target_accept)
+    preconditioners = [find_mode(energy, preconditioner)] * schedule.chains
+    states = first_states(energy, preconditioners, start_key, schedule.warmup, target_accept)
 
     extra, imputed = {}, np.zeros((schedule.chains, schedule.draws, 0), np.float32)
     if model.process:
@@ -171,7 +173,7 @@ def sample_hazard(
 
 def _settle(
     target: Target,
-    frame: Preconditioner,
+    preconditioner: Preconditioner,
     key: PRNGKeyArray,
     data: HazardData,
     moves: Moves,
@@ -181,8 +183,8 @@ def _settle(
     values = pad_to(covariates.carried, len(moves.place), "edge")
     fitted = data._replace(counted=data.counted & ~moves.unknown)
     for round_key in jax.random.split(key, _SETTLING):
-        frame = find_mode(target.energy(fitted), frame)
+        preconditioner = find_mode(target.energy(fitted), preconditioner)
         values, _, fitted = _impute_once(
-            target, round_key, frame.origin, sort_priors(data), moves, values
+            target, round_key, preconditioner.origin, sort_priors(data), moves, values
         )
-    return frame, data._replace(design=jax.device_get(fitted.design)), np.asarray(values)
+    return preconditioner, data._replace(design=jax.device_get(fitted.design)), np.asarray(values)

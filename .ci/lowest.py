@@ -85,7 +85,7 @@ def g_computation() -> None:
 
 
 def weibull_hazards() -> None:
-    """NumPyro's NUTS, from a mode that Optax finds, and ArviZ's summary and plot of it."""
+    """NumPyro's NUTS, from a mode that SciPy finds, and ArviZ's summary and plot of it."""
     followup = jc.datasets.subcohort_study(seed=0, people=150).followup()
     fit = jc.WeibullPH("bmi + smoker").fit(followup, **SHORT)
     check_result(fit, "hazard")

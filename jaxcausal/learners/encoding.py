@@ -1,8 +1,8 @@
 """One map from a column's values to predictors, used alike in fitting and prediction."""
 
-from typing import NamedTuple, Self
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
 
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
@@ -37,12 +37,16 @@ class RankMap(NamedTuple):
         parts = knots[:-1], knots[1:], np.diff(ranks) / np.diff(knots)
         return cls(*(np.pad(part, (0, SEGMENTS - len(part))).astype(np.float32) for part in parts))
 
-    def __call__(self, values: Float[Array, " row"]) -> Float[Array, " row"]:
-        """The ranks of one column's values, in compiled code. It is constant beyond the training range."""
-        ranks = jnp.zeros_like(values)
-        for k in range(SEGMENTS):
-            ranks += self.slope[k] * (clamp(values, self.start[k], self.stop[k]) - self.start[k])
-        return ranks
+    def __call__(
+        self, values: Float[Any, "row ..."], clip: Callable[..., Any] = clamp
+    ) -> Float[Any, "row ..."]:
+        """The ranks of one column's values, or of a column for each of a stack of maps.
+
+        The map is constant beyond the training range. It computes in JAX, for compiled code; with
+        `numpy.clip` it computes in NumPy, and compiles nothing.
+        """
+        segments = ((part[..., k] for part in self) for k in range(SEGMENTS))
+        return sum(slope * (clip(values, start, stop) - start) for start, stop, slope in segments)
 
 
 class Encoding(NamedTuple):
@@ -94,7 +98,4 @@ class Encoding(NamedTuple):
         """The predictors of some rows, as NumPy arrays. A NaN becomes the column's centre."""
         values = np.nan_to_num((columns - self.centre[:, None]) / self.scale[:, None])
         values = values.astype(np.float32)
-        ranks = np.zeros_like(values)
-        for start, stop, slope in np.transpose(self.ranks, (2, 0, 1))[..., None]:
-            ranks += slope * (np.clip(values, start, stop) - start)
-        return Predictors(values, ranks)
+        return Predictors(values, self.ranks(values.T, np.clip).T)

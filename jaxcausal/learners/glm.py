@@ -1,6 +1,7 @@
 """Bayesian linear, probit and logistic regression."""
 
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from typing import ClassVar, Literal, NamedTuple
 
 import jax
@@ -15,6 +16,7 @@ from jaxcausal.learners.long_study import old_means
 from jaxcausal.learners.probit import Outcomes
 from jaxcausal.learners.protocol import Columns, Family, Model, Predictors, Regression
 from jaxcausal.runtime.compilation import product
+from jaxcausal.sampling.hamiltonian import Hamiltonian, Phase, hamiltonian_step
 from jaxcausal.sampling.variates import log_gamma, normal_quantile, open_uniform
 from jaxcausal.tables.formula import Formula
 
@@ -144,9 +146,8 @@ class BinaryKernel(Model):
 
     On standardised columns each slope is Normal(0, 0.75²) for a probit and Normal(0, 1.25²) for a
     logit. The intercept's prior is twice as wide, around the link of (events + ½) / (rows + 1).
-    A variable's m ≥ 2 old columns (see `old_means`)
-    share one such slope, from which each may depart by 1/m as
-    much; or freely, if a free slope would be three standard errors from 0.
+    A variable's m ≥ 2 old columns (see `old_means`) share one such slope, from which each may depart
+    by 1/m as much; or freely, if a free slope would be three standard errors from 0.
     """
 
     link: Link = "probit"
@@ -190,28 +191,33 @@ class BinaryKernel(Model):
         """One trajectory, of random length. Some are short, for posteriors far from normal."""
         terms, outcomes = _terms(data.x), Outcomes(data.weight * data.y, data.weight * (1 - data.y))
         uniform = open_uniform(key, (len(state.root) + 2,))
-        length = 0.05 + 0.25 * uniform[0]
+        for_length, for_accepting, for_momentum = uniform[0], uniform[1], uniform[2:]
 
-        def leap(_: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-            beta, momentum = carry
-            beta += length / 2 * product(state.root, momentum)
-            score = product(beta, terms)
-            logistic = data.weight * (data.y - jax.nn.sigmoid(score))
-            slope = outcomes.slope(score) if self.link == "probit" else logistic
-            force = product(terms, slope) - product(beta - state.prior_mean, state.prior_precision)
-            momentum += length * product(force, state.root)
-            return beta + length / 2 * product(state.root, momentum), momentum
+        def log_likelihood(coefficients: Array) -> Array:
+            score = product(coefficients, terms)
+            if self.link == "probit":
+                return outcomes.log_likelihood(score)
+            return data.weight * Logit(score).log_density(data.y)
 
-        start = state.coefficient, normal_quantile(uniform[2:])
-        end = jax.lax.fori_loop(0, _LEAPS, leap, start)
-        beta, momentum = (jnp.stack(pair) for pair in zip(start, end, strict=True))
-        score = product(beta, terms)
-        logistic = data.weight * Logit(score).log_density(data.y)
-        fit = outcomes.log_likelihood(score) if self.link == "probit" else logistic
-        away = beta - state.prior_mean
-        energy = jnp.sum(product(away, state.prior_precision) * away + momentum**2, axis=1) / 2
-        accept = jnp.log(uniform[1]) < jnp.sum(fit[1] - fit[0]) + energy[0] - energy[1]
-        return state._replace(coefficient=jnp.where(accept, beta[1], beta[0]))
+        def force(coefficient: Array) -> Array:
+            score = product(coefficient, terms)
+            if self.link == "probit":
+                slope = outcomes.slope(score)
+            else:
+                slope = data.weight * (data.y - jax.nn.sigmoid(score))
+            pull = product(coefficient - state.prior_mean, state.prior_precision)
+            return product(product(terms, slope) - pull, state.root)
+
+        def quadratic(at: Phase) -> Array:
+            away = at.position - state.prior_mean
+            return jnp.sum(product(away, state.prior_precision) * away + at.momentum**2, axis=1) / 2
+
+        # The momentum is in the coordinates where the posterior is about standard normal.
+        hamiltonian = Hamiltonian(log_likelihood, quadratic, partial(product, state.root), force)
+        start = Phase(state.coefficient, normal_quantile(for_momentum))
+        step_size = 0.05 + 0.25 * for_length
+        moved = hamiltonian_step(hamiltonian, start, step_size, _LEAPS, for_accepting)
+        return state._replace(coefficient=moved)
 
     def draw(self, state: BinaryState) -> Float[Array, " term"]:
         """The intercept and slopes."""

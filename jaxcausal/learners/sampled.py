@@ -1,8 +1,9 @@
 """A conditional model that is a NumPyro program, sampled with NUTS."""
 
 from abc import abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -29,7 +30,7 @@ class SiteState(NamedTuple):
     """The sampler, the unconstrained shape of each site, and the latest draw."""
 
     sampler: NUTSState
-    shapes: dict[str, Any]
+    shapes: Mapping[str, Array | np.ndarray]
     draw: SiteDraw
 
 
@@ -56,19 +57,19 @@ class Sampled(Model):
         numpyro.factor("_rows", jnp.sum(jnp.where(counts, data.weight * density, 0)))
 
     def init(self, data: Regression, columns: Columns) -> SiteState:
-        """A draw from the normal approximation at the mode, which is also the sampler's frame."""
+        """A draw from the normal approximation at the mode, which also preconditions the sampler."""
         constants, start = self.prepare(data, columns)
         start, constants = dict(sorted(start.items())), single_precision(constants)
         with jax.enable_x64(True):
-            target, frame = Target.of(self, start)
+            target, guess = Target.of(self, start)
             given = jax.tree.map(_double, (constants, data))
             if has_users_code(self):
-                code = fingerprint(target.potential, frame.origin, given, x64=True)
+                code = fingerprint(target.potential, guess.origin, given, x64=True)
                 target = replace(target, model=_Version(self, object() if code.opaque else code))
             energy = target.energy(given)
-            frames = [find_mode(energy, frame)]
-            (sampler,) = first_states(energy, frames, as_key(0), _UNSETTLED, _TARGET_ACCEPT)
-            sites = jax.eval_shape(target.values, frame.origin, given)
+            at_mode = [find_mode(energy, guess)]
+            (sampler,) = first_states(energy, at_mode, as_key(0), _UNSETTLED, _TARGET_ACCEPT)
+            sites = jax.eval_shape(target.values, guess.origin, given)
         blank = {name: np.zeros(sites[name].shape, np.float32) for name in start}
         shapes = {name: np.zeros(shape, np.float32) for name, shape in target.sites}
         return SiteState(sampler, shapes, SiteDraw(blank, constants, np.False_))

@@ -1,4 +1,9 @@
-"""Posterior summaries, and the check that the chains can be trusted."""
+"""Posterior summaries, and the check that the chains can be trusted.
+
+The diagnostics are those that ArviZ reports, computed by NumPyro's estimators for all quantities at
+once. ArviZ's own functions loop over the quantities, and a fit may have tens of thousands of imputed
+values: they take twice as long in `benchmarks.libraries`, and give no R-hat for a single chain.
+"""
 
 from collections.abc import Sequence
 

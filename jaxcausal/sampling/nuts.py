@@ -2,7 +2,9 @@
 
 The preconditioner acts as a dense mass matrix. During warm-up NumPyro adapts the step size by dual
 averaging. Once, each axis's scale is corrected by the fourth root of the draws' variance over the
-gradients', which is exact for a normal posterior however few the draws.
+gradients', which is exact for a normal posterior however few the draws. Stan's
+windows, which use the draws' variance alone, took 1.04 to 1.4 times the gradients for each effective
+draw in `benchmarks.libraries`, and NumPyro compiles them anew for each length of warm-up.
 """
 
 from collections.abc import Callable, Sequence

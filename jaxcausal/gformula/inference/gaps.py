@@ -10,9 +10,9 @@ conditional models, and accepts on the likelihood of the rest of their history. 
 - *free*, if nothing follows. These are in no likelihood, and are redrawn with every block.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -22,7 +22,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 from jaxcausal.gformula.inference.completed import Completed, RegressionLayout
 from jaxcausal.gformula.model.layout import Layout
 from jaxcausal.learners.conditional import unstandardise
-from jaxcausal.learners.protocol import Family
+from jaxcausal.learners.protocol import Family, Model
 from jaxcausal.runtime.arrays import at, put, single_precision, stack
 from jaxcausal.sampling.variates import open_uniform
 
@@ -38,10 +38,10 @@ class Visit(NamedTuple):
         equation, equations: Its equations' positions in that model's stack, and how many it has.
     """
 
-    node: Any
-    source: Any
-    equation: Any
-    equations: Any
+    node: Int[Array | int, ""]
+    source: Int[Array | int, ""]
+    equation: Int[Array | np.ndarray, " level"]
+    equations: Int[Array | int, ""]
 
 
 class Gaps(NamedTuple):
@@ -114,10 +114,51 @@ class _Offer(NamedTuple):
     uniform: Float[Array, " person"]
 
 
+class _Proposal(NamedTuple):
+    """A node's new values, their log-density, and who drew theirs from that density."""
+
+    value: Float[Array, " person"]
+    log_density: Float[Array, " person"]
+    drawn: Bool[Array, " person"]
+
+
+type _Source = Callable[[Visit, Completed, _Offer], _Proposal]
+
+
+class _Uniforms(NamedTuple):
+    """One pass's variates: for the values, for accepting, for the kind of block, and for its tail."""
+
+    value: Float[Array, "node person"]
+    accept: Float[Array, " person"]
+    kind: Float[Array, " person"]
+    tail: Float[Array, " person"]
+
+    @classmethod
+    def draw(cls, key: PRNGKeyArray, nodes: int, people: int) -> Self:
+        """All from one call of the generator, which is slow to compile."""
+        uniform = open_uniform(key, (nodes + 3, people))
+        return cls(uniform[:nodes], *uniform[nodes:])
+
+
+class _Histories(NamedTuple):
+    """Everyone's completed history, and each node's term in its log-likelihood."""
+
+    completed: Completed
+    log_density: Float[Array, "node person"]
+
+
+class _PassState(NamedTuple):
+    """The histories, each node's count of values offered and accepted, and whose inner gap is next."""
+
+    histories: _Histories
+    counts: Float[Array, "2 node"]
+    turn: Int[Array, " person"]
+
+
 def _offer_continuous(
-    model: Any, draws: PyTree, gaps: Gaps, visit: Visit, now: Completed, offer: _Offer
-) -> tuple[Array, Array, Array]:
-    """The new value, its log-density, and who drew it from that density."""
+    model: Model, draws: PyTree, gaps: Gaps, visit: Visit, now: Completed, offer: _Offer
+) -> _Proposal:
+    """A draw from the node's model, or a symmetric step from the old value."""
     place, conditional = (
         at(gaps.sheet.places, visit.node),
         model.conditional(at(draws, visit.equation[0]), now.x),
@@ -127,12 +168,13 @@ def _offer_continuous(
     new = jnp.where(offer.step > 0, stepped, jnp.where(offer.redraw, drawn, old))
     value = unstandardise(conditional, new, *at(gaps.sheet.encoding[:2], place.column))
     value = jnp.where(place.logged, jnp.exp(value), value)
-    return value, conditional.log_density(new), offer.redraw & (offer.step == 0)
+    return _Proposal(value, conditional.log_density(new), offer.redraw & (offer.step == 0))
 
 
 def _offer_discrete(
-    model: Any, draws: PyTree, gaps: Gaps, visit: Visit, now: Completed, offer: _Offer
-) -> tuple[Array, Array, Array]:
+    model: Model, draws: PyTree, gaps: Gaps, visit: Visit, now: Completed, offer: _Offer
+) -> _Proposal:
+    """A draw from the node's models, each of which says whether the value passes one more level."""
     old, lived = at((now.value, gaps.sheet.lived), visit.node)
 
     def pass_level(k: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
@@ -148,30 +190,59 @@ def _offer_discrete(
     _, level, log_density = jax.lax.fori_loop(jnp.int32(0), visit.equations, pass_level, start)
     absorbed = at(gaps.sheet.places, visit.node).absorbed(gaps.sheet.encoding, now.x)
     level = jnp.where(absorbed & offer.redraw, 1, level)
-    return level, jnp.where(absorbed, jnp.log(level), log_density), offer.redraw
+    return _Proposal(level, jnp.where(absorbed, jnp.log(level), log_density), offer.redraw)
 
 
 def _choose_blocks(
-    gaps: Gaps, turn: Int[Array, " person"], uniform: Float[Array, "2 person"]
+    gaps: Gaps, turn: Int[Array, " person"], uniforms: _Uniforms
 ) -> tuple[Bool[Array, "node person"], Float[Array, "node person"]]:
     """Each person's block, and the size of any random step. Neither depends on the values."""
-    index, (how, where) = jnp.arange(len(gaps.unknown))[:, None], uniform
+    index, kind = jnp.arange(len(gaps.unknown))[:, None], uniforms.kind
     some = gaps.inners > 0
     first = jnp.take_along_axis(gaps.inner, turn[None] % jnp.maximum(gaps.inners, 1), axis=0)
-    last = jnp.where(how < _ALONE, first + 1, jnp.take_along_axis(gaps.run_end, first, axis=0))
+    last = jnp.where(kind < _ALONE, first + 1, jnp.take_along_axis(gaps.run_end, first, axis=0))
     start, stop = gaps.trailing
     # Half the time all the trailing gaps go. Beside an inner one, a quarter of the time none do.
-    tail = start + jnp.floor(jnp.maximum(2 * where - 1, 0) * (stop - start) * (1 + some))
-    step = jnp.where(some & (how < _STEP), jnp.exp(-5 * how / _STEP), 0)
+    tail = start + jnp.floor(jnp.maximum(2 * uniforms.tail - 1, 0) * (stop - start) * (1 + some))
+    step = jnp.where(some & (kind < _STEP), jnp.exp(-5 * kind / _STEP), 0)
     # The barrier keeps XLA from recomputing these for every node.
     first, last, tail, step = jax.lax.optimization_barrier((first, last * some, tail, step))
     block = gaps.unknown & (((index >= first) & (index < last)) | (index >= tail))
     return block, jnp.where(index == first, step, 0)
 
 
+def _propose(
+    sources: Sequence[_Source], gaps: Gaps, current: _Histories, offers: _Offer
+) -> tuple[_Histories, Float[Array, " person"]]:
+    """New histories, node by node in order of time, and each person's log acceptance ratio.
+
+    A value drawn from its own model cancels from the ratio. Every other node adds the change in its
+    log-density. `offers` has a row for each node.
+    """
+
+    def visit_node(k: Array, carry: tuple[_Histories, Array]) -> tuple[_Histories, Array]:
+        (new, log_density), log_ratio = carry
+        visit = at(gaps.visits, k)
+        offer, power, place = at((offers, gaps.power, gaps.sheet.places), visit.node)
+        proposal = jax.lax.switch(visit.source, sources, visit, new, offer)
+
+        density = jnp.where(power > 0, power * proposal.log_density, 0)
+        log_ratio += jnp.where(proposal.drawn, 0, density - at(current.log_density, visit.node))
+        changes = offer.redraw & jnp.isfinite(proposal.value)
+        log_ratio = jnp.where(offer.redraw & ~changes & (power > 0), -jnp.inf, log_ratio)
+
+        value = jnp.where(changes, proposal.value, at(new.value, visit.node))
+        x = place.write(gaps.sheet.encoding, new.x, value, changes)
+        new = Completed(put(new.value, value, visit.node), x)
+        return _Histories(new, put(log_density, density, visit.node)), log_ratio
+
+    start = current, jnp.zeros_like(offers.uniform[0])
+    return jax.lax.fori_loop(jnp.int32(0), gaps.length, visit_node, start)
+
+
 def update_gaps(
     key: PRNGKeyArray,
-    models: Sequence[tuple[Any, Family]],
+    models: Sequence[tuple[Model, Family]],
     draws: Sequence[PyTree],
     gaps: Gaps,
     completed: Completed,
@@ -181,46 +252,28 @@ def update_gaps(
         partial(_offer_continuous if family == "gaussian" else _offer_discrete, model, own, gaps)
         for (model, family), own in zip(models, draws, strict=True)
     ]
-    free = gaps.unknown & (gaps.power == 0)
+    free, (nodes, people) = gaps.unknown & (gaps.power == 0), gaps.unknown.shape
 
-    def one_pass(number: Array, carry: tuple) -> tuple:
-        current, log_density, counts, turn = carry
-        uniform = open_uniform(jax.random.fold_in(key, number), (len(free) + 3, free.shape[1]))
-        block, step = _choose_blocks(gaps, turn, uniform[-2:])
+    def one_pass(number: Array, state: _PassState) -> _PassState:
+        uniforms = _Uniforms.draw(jax.random.fold_in(key, number), nodes, people)
+        block, step = _choose_blocks(gaps, state.turn, uniforms)
         # The first pass draws only the free gaps, and so finds the likelihood under the new models.
         first = number == 0
-        block, step = free | (block & ~first), step * ~first
-        turn = jnp.where(first, (uniform[-2] * gaps.inners).astype(turn.dtype), turn + 1)
+        offers = _Offer(free | (block & ~first), step * ~first, uniforms.value)
+        proposed, log_ratio = _propose(sources, gaps, state.histories, offers)
+        accept = first | (jnp.log(uniforms.accept) < log_ratio)
 
-        def visit_node(k: Array, carry: tuple) -> tuple:
-            new, new_density, gain = carry
-            visit = at(gaps.visits, k)
-            offer, power = (
-                _Offer(*at((block, step, uniform), visit.node)),
-                at(gaps.power, visit.node),
-            )
-            value, density, drawn = jax.lax.switch(visit.source, sources, visit, new, offer)
-            density = jnp.where(power > 0, power * density, 0)
-            gain += jnp.where(drawn, 0, density - at(log_density, visit.node))
-            changes = offer.redraw & jnp.isfinite(value)
-            value = jnp.where(changes, value, at(new.value, visit.node))
-            x = at(gaps.sheet.places, visit.node).write(gaps.sheet.encoding, new.x, value, changes)
-            gain = jnp.where(offer.redraw & ~changes & (power > 0), -jnp.inf, gain)
-            return (
-                Completed(put(new.value, value, visit.node), x),
-                put(new_density, density, visit.node),
-                gain,
-            )
+        offered = offers.redraw & gaps.rated & (free == first)
+        counts = jnp.stack([offered, offered & accept]).sum(axis=2, dtype=state.counts.dtype)
+        # The first pass chooses no block, so its variate is spare to say where the turns begin.
+        first_turn = (uniforms.kind * gaps.inners).astype(state.turn.dtype)
+        return _PassState(
+            histories=jax.tree.map(partial(jnp.where, accept), proposed, state.histories),
+            counts=state.counts + counts,
+            turn=jnp.where(first, first_turn, state.turn + 1),
+        )
 
-        start = current, log_density, jnp.zeros_like(uniform[0])
-        *new, gain = jax.lax.fori_loop(jnp.int32(0), gaps.length, visit_node, start)
-        accept = first | (jnp.log(uniform[-3]) < gain)
-        current, log_density = jax.tree.map(partial(jnp.where, accept), new, [current, log_density])
-        offered = block & gaps.rated & (free == first)
-        counts += jnp.stack([offered, offered & accept]).sum(axis=2, dtype=counts.dtype)
-        return current, log_density, counts, turn
-
-    counts = jnp.zeros((2, len(free)), jnp.float32)
-    start = completed, jnp.zeros_like(gaps.power), counts, gaps.inners
-    completed, _, counts, _ = jax.lax.fori_loop(jnp.int32(0), gaps.passes + 1, one_pass, start)
-    return completed, counts
+    histories = _Histories(completed, jnp.zeros_like(gaps.power))
+    start = _PassState(histories, jnp.zeros((2, nodes), jnp.float32), gaps.inners)
+    end = jax.lax.fori_loop(jnp.int32(0), gaps.passes + 1, one_pass, start)
+    return end.histories.completed, end.counts

@@ -16,7 +16,7 @@ from jaxcausal.gformula.inference.tasks import Task
 from jaxcausal.gformula.model.formulas import TermDesign
 from jaxcausal.gformula.model.layout import Layout
 from jaxcausal.learners.evaluate import fitted_mean
-from jaxcausal.learners.protocol import AnyArray, Family
+from jaxcausal.learners.protocol import AnyArray, Family, Model
 from jaxcausal.runtime.arrays import at, padded_size, stack
 from jaxcausal.runtime.blocks import each
 from jaxcausal.sampling.chains import Job, Schedule
@@ -69,7 +69,7 @@ class JointState(NamedTuple):
 class JointKernel:
     """Sweeps every model given the completed histories, and then the gaps given the models."""
 
-    models: tuple[tuple[Any, Family], ...]
+    models: tuple[tuple[Model, Family], ...]
 
     def step(
         self, key: PRNGKeyArray, state: JointState, data: JointData, settled: Bool[Array, ""]
@@ -125,7 +125,7 @@ def _update_task(
 
 
 def _fitted(
-    model: Any,
+    model: Model,
     family: Family,
     sheet: RegressionLayout,
     now: Completed,

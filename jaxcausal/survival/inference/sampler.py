@@ -58,7 +58,7 @@ class GapKernel:
         )
         return state._replace(parameters=parameters, values=values, accepted=accepted)
 
-    def draw(self, state: GapState) -> tuple[Array, Stats, Array, Array]:
+    def draw(self, state: GapState) -> tuple[Array, Stats, Array, Array | np.float64]:
         """The position, what NUTS did, the imputed values, and the share of them accepted."""
         imputed = (state.values.ravel()[state.cells] - state.carried).astype(np.float32)
         return state.parameters.position, state.parameters.stats, imputed, state.accepted
@@ -70,7 +70,7 @@ def _impute(
     position: Array,
     data: HazardData,
     moves: Moves,
-    values: Array,
+    values: Array | np.ndarray,
 ) -> tuple[Array, Array, HazardData]:
     model: Any = target.model
     values, accepted = model.update_gaps(key, target.values(position, data), data, moves, values)

@@ -16,7 +16,7 @@ from jaxcausal.trees.inference.basis import (
     contrast_basis,
     gram_matrix,
 )
-from jaxcausal.trees.inference.hamiltonian import hamiltonian_step
+from jaxcausal.trees.inference.hamiltonian import move_coefficients
 from jaxcausal.trees.model.forest import Trees
 
 
@@ -124,7 +124,7 @@ def settle_offer(
     covariance, scale = collapsed.covariance_of(matrix, included), scale[:columns]
     drawn, sound = collapsed.solve(covariance, gram[:columns, :columns], target)
     if outcomes is not None:
-        drawn = hamiltonian_step(
+        drawn = move_coefficients(
             refresh_key,
             drawn,
             scale,

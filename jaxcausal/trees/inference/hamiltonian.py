@@ -11,12 +11,13 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxcausal.learners.probit import Outcomes
 from jaxcausal.runtime.compilation import product
+from jaxcausal.sampling.hamiltonian import Hamiltonian, Phase, hamiltonian_step
 from jaxcausal.sampling.variates import normal_quantile, open_uniform
 
 _LEAPS = 6
 
 
-def hamiltonian_step(
+def move_coefficients(
     key: PRNGKeyArray,
     position: Float[Array, " column"],
     scale: Float[Array, " column"],
@@ -32,25 +33,26 @@ def hamiltonian_step(
     """
     columns, rows = design.shape
     uniform = open_uniform(key, (columns + rows + 2,))
+    for_length, for_accepting = uniform[0], uniform[1]
     prior_noise, row_noise = jnp.split(normal_quantile(uniform[2:]).astype(design.dtype), [columns])
     unweight = jax.lax.rsqrt(jnp.maximum(outcomes.ones + outcomes.zeros, 1))
-    length = 0.35 + 0.4 * uniform[0]
-
-    def leap(_: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        position, momentum = carry
-        position += length / 2 * product(covariance, momentum)
-        slope = outcomes.slope(score_at(position))
-        momentum += length * (scale * product(design, slope * unweight) - position)
-        return position + length / 2 * product(covariance, momentum), momentum
 
     def score_at(position: Array) -> Array:
         return offset + product(position * scale, design) * unweight
 
-    def energy(position: Array, momentum: Array) -> Array:
-        return (position @ position + momentum @ product(covariance, momentum)) / 2
+    def log_likelihood(positions: Array) -> Array:
+        return outcomes.log_likelihood(jnp.stack([score_at(each) for each in positions]))
 
-    start = position, scale * product(design, row_noise) + prior_noise
-    end = jax.lax.fori_loop(0, _LEAPS, leap, start)
-    before, after = outcomes.log_likelihood(jnp.stack([score_at(start[0]), score_at(end[0])]))
-    gain = jnp.sum(after - before) + energy(*start) - energy(*end)
-    return jnp.where(jnp.log(uniform[1]) < gain, end[0], position)
+    def velocity(momentum: Array) -> Array:
+        return product(covariance, momentum)
+
+    def force(position: Array) -> Array:
+        return scale * product(design, outcomes.slope(score_at(position)) * unweight) - position
+
+    def quadratic(ends: Phase) -> Array:
+        # On a CPU, two products with vectors take less time than one with their stack.
+        return jnp.stack([(q @ q + p @ velocity(p)) / 2 for q, p in zip(*ends, strict=True)])
+
+    hamiltonian = Hamiltonian(log_likelihood, quadratic, velocity, force)
+    start = Phase(position, momentum=scale * product(design, row_noise) + prior_noise)
+    return hamiltonian_step(hamiltonian, start, 0.35 + 0.4 * for_length, _LEAPS, for_accepting)

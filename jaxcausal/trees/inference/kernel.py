@@ -1,4 +1,8 @@
-"""The Gibbs kernel of the soft-tree ensemble."""
+"""The Gibbs kernel of the soft-tree ensemble.
+
+The model is that of Josefsson, Karalija and Daniels, section 5, and the prior on the columns that the
+trees split on is that of their section 5.2.
+"""
 
 from dataclasses import dataclass
 from functools import partial
@@ -39,6 +43,34 @@ class Draw(NamedTuple):
     leaf_scale: Float[Array, ""]
     noise: Float[Array, ""]
     tilt: NoiseTrend | None = None
+
+
+class _Fitted(NamedTuple):
+    """Each row's sum of the trees, and its whole score, which includes that sum."""
+
+    forest: Float[Array, " row"]
+    score: Float[Array, " row"]
+
+    def residual(self, y: Float[Array, " row"], stretch: Float[Array, ""]) -> Float[Array, " row"]:
+        """What is left of the response once every leaf is multiplied by `stretch`."""
+        return y - self.score - (stretch - 1) * self.forest
+
+
+def _update_noise(
+    key: PRNGKeyArray, state: State, data: Regression, rows: Array, residual: Float[Array, " row"]
+) -> State:
+    """Draw the noise's standard deviation."""
+    return scales.update_noise(key, state, jnp.sum(data.weight * residual**2), rows)
+
+
+def _update_noise_trend(
+    key: PRNGKeyArray, state: State, data: Regression, residual: Float[Array, " row"]
+) -> State:
+    """Draw the noise's trend, if it has one, given the residuals with the present trend divided out."""
+    if state.tilt is None:
+        return state
+    tilt = scales.update_tilt(jax.random.fold_in(key, 1), state.tilt, data, residual / state.noise)
+    return state._replace(tilt=tilt)
 
 
 def _rotate(turn: Array, array: Array) -> Array:
@@ -155,35 +187,15 @@ class SoftTreeKernel(Model):
         # One split for the whole sweep, since each is slow to compile.
         keys = jax.random.split(key, (1 + self.blocks[0], 6))
         leaf_keys, sparsity_keys, (noise_key, term_key) = keys[0].reshape(3, 2)
-        rows = jnp.sum(data.weight)
-        spread = noise_factor(state.tilt, data.x)
-        weight = data.weight / spread**2
-        state, forest, score = self._update_trees(
-            keys[1:], state, data._replace(weight=weight), rows, known
-        )
+        rows, spread = jnp.sum(data.weight), noise_factor(state.tilt, data.x)
+        weighted = data._replace(weight=data.weight / spread**2)
 
-        def log_likelihood(factor: Float[Array, " point"]) -> Float[Array, " point"]:
-            change = (factor[:, None] - 1) * forest
-            if self.family == "gaussian":
-                each = weight * change * (data.y - score - change / 2) / state.noise**2
-            else:
-                outcomes = Outcomes(data.weight * data.y, data.weight * (1 - data.y))
-                each = outcomes.log_likelihood(score + change)
-                each -= each[0]
-            return each.sum(axis=1)
-
-        state, factor = scales.update_leaf_scale(leaf_keys, state, log_likelihood, rows)
+        state, fitted = self._update_trees(keys[1:], state, weighted, rows, known)
+        state, stretch = self._update_leaf_scale(leaf_keys, state, weighted, rows, fitted)
         if self.family == "gaussian":
-            residual = data.y - score - (factor - 1) * forest
-            state = scales.update_noise(noise_key, state, jnp.sum(weight * residual**2), rows)
-            if state.tilt is not None:
-                tilt_key, standard = (
-                    jax.random.fold_in(noise_key, 1),
-                    residual / spread / state.noise,
-                )
-                state = state._replace(
-                    tilt=scales.update_tilt(tilt_key, state.tilt, data, standard)
-                )
+            residual = fitted.residual(data.y, stretch)
+            state = _update_noise(noise_key, state, weighted, rows, residual)
+            state = _update_noise_trend(noise_key, state, data, residual / spread)
         if self.linear:
             state = scales.update_coefficient_scales(term_key, state, rows)
         if self.split_prior != "uniform":
@@ -258,8 +270,8 @@ class SoftTreeKernel(Model):
 
     def _update_trees(
         self, keys: PRNGKeyArray, state: State, data: Regression, rows: Array, known: Array | float
-    ) -> tuple[State, Float[Array, " row"], Float[Array, " row"]]:
-        """Update each block given the others. Also returns the forest's value, and the whole score."""
+    ) -> tuple[State, _Fitted]:
+        """Update each block of trees, with the linear terms, given the other blocks."""
         count, width = self.blocks
         terms = state.prior.terms.build(self._values(data.x))
         centre = known + product(state.prior.terms.centre, terms)
@@ -304,15 +316,30 @@ class SoftTreeKernel(Model):
             (keys, real, (state.trees, state.contrast)),
         )
         score = centre + forest + product(coefficient, terms)
-        return (
-            state._replace(trees=trees, contrast=contrast, coefficient=coefficient),
-            forest,
-            score,
-        )
+        state = state._replace(trees=trees, contrast=contrast, coefficient=coefficient)
+        return state, _Fitted(forest, score)
+
+    def _update_leaf_scale(
+        self, keys: PRNGKeyArray, state: State, data: Regression, rows: Array, fitted: _Fitted
+    ) -> tuple[State, Float[Array, ""]]:
+        """Draw the leaves' scale. Also returns the factor by which that stretched the forest."""
+
+        def log_likelihood(stretch: Float[Array, " point"]) -> Float[Array, " point"]:
+            change = (stretch[:, None] - 1) * fitted.forest
+            if self.family == "gaussian":
+                each = data.weight * change * (data.y - fitted.score - change / 2) / state.noise**2
+            else:
+                outcomes = Outcomes(data.weight * data.y, data.weight * (1 - data.y))
+                each = outcomes.log_likelihood(fitted.score + change)
+                each -= each[0]
+            return each.sum(axis=1)
+
+        return scales.update_leaf_scale(keys, state, log_likelihood, rows)
 
     def _update_split_probabilities(
         self, keys: PRNGKeyArray, state: State, settled: Array
     ) -> State:
+        """Draw the columns' chances of being split on, given how often the trees split on each."""
         trees, grouping = state.trees, state.prior.grouping
         splits = jnp.zeros_like(grouping.share).at[trees.column].add(trees.split)
         new = update_sparsity(keys, grouping, state.sparsity, splits, self.max_splits)

@@ -332,6 +332,7 @@ def test_the_other_kinds_of_result_come_back(tmp_path):
         assert (b"secret" in path.read_bytes()) == (result is pooled)
 
 
+@pytest.mark.slow
 def test_a_hazards_file_holds_no_column_that_the_model_does_not_use(tmp_path):
     table = jc.datasets.subcohort_study(seed=0, people=150).table.assign(
         name="Secret", phone=5551234.5

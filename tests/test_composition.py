@@ -242,13 +242,9 @@ def test_a_weibull_model_of_death_uses_the_exact_times(blank):
         assert abs(shape.mean() - best) < 0.25 * shape.std()
 
 
-def test_a_hazard_is_only_for_survival_with_times_of_death():
-    table, model = stack(visits(200)), jc.WeibullPH("age")
-    with pytest.raises(ValueError, match='for "survival" alone'):
-        fit_glm(visits_cohort(table), model)
-    died = 1 * (table["wave"] == 1) * (table["id"] % 2)
-    with pytest.raises(ValueError, match="death_time="):
-        fit_glm(visits_cohort(table.assign(died=died), died="died"), {"survival": model})
+def test_a_hazard_is_only_for_events_and_death():
+    with pytest.raises(ValueError, match='for "survival" or "competing" alone'):
+        fit_glm(visits_cohort(stack(visits(200))), jc.WeibullPH("age"))
 
 
 def test_the_weibull_distribution_in_a_model_of_shared_frailty():

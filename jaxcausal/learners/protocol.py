@@ -9,7 +9,6 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from jaxcausal.learners.completion import complete
 from jaxcausal.learners.conditional import Conditional
-from jaxcausal.sampling.chains import Kernel
 
 AnyArray = Any
 """A JAX array inside compiled code, and a NumPy array outside it."""
@@ -136,7 +135,7 @@ class SiteDraw(NamedTuple):
     diverging: Bool[AnyArray, "..."]
 
 
-class Model(Kernel, Protocol):
+class Model(Protocol):
     """A Markov kernel for one conditional model, and the model as a function of one draw.
 
     One of your own needs `init`, `step`, `draw` and `conditional`, and must be hashable.

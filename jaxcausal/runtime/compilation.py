@@ -32,6 +32,7 @@ def precise[**P, R](function: Callable[P, R]) -> Callable[P, R]:
 
 def _entry_point(fusion: str) -> Callable[..., Any]:
     # XLA stops at 256-bit vectors unless asked; wider ones double the speed of the gates.
+    # The choice of library is an experimental option. Without it a g-computation takes a sixth longer.
     options = {"xla_cpu_prefer_vector_width": 512, "xla_cpu_experimental_ynn_fusion_type": fusion}
     return lambda function, **more: EntryPoint(precise(function), compiler_options=options, **more)
 

@@ -9,6 +9,7 @@ import pytest
 from scipy.special import expit
 
 import jaxcausal as jc
+from jaxcausal.gformula.simulation.population import Start
 from jaxcausal.learners import Gaussian
 from jaxcausal.learners.glm import LinearKernel
 from jaxcausal.results.figures import intervals, panels
@@ -63,6 +64,14 @@ def test_without_deaths_no_plot_speaks_of_survival(fit):
     assert [panel.get_title() for panel in axes] == ["Mean", "Effect", "Intervened on dose"]
     assert not any("surviv" in panel.get_ylabel() for panel in axes)
     assert all(panel.get_xlim()[0] < -0.05 and panel.get_xlim()[1] > 1.05 for panel in axes)
+
+
+def test_groups_from_a_series_take_the_order_of_levels(fit):
+    start = Start.of(fit.posterior.layout)
+    heavy = two_waves().query("wave == 0").set_index("id")["BMI"] > 0
+    groups = start.groups(heavy.map({True: "exposed", False: "unexposed"}))
+    assert groups.names == ["unexposed", "exposed"]
+    assert (groups.group == heavy).all()
 
 
 def test_only_the_natural_course_is_black():

@@ -17,7 +17,8 @@ from jaxcausal.tables.cohort.outline import Outline
 def time_axis(panel: Axes, waves: pd.Index, label: object) -> None:
     """Label a panel of something over the waves."""
     panel.set(xlabel=plain(waves.name), ylabel=plain(label), xticks=waves[:: len(waves) // 9 + 1])
-    margin = 0.06 * np.ptp(waves) or 1
+    # Series stand side by side, up to three tenths of the shortest interval from their time.
+    margin = 0.02 * np.ptp(waves) + 0.33 * np.diff(waves).min(initial=np.ptp(waves) or 1)
     panel.set_xlim(waves[0] - margin, waves[-1] + margin)
 
 

@@ -16,7 +16,12 @@ from jaxcausal.gformula.simulation.steps import Population
 from jaxcausal.runtime.arrays import single_precision
 from jaxcausal.tables.errors import DataError, refuse, show
 from jaxcausal.tables.matrix import read_like
-from jaxcausal.tables.values.columns import distinct_values, refuse_lookalikes, require_columns
+from jaxcausal.tables.values.columns import (
+    distinct_values,
+    order_levels,
+    refuse_lookalikes,
+    require_columns,
+)
 from jaxcausal.tables.values.frames import as_table
 from jaxcausal.tables.values.plausibility import Accept, Accepted, refuse_new_codes
 
@@ -165,6 +170,8 @@ class Start:
             ),
         )
         refuse_lookalikes(name, group, levels, locate)
+        order, _ = order_levels(by, levels)
+        group, levels = np.argsort(order)[group], [levels[k] for k in order]
         # A group only chooses first-wave rows, so the models must be able to tell who is in it.
         if (
             len(levels) <= MAX_GROUPS

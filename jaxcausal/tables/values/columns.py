@@ -142,7 +142,7 @@ def read_column(
             f"Column {name!r} has {len(levels)} levels, such as {show(levels[0])}, and the limit "
             f"is {MAX_LEVELS}. Merge some, or convert the column to numbers."
         )
-    order, ordered = _order(series, levels)
+    order, ordered = order_levels(series, levels)
     positions = np.append(np.argsort(order), np.nan)[codes]
     return Column(positions, tuple(levels[k] for k in order), ordered)
 
@@ -179,7 +179,7 @@ def check_numbers(name: Hashable, column: Column, locate: Locate, accepted: Acce
         refuse_implausible(name, numbers, locate, accepted, "labels")
 
 
-def _order(series: pd.Series, levels: list[Any]) -> tuple[list[int], bool]:
+def order_levels(series: pd.Series, levels: list[Any]) -> tuple[list[int], bool]:
     """The positions of the levels from first to last, and whether that order means anything."""
     given = list(range(len(levels)))
     if all(map(_is_number, levels)):

@@ -188,8 +188,9 @@ def test_numpyro_learners_of_a_count_and_a_heavy_tail_recover_the_effect(tmp_pat
     ],
 )
 def test_a_numpyro_learner_that_cannot_work_is_refused(name, function, message):
+    table = stack(visits(200)).query("wave == 0 or id >= 20")
     with pytest.raises(ValueError, match=message):
-        fit_glm(visits_cohort(stack(visits(200))), {name: jc.NumPyroLearner(function)})
+        fit_glm(visits_cohort(table), {name: jc.NumPyroLearner(function)})
 
 
 def lives(people, shift=0.0):

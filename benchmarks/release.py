@@ -24,7 +24,7 @@ SETTINGS = {
     "imputation": (1, {"chains": 2, "warmup": 200, "draws": 150}),
     "trees": (1, {"chains": 4, "warmup": 1000, "draws": 1000}),
     "weibull": (1, {"chains": 4, "warmup": 200, "draws": 1000}),
-    "indication": (0.1, {"chains": 2, "warmup": 100, "draws": 150}),
+    "indication": (0.1, {"chains": 1, "warmup": 40, "draws": 40}),
 }
 """Each analysis's size, as a share of the usual one, and its chains."""
 

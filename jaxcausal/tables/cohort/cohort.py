@@ -171,13 +171,14 @@ class Cohort(Outline):
         read = [
             read_variable(rows[n], role, kinds.get(n), visits.locate, accepted) for n, role in roles
         ]
-        flags = read_flags(rows, visits, endpoints, _filled(read, visits), accepted)
+        filled = _filled(read, visits)
+        flags = read_flags(rows, visits, endpoints, filled, accepted)
         times = read_times(rows, visits, endpoints, flags, accepted)
         self.weights = np.ones(len(self.ids))
         if weights is not None:
             self.weights = _read_weights(rows[weights], visits, accepted)
 
-        timeline, reason = _assign_waves(visits, read, times, flags, waves, tolerance or 0)
+        timeline, reason = _assign_waves(visits, read, filled, times, flags, waves, tolerance or 0)
         timeline = _extend(timeline, horizon, endpoints, flags)
         whole = (timeline.times % 1 == 0).all()
         self.waves = pd.Index(timeline.times.astype(int if whole else float), name=time)
@@ -408,13 +409,14 @@ class Cohort(Outline):
 def _assign_waves(
     visits: Visits,
     read: Read,
+    filled: Bool[np.ndarray, " row"],
     times: Times,
     flags: Flags,
     planned: Sequence[float] | None,
     tolerance: float,
 ) -> tuple[Waves, np.ndarray]:
     """The waves with visits, and for each row that none of them takes, the reason."""
-    filled, after = _filled(read, visits), after_the_event(visits, times, flags)
+    after = after_the_event(visits, times, flags)
     if after.all():
         raise DataError(
             "Every row is at or after its person's event. Leave event_time= empty for those who had "

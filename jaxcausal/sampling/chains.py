@@ -92,9 +92,7 @@ class Run:
 def _advance(kernel: Kernel, shared: tuple, chain: tuple) -> tuple[PyTree, PyTree]:
     """Keep `count` draws, `thin` sweeps apart. A sweep's key depends on its number alone."""
     (key, (first, count, thin, settle), common), (place, state, own) = shared, chain
-    data = jax.tree.map(
-        lambda a, b: b if a is None else a, common, own, is_leaf=lambda a: a is None
-    )
+    data = _unite(common, own)
     key = jax.random.fold_in(jax.random.fold_in(key, place[0]), place[1])
 
     def sweep(number: Array, state: PyTree) -> PyTree:
@@ -117,6 +115,22 @@ def _divide(data: Sequence[PyTree]) -> tuple[PyTree, list[PyTree]]:
     common = jax.tree.map(lambda leaf, shared: leaf if shared else None, data[0], same)
     own = [jax.tree.map(lambda leaf, shared: None if shared else leaf, one, same) for one in data]
     return common, own
+
+
+def _unite(common: PyTree, own: PyTree) -> PyTree:
+    """One job's data, from the parts that `_divide` gave."""
+    return jax.tree.map(
+        lambda a, b: b if a is None else a, common, own, is_leaf=lambda a: a is None
+    )
+
+
+def families_of(jobs: Sequence[Job]) -> list[dict[int, Job]]:
+    """The jobs that can share their compiled code, by their numbers."""
+    alike: dict[tuple, dict[int, Job]] = {}
+    for number, job in enumerate(jobs):
+        leaves, structure = jax.tree.flatten((job.state, job.data))
+        alike.setdefault((job.kernel, structure, *map(np.shape, leaves)), {})[number] = job
+    return list(alike.values())
 
 
 class _Family:
@@ -216,17 +230,13 @@ class _Family:
 @STORE.together()
 def run_chains(jobs: Sequence[Job], run: Run) -> list[PyTree]:
     """Sample every job, on all cores, devices and processes. Each gives arrays led by (chain, draw)."""
-    alike: dict[tuple, dict[int, Job]] = {}
-    for number, job in enumerate(jobs):
-        leaves, structure = jax.tree.flatten((job.state, job.data))
-        alike.setdefault((job.kernel, structure, *map(np.shape, leaves)), {})[number] = job
-    chains = run.schedule.chains
+    alike, chains = families_of(jobs), run.schedule.chains
     draws = (jax.eval_shape(job.kernel.draw, job.state) for job in jobs)
     run.schedule.require_room(sum(map(size_of, draws)))
-    own_chains = sum(len(own_share(len(members) * chains)) for members in alike.values())
+    own_chains = sum(len(own_share(len(members) * chains)) for members in alike)
     with progress_bar("Sampling", own_chains * run.schedule.sweeps, run.progress) as bar:
         families: list[_Family] = []
-        for members in alike.values():
+        for members in alike:
             families.append(_Family(members, sum(len(f.places) for f in families), run))
         bar.skip(sum(chain.sweeps for f in families for chain in f.resumed().values()))
         # Taking the families in turn compiles their code side by side.

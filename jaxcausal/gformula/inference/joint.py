@@ -19,6 +19,8 @@ from jaxcausal.learners.evaluate import fitted_mean
 from jaxcausal.learners.protocol import AnyArray, Family, Model
 from jaxcausal.runtime.arrays import at, padded_size, stack
 from jaxcausal.runtime.blocks import each
+from jaxcausal.runtime.control import largest_in_block
+from jaxcausal.runtime.hardware import is_vectorised
 from jaxcausal.sampling.chains import Job, Schedule
 
 
@@ -76,7 +78,8 @@ class JointKernel:
     ) -> JointState:
         """One sweep. What only the draws need is left to the sweeps that are kept."""
         keys = jax.random.split(key, (len(data.groups) + 1, max(len(m.node) for m in data.groups)))
-        sheet, kept, updated = data.gaps.sheet, state.wait == 0, []
+        # The chains of a block are equally far on, so they keep the same sweeps.
+        sheet, kept, updated = data.gaps.sheet, largest_in_block(state.wait) == 0, []
         for k, (model, members) in enumerate(zip(self.models, data.groups, strict=True)):
             update = partial(_update_task, *model, sheet, state.completed, settled, kept)
             own = state.states[k], state.draw.models[k]
@@ -121,6 +124,8 @@ def _update_task(
         new = kernel.step(key, state, data, settled)
         return new, kernel.draw(new)
 
+    if is_vectorised():  # The tasks run side by side, so resting some would save nothing.
+        return update()
     return jax.lax.cond(kept | ~members.aside, update, lambda: (state, draw))
 
 

@@ -5,6 +5,7 @@ A block of lanes holds its own people and rows, and all blocks have one shape.
 
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
@@ -12,6 +13,7 @@ from jaxcausal.indication.model.timeline import Timeline
 from jaxcausal.runtime.arrays import padded_size
 
 LANES = 128
+_MOST_PADDING = 3
 
 
 class Cells(NamedTuple):
@@ -22,6 +24,7 @@ class Cells(NamedTuple):
         person, last_row: Each row's person, and that person's last row.
         end: Each person's last cell, in the flattened block.
         treated, died: Whether the person was, or did.
+        numbers: The periods' numbers, as far as the longest follow-up and a little further.
     """
 
     row: Int[Any, "*block step lane"]
@@ -31,6 +34,7 @@ class Cells(NamedTuple):
     end: Int[Any, "*block person"]
     treated: Bool[Any, "*block person"]
     died: Bool[Any, "*block person"]
+    numbers: Int[Any, "*block number"]
 
 
 class Packing(NamedTuple):
@@ -46,6 +50,26 @@ class Packing(NamedTuple):
         out = np.zeros((blocks, *values.shape[:-1], size))
         out[self.rows[0], ..., self.rows[1]] = np.moveaxis(values, -1, 0)
         return out
+
+
+def lane_for_each(cells: Cells) -> Cells:
+    """One block's cells with a lane for each person, unless that would be mostly padding.
+
+    An accelerator takes all lanes at once, so its time goes by their length.
+    """
+    (steps, lanes), people, periods = cells.row.shape, len(cells.end), len(cells.numbers)
+    if periods >= steps or periods * people > _MOST_PADDING * steps * lanes:
+        return cells
+    period, last = cells.numbers[:, None], cells.period.ravel()[cells.end].astype(jnp.int32)
+    padding = len(cells.person) - 1
+    real = jnp.arange(people) <= jnp.max(jnp.where(cells.person < people - 1, cells.person, -1))
+    followed = real & (period <= last)
+    row = cells.row.ravel()[cells.end - jnp.maximum(last - period, 0) * lanes]
+    return cells._replace(
+        row=jnp.where(followed, row, padding),
+        period=jnp.where(followed, period, 0).astype(cells.period.dtype),
+        end=last * people + jnp.arange(people, dtype=jnp.int32),
+    )
 
 
 def _offsets(group: Int[np.ndarray, " item"], size: Int[np.ndarray, " item"]) -> np.ndarray:
@@ -77,7 +101,9 @@ def pack(timeline: Timeline, step: float) -> Packing:
         np.full((blocks, rows), people - 1, np.int32),
         np.full((blocks, rows), rows - 1, np.int32),
         np.zeros((blocks, people), np.int32),
-        *np.zeros((2, blocks, people), bool),
+        np.zeros((blocks, people), bool),
+        np.zeros((blocks, people), bool),
+        np.tile(np.arange(padded_size(periods.max(), 4), dtype=np.int32), (blocks, 1)),
     )
     first_period = _offsets(owner, spans)
     for own in np.split(np.argsort(block[owner]), np.cumsum(np.bincount(block[owner]))[:-1]):

@@ -20,9 +20,11 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxcausal.indication.model.filters import Kalman, Method
-from jaxcausal.indication.model.lanes import Cells
+from jaxcausal.indication.model.lanes import Cells, lane_for_each
 from jaxcausal.indication.model.quadrature import ABOVE, BELOW, SPACING, exact_lanes
 from jaxcausal.runtime.blocks import each
+from jaxcausal.runtime.control import largest_in_block
+from jaxcausal.runtime.hardware import is_vectorised
 from jaxcausal.survival import Hazard, Intervals
 
 GRIDS = 16, 28, 56
@@ -99,12 +101,15 @@ def _kalman_lanes(rho: Array, fresh: Array, eta: Array) -> tuple[Array, Array]:
 
 
 def with_filter(method: Method, rho: Array, function: Any) -> Any:
-    """`function(run_filter)`; if it is exact, on the smallest grid that spans the state's range."""
+    """`function(run_filter)`; if it is exact, on the smallest grid that spans the state's range.
+
+    Chains or draws that run side by side share the grid of the one that needs most.
+    """
     if method == "kalman":
         return function(_kalman_lanes)
     needed = (BELOW + ABOVE) * jax.lax.rsqrt(1 - rho**2) / SPACING + 1
     branches = [partial(function, partial(exact_lanes, size)) for size in GRIDS]
-    return jax.lax.switch(jnp.sum(needed > np.array(GRIDS[:-1])), branches)
+    return jax.lax.switch(largest_in_block(jnp.sum(needed > np.array(GRIDS[:-1]))), branches)
 
 
 def passage(run_filter: Any, parameters: Parameters, block: Block) -> Passage:
@@ -182,6 +187,8 @@ def _value_and_gradient(
     method: Method, parameters: Parameters, blocks: Block
 ) -> tuple[Array, Parameters]:
     """Differentiating each block as it comes keeps the memory of one."""
+    if is_vectorised():
+        blocks = blocks._replace(cells=jax.vmap(lane_for_each)(blocks.cells))
 
     def summed(run_filter: Any) -> tuple[Array, Parameters]:
         def total(parameters: Parameters, block: Block) -> Array:

@@ -5,7 +5,8 @@ With m the mass on the grid that has had no signal, Φ each point's chance of on
     first = Σ m Φ,    later = Σ m (1 - Φ),    next m = T m (1 - Φ).
 
 This is nearly all of a fit's time. Small matrix products and sums are written as loops that XLA fuses,
-which is several times faster than its own.
+which is several times faster than its own. On an accelerator each trip of a loop costs a launch, so the
+loops hold only the recursions, and all else is done for every period at once.
 """
 
 from functools import partial, reduce
@@ -20,6 +21,8 @@ from scipy.special import erfcx
 from jaxcausal.indication.model.filters import Grid
 from jaxcausal.runtime.arrays import clamp
 from jaxcausal.runtime.compilation import product
+from jaxcausal.runtime.control import UNROLL
+from jaxcausal.runtime.hardware import is_vectorised
 
 SPACING, BELOW, ABOVE = 0.95, 4.5, 5.5
 """The grid's step, and how many of the state's standard deviations it must reach each way."""
@@ -64,6 +67,8 @@ def _apply(matrix: Float[Array, "to point"], mass: Float[Array, "point lane"]) -
 
 
 def _forward(size: int, rho: Array, fresh: Bool[Array, "step lane"], eta: Lanes) -> tuple[Any, Any]:
+    if is_vectorised():
+        return _forward_at_once(size, rho, fresh, eta)
     (points, begin, transition), fresh = _grid(size, rho), fresh.astype(eta.dtype)
 
     def period(mass: Array, cell: tuple[Array, Array]) -> tuple[Array, tuple[Array, ...]]:
@@ -77,6 +82,8 @@ def _forward(size: int, rho: Array, fresh: Bool[Array, "step lane"], eta: Lanes)
 
 
 def _backward(size: int, kept: tuple, slopes: tuple[Lanes, Lanes]) -> tuple[Array, None, Lanes]:
+    if is_vectorised():
+        return _backward_at_once(size, kept, slopes)
     rho, fresh, eta, masses = kept
     (points, _, transition), (_, _, turning) = jax.jvp(
         partial(_grid, size), (rho,), (jnp.ones_like(rho),)
@@ -96,6 +103,51 @@ def _backward(size: int, kept: tuple, slopes: tuple[Lanes, Lanes]) -> tuple[Arra
         period, (zero, zero), (fresh, eta, masses, *slopes), reverse=True
     )
     return by_rho.sum(dtype=rho.dtype), None, by_eta
+
+
+def _chances(points: Float[Array, "point 1"], eta: Lanes) -> tuple[Array, Array]:
+    """Each point's chance of a signal in each cell, and its slope, as (step, point, lane)."""
+    return normal(points + eta[:, None])
+
+
+def _forward_at_once(
+    size: int, rho: Array, fresh: Bool[Array, "step lane"], eta: Lanes
+) -> tuple[Any, Any]:
+    points, begin, transition = _grid(size, rho)
+    chance = _chances(points, eta)[0]
+
+    def period(mass: Array, cell: tuple[Array, Array]) -> tuple[Array, Array]:
+        mass = jnp.where(cell[0], begin, mass)
+        return _step(transition, mass - mass * cell[1]), mass
+
+    masses = jax.lax.scan(period, jnp.tile(begin, eta.shape[1]), (fresh, chance), unroll=UNROLL)[1]
+    signal = masses * chance
+    return (signal.sum(axis=1), (masses - signal).sum(axis=1)), (rho, fresh, eta, masses)
+
+
+def _step(matrix: Array, mass: Array) -> Array:
+    return jnp.sum(matrix[:, :, None] * mass, axis=1)
+
+
+def _backward_at_once(
+    size: int, kept: tuple, slopes: tuple[Lanes, Lanes]
+) -> tuple[Array, None, Lanes]:
+    (rho, fresh, eta, masses), (of_first, of_later) = kept, slopes
+    (points, _, transition), (_, _, turning) = jax.jvp(
+        partial(_grid, size), (rho,), (jnp.ones_like(rho),)
+    )
+    chance, density = _chances(points, eta)
+
+    def period(worth: Array, cell: tuple[Array, ...]) -> tuple[Array, Array]:
+        fresh, chance, of_first, of_later = cell
+        moved = _step(transition.T, worth)
+        return jnp.where(fresh, 0, moved + of_later + chance * (of_first - of_later - moved)), worth
+
+    cells = fresh, chance, of_first, of_later
+    worths = jax.lax.scan(period, jnp.zeros_like(masses[0]), cells, reverse=True, unroll=UNROLL)[1]
+    gain = (of_first - of_later)[:, None] - product(transition.T, worths)
+    by_rho = jnp.sum(masses * (1 - chance) * product(turning.T, worths), axis=0)
+    return by_rho.sum(dtype=rho.dtype), None, jnp.sum(masses * density * gain, axis=1)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0,))

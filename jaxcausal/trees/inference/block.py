@@ -116,7 +116,7 @@ def settle_offer(
     matrix = collapsed.include(gram, jnp.concatenate([slots.used & is_current, is_term]))
     sizes = offer.pairs.split.sum(axis=1, dtype=jnp.int32).reshape(count, 2)
     threshold = jnp.log(uniform[:count]) - offer.log_ratio
-    matrix, accepted = collapsed.accept_in_turn(matrix, sizes, threshold, max_splits)
+    matrix, accepted = collapsed.accept_in_turn(matrix, sizes, threshold, max_splits, size)
 
     # The posterior mean of data and prior perturbed by their own noise is a posterior draw.
     included = jnp.concatenate([slots.used & (is_current != accepted[slots.tree // 2]), is_term])

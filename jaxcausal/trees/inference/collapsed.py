@@ -8,14 +8,21 @@ update of A. Either way, with d = A[k, k] and b = A[k, y], the log marginal like
 
 On the columns in the model, A holds minus the posterior covariance and the posterior mean. Swapping
 a tree for its proposal is a run of such pivots, whose cost does not depend on the number of rows.
+
+A CPU makes only the pivots that it needs. An accelerator makes a fixed number, and masks the rest.
 """
+
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxcausal.runtime.arrays import at
 from jaxcausal.runtime.compilation import product
+from jaxcausal.runtime.control import UNROLL
+from jaxcausal.runtime.hardware import is_vectorised
 from jaxcausal.trees.model.forest import NODES, enumerate_true
 
 WINDOW = 2 * NODES
@@ -34,8 +41,24 @@ def pivot(matrix: Float[Array, "n n"], k: Int[Array, ""]) -> Float[Array, "n n"]
 
 def include(matrix: Float[Array, "n n"], wanted: Bool[Array, " column"]) -> Float[Array, "n n"]:
     """Sweep the wanted columns into the model."""
+    if is_vectorised():
+        return _include_at_once(matrix, wanted)
     listed, _ = enumerate_true(wanted, len(wanted))
     return jax.lax.fori_loop(0, wanted.sum(), lambda i, matrix: pivot(matrix, listed[i]), matrix)
+
+
+def _include_at_once(
+    matrix: Float[Array, "n n"], wanted: Bool[Array, " column"]
+) -> Float[Array, "n n"]:
+    """`pivot` on a set of columns, with the inverse of their block in place of 1 / d."""
+    here, identity = (
+        jnp.pad(wanted, (0, len(matrix) - len(wanted))),
+        jnp.eye(len(matrix), dtype=matrix.dtype),
+    )
+    block = jnp.where(here[:, None] & here, matrix, identity)
+    rows = jnp.where(here[:, None], jnp.where(here, -identity, matrix), 0)
+    half = solve_triangular(jnp.linalg.cholesky(block), rows, lower=True)
+    return jnp.where(here[:, None] | here, 0, matrix) - product(half.T, half)
 
 
 def swap_gain(
@@ -64,11 +87,15 @@ def accept_in_turn(
     sizes: Int[Array, "tree 2"],
     threshold: Float[Array, " tree"],
     max_splits: int,
+    slots: int,
 ) -> tuple[Float[Array, "n n"], Bool[Array, " tree"]]:
     """Swap each tree whose gain exceeds its threshold, given the swaps before it.
 
-    The matrix starts with each tree's proposed and then current columns, `sizes` of each.
+    The matrix starts with each tree's proposed and then current columns, `sizes` of each, and at
+    most `slots` in all.
     """
+    if is_vectorised():
+        return _accept_slot_by_slot(matrix, sizes, threshold, max_splits, slots)
 
     def consider(carry: tuple[Array, ...], tree: tuple[Array, ...]) -> tuple[tuple, Array]:
         matrix, start, splits = carry
@@ -86,6 +113,60 @@ def accept_in_turn(
     first = matrix, jnp.int32(0), old.sum(dtype=jnp.int32)
     (matrix, _, _), accepted = jax.lax.scan(consider, first, (new, old, threshold))
     return matrix, accepted
+
+
+class _Trial(NamedTuple):
+    """A swap that is under way.
+
+    Attributes:
+        settled, tried: The matrix before this tree's pivots, and after those made so far.
+        gain: What those have added to the log marginal likelihood.
+        room: How many more splits the settled forest may have.
+        accepted: Whether the last pivot completed a swap that is accepted.
+    """
+
+    settled: Float[Array, "n n"]
+    tried: Float[Array, "n n"]
+    gain: Float[Array, ""]
+    room: Int[Array, ""]
+    accepted: Bool[Array, ""]
+
+
+def _accept_slot_by_slot(
+    matrix: Float[Array, "n n"],
+    sizes: Int[Array, "tree 2"],
+    threshold: Float[Array, " tree"],
+    max_splits: int,
+    slots: int,
+) -> tuple[Float[Array, "n n"], Bool[Array, " tree"]]:
+    """`accept_in_turn` by one pivot for each slot. A rejected tree's pivots are forgotten."""
+    (new, old), slot = sizes.T, jnp.arange(slots, dtype=jnp.int32)
+    stop = jnp.cumsum(new + old)
+    start = stop - new - old
+    tree = jnp.minimum(jnp.sum(slot[:, None] >= stop, axis=1), len(stop) - 1)
+    opens, enters = slot == start[tree], slot < (start + new)[tree]
+    # Only a tree's last pivot can settle it.
+    needed = jnp.where(slot == stop[tree] - 1, threshold[tree], jnp.inf)
+
+    def try_pivot(trial: _Trial, column: tuple[Array, ...]) -> tuple[_Trial, Array]:
+        k, opens, enters, needed, growth = column
+        settled = jnp.where(trial.accepted, trial.tried, trial.settled)
+        before = jnp.where(opens, settled, trial.tried)
+        row = at(before, k)
+        d = at(row, k)
+        gain = (row[RESPONSE] ** 2 / d - jnp.log(jnp.where(enters, d, -d))) / 2
+        gain += jnp.where(opens, 0, trial.gain)
+        accepted = (gain > needed) & (growth <= trial.room)
+        room = trial.room - accepted * growth
+        return _Trial(settled, pivot(before, k), gain, room, accepted), accepted
+
+    room = max_splits - old.sum(dtype=jnp.int32)
+    first = _Trial(matrix, matrix, jnp.zeros((), matrix.dtype), room, jnp.array(False))
+    columns = slot, opens, enters, needed, (new - old)[tree]
+    last, accepted = jax.lax.scan(try_pivot, first, columns, unroll=UNROLL)
+    # Where neither tree has a split, there is no pivot and no gain.
+    accepted = jnp.where(stop > start, accepted[stop - 1], threshold < 0)
+    return jnp.where(last.accepted, last.tried, last.settled), accepted
 
 
 def covariance_of(

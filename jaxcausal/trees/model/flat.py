@@ -5,7 +5,8 @@ Let base(n) be the rightmost leaf under node n. A tree is base(root) plus, for e
     reach(n) · gate(n) · (base(left child) - base(n)).
 
 The product of gates is 1 / Π(1 + exp(·)) along the path: one division for each split. Splits are
-listed by depth, so that each loop has a fixed path length and no work goes on padding.
+listed by depth, so that on a CPU each loop has a fixed path length and no work goes on padding. An
+accelerator takes the whole list at once, padding included.
 """
 
 from functools import partial, reduce
@@ -17,6 +18,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxcausal.runtime.arrays import at, clamp
+from jaxcausal.runtime.hardware import is_vectorised
 from jaxcausal.trees.model.forest import (
     DEPTH,
     NODE,
@@ -147,6 +149,8 @@ def predict(splits: Splits, ranks: Float[Array, "column row"]) -> Float[Array, "
     Example:
         jax.jit(jc.trees.predict)(splits, jnp.array([[0.1, 0.5, 0.9]]))
     """
+    if is_vectorised():
+        return _predict_at_once(splits, ranks)
     column, cut, slope = _path(splits)
     slope /= np.float32(np.log(2))
 
@@ -162,6 +166,21 @@ def predict(splits: Splits, ranks: Float[Array, "column row"]) -> Float[Array, "
         total = jax.lax.fori_loop(start, splits.ends[depth], partial(add, depth), total)
         start = splits.ends[depth]
     return total
+
+
+def _predict_at_once(splits: Splits, ranks: Float[Array, "column row"]) -> Float[Array, " row"]:
+    """`predict` as one sum over the list, which compiles to one pass over the rows."""
+    column, cut, slope = _path(splits)
+    depth = jnp.sum(jnp.arange(len(splits.cut)) >= splits.ends[:, None], axis=0)
+    # Beyond the root the gate is held open, by a cut far above every rank.
+    on_path = jnp.arange(DEPTH)[:, None] <= depth
+    cut, slope = jnp.where(on_path, cut, 1e3), jnp.where(on_path, slope, 1)
+    column, cut, slope = jax.lax.optimization_barrier((column, cut, slope))
+    inverse: Array | float = 1.0
+    for up in range(DEPTH):
+        x = jnp.asarray(ranks).at[column[up]].get(mode="promise_in_bounds")
+        inverse *= 1 + jnp.exp((x - cut[up, :, None]) * slope[up, :, None])
+    return splits.constant + jnp.sum(splits.height[:, None] / inverse, axis=0)
 
 
 def _predict_padded(splits: Splits, ranks: Float[Array, "column row"]) -> Float[Array, " row"]:

@@ -4,11 +4,52 @@ A GPU cannot decide anything itself: at each test of a loop of unknown length, t
 And under `vmap`, a branch whose choice differs between items computes every alternative.
 """
 
+from collections.abc import Callable
+from functools import partial
+
 import jax
+import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array
+
+from jaxcausal.runtime.hardware import is_vectorised
 
 UNROLL = 16
 """The trips of a loop of small steps that an accelerator is given at once."""
+
+
+@jax.tree_util.register_static
+class Fixed(int):
+    """A count that is a constant of the compiled code, even when it is among the arguments."""
+
+
+def trips(count: int) -> int:
+    """A loop's length, for `repeat`. On a CPU it stays an argument, so that all lengths share code."""
+    return Fixed(count) if is_vectorised() else count
+
+
+def repeat[S](count: Array | int, step: Callable[[Array, S], S], state: S) -> S:
+    """The state after `step(k, state)` for each k from 0 up to `count`, which may be `Fixed`."""
+    if isinstance(count, Fixed):
+        numbers = np.arange(count, dtype=np.int32)
+        return jax.lax.scan(lambda state, k: (step(k, state), None), state, numbers)[0]
+    return jax.lax.fori_loop(jnp.int32(0), count, step, state)
+
+
+def repeat_up_to[S](most: int, count: Array | int, step: Callable[[Array, S], S], state: S) -> S:
+    """`repeat`, for a count of at least 1 and at most `most`.
+
+    An accelerator takes the shortest of some fixed loops that is long enough, and masks its last trips.
+    """
+    if isinstance(count, Fixed) or not is_vectorised():
+        return repeat(count, step, state)
+
+    def masked(k: Array, state: S) -> S:
+        return jax.tree.map(partial(jnp.where, k < count), step(k, state), state)
+
+    lengths = [min(2**power, most) for power in range((most - 1).bit_length() + 1)]
+    loops = [partial(repeat, Fixed(length), masked) for length in lengths]
+    return jax.lax.switch(jnp.sum(count > np.array(lengths[:-1])), loops, state)
 
 
 @jax.custom_batching.custom_vmap

@@ -109,7 +109,7 @@ def _terms(formula: _Record) -> list[str]:
 
 
 def _variable(old: _Record) -> Document:
-    """Levels always had an order, and values were measured from 0."""
+    """Levels always had an order, values were measured from 0, and no shape was learned."""
     return {
         "name": _value(old.name),
         "role": old.role,
@@ -118,6 +118,7 @@ def _variable(old: _Record) -> Document:
         "ordered": True,
         "waves": _values(old.waves),
         "offset": 0.0,
+        "shape": None,
     }
 
 
@@ -457,6 +458,7 @@ def _imputed(old: _Record) -> Document:
             for presence in _absences(cohort, wave)
         ],
         "actuarial": True,
+        "learned_shapes": _values(()),
         "interval_parts": np.ones(len(cohort.waves) - 1, int),
         "standardisation": _standardisation(columns),
         "schedule": {
@@ -536,7 +538,12 @@ def _gformula_fit(old: _Record) -> Document:
         if model.class_ == "gformula.OnFormula":
             draws, design = draws[0], _design(model.formula, draws[1])
         learner = learners[of if of in learners else "attendance"]["learner"]
-        entry |= {"design": design, "draws": _model_draws(learner, draws), "density_norms": None}
+        entry |= {
+            "design": design,
+            "draws": _model_draws(learner, draws),
+            "shape": None,
+            "density_norms": None,
+        }
     # Whether an outcome was seen had no model. A fit made from this one, as by `trim`, may need one.
     if posterior.layout.cohort.variables[-1].role == "outcome":
         seen = learners["attendance"]

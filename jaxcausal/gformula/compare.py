@@ -164,7 +164,7 @@ def _require_a_shift(layout: Layout, dropout_shift: Uncertain | None) -> None:
         return
     require_uncertain("dropout_shift", dropout_shift)
     outcome = layout.cohort.outcome
-    if outcome is None or outcome.kind != "continuous":
+    if outcome is None or outcome.levels or outcome.kind == "positive":
         raise ValueError("dropout_shift needs a continuous outcome.")
     if not any(node.presence for node in layout.nodes):
         raise ValueError(

@@ -50,7 +50,10 @@ def sample_cohort(
 ) -> GFormulaFit:
     """Sample every model of a cohort."""
     schedule.require_room(4 * cohort.gaps.sum())
-    layout = Layout(cohort, _hazards(cohort, learners))
+    shaped = [
+        v.name for v in cohort.variables if v.shape and as_learner(learners[v.name]).learns_shapes
+    ]
+    layout = Layout(cohort, _hazards(cohort, learners), shaped=tuple(shaped))
     tasks = list_tasks(layout, learners)
     request = identify_tasks(layout, tasks), cohort.content
     run = start_run(request, seed, schedule, progress, checkpoint)

@@ -9,14 +9,23 @@ import numpy as np
 
 from jaxcausal.gformula.fit import GFormulaFit
 from jaxcausal.gformula.inference.posterior import CohortPosterior
+from jaxcausal.gformula.inference.tasks import kernel_of
 from jaxcausal.gformula.model.formulas import OnFormula, TermDesign
 from jaxcausal.gformula.model.layout import Layout
-from jaxcausal.gformula.model.nodes import Node
+from jaxcausal.gformula.model.nodes import Form, Node
 from jaxcausal.gformula.pooled import PooledFit
 from jaxcausal.gformula.results.effects import Effects
 from jaxcausal.gformula.results.estimates import Estimates
 from jaxcausal.gformula.results.imputed import Imputed
-from jaxcausal.learners.saving import OWN, LearnerKind, read_encoding, write_encoding
+from jaxcausal.learners.saving import (
+    OWN,
+    LearnerKind,
+    read_encoding,
+    read_shape,
+    write_encoding,
+    write_shape,
+)
+from jaxcausal.learners.shapes.kernel import ShapedDraw
 from jaxcausal.results.codec import (
     Unsaved,
     read_key,
@@ -49,16 +58,6 @@ from jaxcausal.tables.formula import Formula
 from jaxcausal.tables.values.variables import factor_levels
 
 
-def _list_models(layout: Layout) -> list[tuple[Node, int]]:
-    """The node and the level of each equation, without the work of arranging its data."""
-    return [
-        (node, level)
-        for node in layout.nodes
-        if node.modelled
-        for level in range(node.levels - 1 if node.levels else 1)
-    ]
-
-
 def _write_posterior(posterior: CohortPosterior) -> Document:
     """All of it but the models' draws."""
     layout, schedule = posterior.layout, posterior.schedule
@@ -68,6 +67,7 @@ def _write_posterior(posterior: CohortPosterior) -> Document:
         "timed_causes": list(layout.hazards),
         "absences": [{"of": presence, "wave": wave} for presence, wave in absences],
         "actuarial": layout.actuarial,
+        "learned_shapes": write_values(layout.shaped),
         "interval_parts": np.array(layout.interval_parts, int),
         "standardisation": write_encoding(layout.encoding),
         "schedule": {
@@ -78,7 +78,8 @@ def _write_posterior(posterior: CohortPosterior) -> Document:
         },
         "models": [
             {"of": write_value(node.presence or node.name), "wave": node.wave, "level": level}
-            for node, level in _list_models(layout)
+            for node in layout.nodes
+            for level, _ in node.parts
         ],
         **arrays(fitted_means=posterior.fitted, imputed=posterior.imputed, offers=posterior.counts),
         "key": write_key(posterior.key),
@@ -93,14 +94,21 @@ def _read_layout(fields: Fields) -> Layout:
     cohort, actuarial = read_cohort(fields.part("cohort")), fields.get("actuarial", bool)
     fields.sized(interval=len(cohort.waves) - 1)
     parts = fields.array("interval_parts", "interval", "integer").tolist()
-    layout = Layout(cohort, causes, tuple(absences), actuarial, tuple(parts))
+    layout = Layout(
+        cohort,
+        causes,
+        tuple(absences),
+        actuarial,
+        tuple(parts),
+        read_values(fields, "learned_shapes"),
+    )
     fields.sized(column=len(layout.owner), node=len(layout.nodes), gap=int(layout.gaps.sum()))
     layout.keep_encoding(read_encoding(fields.part("standardisation")))
     return layout
 
 
-def _read_posterior(fields: Fields) -> tuple[CohortPosterior, list[tuple[Node, Fields]]]:
-    """The posterior without its models; and each model's node and fields."""
+def _read_posterior(fields: Fields) -> tuple[CohortPosterior, list[tuple[Node, Form, Fields]]]:
+    """The posterior without its models; and each model's node, form and fields."""
     layout, counts = _read_layout(fields), fields.part("schedule")
     schedule = Schedule(
         draws=counts.get("draws", int),
@@ -108,13 +116,13 @@ def _read_posterior(fields: Fields) -> tuple[CohortPosterior, list[tuple[Node, F
         chains=counts.get("chains", int),
         thin=counts.get("thin", int),
     )
-    listed, models = _list_models(layout), []
+    listed, models = [(node, *part) for node in layout.nodes for part in node.parts], []
     fields.sized(chain=schedule.chains, draw=schedule.draws, model=len(listed))
-    for (node, level), part in zip(listed, fields.parts("models", len(listed)), strict=True):
+    for (node, level, form), part in zip(listed, fields.parts("models", len(listed)), strict=True):
         saved = read_value(part, "of"), part.get("wave", int), part.get("level", int)
         if saved != (wanted := (node.presence or node.name, node.wave, level)):
             raise part.error("of", f"is {saved}, where the cohort needs a model of {wanted}")
-        models.append((node, part))
+        models.append((node, form, part))
     posterior = CohortPosterior(
         layout=layout,
         schedule=schedule,
@@ -160,15 +168,22 @@ def _read_design(fields: Fields) -> TermDesign:
     )
 
 
+def _read_draws(fields: Fields, form: Form, kind: LearnerKind) -> Any:
+    draws, shape = kind.read_draws(fields.part("draws")), fields.optional("shape", read_shape)
+    if (shape is None) == (form == "shaped"):
+        raise fields.error("shape", f"does not suit a model whose form is {form!r}")
+    return draws if shape is None else ShapedDraw(draws, shape)
+
+
 def _read_model(
-    fields: Fields, posterior: CohortPosterior, node: Node, learner: Any, kind: LearnerKind
+    fields: Fields, posterior: CohortPosterior, form: Form, learner: Any, kind: LearnerKind
 ) -> tuple[Any, Any]:
     """A conditional model and its draws. The user's own stays `Unsaved` until it is given again."""
     layout, schedule, own = posterior.layout, posterior.schedule, isinstance(learner, Unsaved)
-    model = learner if own else learner.model("probit" if node.levels else "gaussian")
+    model = learner if own else kernel_of(learner, form)
     part, columns = fields.optional("design", lambda part: part), len(layout.owner)
     if part is None:
-        return model, kind.read_draws(fields.sized(coefficient=columns + 1).part("draws"))
+        return model, _read_draws(fields.sized(coefficient=columns + 1), form, kind)
     if own:
         part.sized(term=len(part.texts("terms")))
     else:
@@ -177,7 +192,7 @@ def _read_model(
         model = OnFormula(model, formula)
     design = _read_design(part)
     columns = len(design.centre) + len(design.extra)
-    draws = kind.read_draws(fields.sized(column=columns, coefficient=columns + 1).part("draws"))
+    draws = _read_draws(fields.sized(column=columns, coefficient=columns + 1), form, kind)
     lead = schedule.chains, schedule.draws
     return model, (draws, jax.tree.map(lambda x: np.broadcast_to(x, (*lead, *x.shape)), design))
 
@@ -193,11 +208,14 @@ class _Fits:
 
     def write(self, fit: GFormulaFit) -> Document:
         posterior, document = fit.posterior, _write_posterior(fit.posterior)
-        for position, (node, _) in enumerate(_list_models(posterior.layout)):
+        for position, (index, _, form) in enumerate(posterior.layout.models):
+            node = posterior.layout.nodes[index]
             model, draws, design = posterior.models[position], posterior.draws[position], None
             if isinstance(model, OnFormula):
                 draws, design = draws[0], _write_design(model.formula, draws[1])
+            draws, shape = draws if form == "shaped" else (draws, None)
             document["models"][position] |= {
+                "shape": shape and write_shape(shape),
                 "design": design,
                 "draws": self.kind_of(fit.learners[node.name]).write_draws(draws),
                 **arrays(density_norms=(posterior.densities or {}).get(position)),
@@ -218,10 +236,10 @@ class _Fits:
             kinds[name] = by_name[part.choice("learner", by_name)]
             learners[name] = kinds[name].read(part.part("settings"))
         (posterior, parts), models, densities = _read_posterior(fields), [], {}
-        for position, (node, part) in enumerate(parts):
+        for position, (node, form, part) in enumerate(parts):
             if node.name not in learners:
                 raise fields.error("learners", f"has none for {node.name!r}")
-            models.append(_read_model(part, posterior, node, learners[node.name], kinds[node.name]))
+            models.append(_read_model(part, posterior, form, learners[node.name], kinds[node.name]))
             if (norms := part.optional_array("density_norms", "2 chain 1")) is not None:
                 densities[position] = norms
         kernels, draws = zip(*models, strict=True)

@@ -7,11 +7,14 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from jaxcausal.gformula.inference.completed import RegressionLayout
+from jaxcausal.gformula.inference.pointwise import combine, replicate
 from jaxcausal.gformula.inference.posterior import CohortPosterior
 from jaxcausal.gformula.model.layout import Layout
+from jaxcausal.gformula.model.nodes import Form
 from jaxcausal.learners import evaluate
-from jaxcausal.learners.conditional import unstandardise
 from jaxcausal.learners.protocol import Predictors
+from jaxcausal.runtime.blocks import Routine, map_draws
 from jaxcausal.sampling.seeds import as_generator
 from jaxcausal.tables.cohort.cohort import Cohort
 
@@ -24,7 +27,8 @@ def trimmed_cohort(
     """Without the people who, at some wave, are above the threshold and like nobody below it.
 
     The propensity score is the posterior mean of the treatment's conditional mean, which in a normal
-    model determines its whole density. Gaps in the history are at their posterior medians.
+    model determines its whole density. The chance of each mass, and of staying unchanged, is one more
+    score. Gaps in the history are at their posterior medians.
     """
     layout, cohort = posterior.layout, posterior.layout.cohort
     stride = -(-posterior.schedule.draws // _SCORE_DRAWS)
@@ -48,10 +52,9 @@ def trimmed_cohort(
     return cohort.without(lonely, f"trimmed: {name!r} is above {above}, unlike anyone's below it")
 
 
-def _sample(model: Any, draw: Any, argument: tuple) -> Float[Array, " row"]:
-    x, uniform, units = argument
-    conditional = model.conditional(draw, x)
-    return unstandardise(conditional, conditional.sample(uniform), *units)
+def _sample(model: Any, form: Form, shared: tuple, item: tuple) -> Float[Array, " row"]:
+    sheet, x, equation, uniform = shared
+    return replicate(model.conditional(item[0], x), form, sheet, x, equation, uniform)
 
 
 def _moved_forward(layout: Layout, values: np.ndarray, waves: int) -> Predictors:
@@ -90,21 +93,20 @@ def imputed_cohort(posterior: CohortPosterior, name: Hashable, key: PRNGKeyArray
             values[cohort.variables.index(other.variable), other.wave, layout.people] = (
                 other.offset + row
             )
-    units = [0.0, 1.0] if node.levels else [a[node.columns.start] for a in layout.encoding[:2]]
+    sheet = RegressionLayout.of(layout)
     for wave in range(node.wave + 1, cohort.visit_waves):
         x, samples = _moved_forward(layout, values, wave - node.wave), []
         for k in own:
+            *equation, form = layout.models[k]
             one = jax.tree.map(lambda leaf: leaf[chain, draw][None, None], posterior.draws[k])
             uniform = rng.uniform(1e-6, 1 - 1e-6, len(layout.people)).astype(np.float32)
+            shared = sheet, x, tuple(np.int32(equation)), uniform
             samples.append(
-                evaluate.over_draws(_sample, posterior.models[k], one, (x, uniform, units))[0, 0]
+                map_draws(Routine(_sample, (posterior.models[k], form)), shared, one, most=1)[0, 0]
             )
-        if node.levels:
-            value = np.cumprod(samples, axis=0).sum(axis=0)
-            if node.absorbed_by is not None:
-                value = np.maximum(value, values[index, wave - 1, layout.people])
-        else:
-            value = node.offset + samples[0].astype(float)
-        values[index, wave, layout.people] = np.exp(value) if node.logged else value
+        value = node.offset + combine(node, samples).astype(float)
+        if node.absorbed_by is not None:
+            value = np.maximum(value, values[index, wave - 1, layout.people])
+        values[index, wave, layout.people] = value
     values[index, : node.wave + 1] = cohort.values[index, : node.wave + 1]
     return cohort.completed(name, values[index])

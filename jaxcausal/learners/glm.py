@@ -50,6 +50,7 @@ class GLM:
     link: Link = "probit"
 
     timed: ClassVar[bool] = False
+    learns_shapes: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         if self.link not in _SLOPE_SCALE:
@@ -104,18 +105,23 @@ class LinearKernel(Model):
         return LinearDraw._make((0 * scale, np.float32(1))), scale
 
     def step(
-        self, key: PRNGKeyArray, state: tuple, data: Regression, settled: Bool[Array, ""]
+        self,
+        key: PRNGKeyArray,
+        state: tuple,
+        data: Regression,
+        settled: Bool[Array, ""],
+        precision: Array | float = 1.0,
     ) -> tuple:
-        """A draw from the posterior."""
-        _, scale = state
+        """A draw from the posterior, given what each row's noise variance is divided by."""
+        (_, scale), weight = state, data.weight * precision
         noise_key, coefficient_key = jax.random.split(key)
         design = scale[:, None] * _terms(data.x)
-        weighted = design * data.weight
+        weighted = design * weight
         root = jnp.linalg.cholesky(
             product(weighted, design.T) + jnp.eye(len(scale), dtype=scale.dtype)
         )
         mean = cho_solve((root, True), product(weighted, data.y))
-        squares = jnp.sum(data.weight * (data.y - product(mean, design)) ** 2) + jnp.sum(mean**2)
+        squares = jnp.sum(weight * (data.y - product(mean, design)) ** 2) + jnp.sum(mean**2)
         log_precision = log_gamma(noise_key, 1 + jnp.sum(data.weight, keepdims=True) / 2)[0]
         noise = jnp.sqrt((1e-4 + squares / 2) * jnp.exp(-log_precision))
         normal = normal_quantile(open_uniform(coefficient_key, scale.shape))

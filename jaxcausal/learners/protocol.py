@@ -9,6 +9,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from jaxcausal.learners.completion import complete
 from jaxcausal.learners.conditional import Conditional
+from jaxcausal.tables.values.shape import Shape
 
 AnyArray = Any
 """A JAX array inside compiled code, and a NumPy array outside it."""
@@ -44,6 +45,8 @@ class Regression(NamedTuple):
         weight: The power to which each row's likelihood is raised. Rows of weight 0 are padding.
         lived: For survival, the share of the interval that passed before death or censoring. It is 0
             for a death at an unknown time within the interval.
+        cell: Where a shape is learned, how far below and above each response the interval reaches
+            that it stands for. A learner's own kernel never gets it.
 
     Example:
         memory = entry["memory"].to_numpy(np.float32)
@@ -55,6 +58,7 @@ class Regression(NamedTuple):
     y: Float[AnyArray, " row"]
     weight: Float[AnyArray, " row"]
     lived: Float[AnyArray, " row"] | None = None
+    cell: Float[AnyArray, "2 row"] | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,6 +111,7 @@ class Columns(NamedTuple):
         waves: An upper bound on the number of distinct lags, shared by models that compile as one.
         repeats: Where the predictors are a whole history, which are the same variable at other waves.
         response: The centre and scale that standardised the response.
+        shape: Where the response's shape is learned, what the cohort says of it.
 
     Example:
         columns = jc.learners.Columns(
@@ -125,6 +130,7 @@ class Columns(NamedTuple):
     waves: int
     repeats: Repeats | None = None
     response: tuple[float, float] = 0.0, 1.0
+    shape: Shape | None = None
 
 
 class SiteDraw(NamedTuple):
@@ -267,6 +273,15 @@ class Learner(Protocol):
     @property
     def timed(self) -> bool:
         """Whether it is a hazard, which uses the times of events and deaths. By default, no."""
+        return False
+
+    @property
+    def learns_shapes(self) -> bool:
+        """Whether a variable's masses, skew and spread are learned around it. By default, no.
+
+        Its continuous kernel must then be normal, and its `step` must take `precision=`: what each
+        row's noise variance is divided by.
+        """
         return False
 
 

@@ -10,6 +10,8 @@ from jaxcausal.learners.encoding import SEGMENTS, Encoding, RankMap
 from jaxcausal.learners.glm import GLM, LinearDraw
 from jaxcausal.learners.numpyro_learner import Constants, NumPyroLearner
 from jaxcausal.learners.protocol import SiteDraw
+from jaxcausal.learners.shapes.prior import ShapeDraw, Spread
+from jaxcausal.learners.shapes.warp import KNOTS, Warp
 from jaxcausal.results.codec import Unsaved, description, read_value, write_value
 from jaxcausal.results.document import Document, Fields, arrays, named_arrays, read_named_arrays
 
@@ -50,6 +52,44 @@ def read_encoding(fields: Fields) -> Encoding:
         slope=fields.array("rank_slope", segments),
     )
     return Encoding(fields.array("centre", "column"), fields.array("scale", "column"), ranks)
+
+
+def write_shape(draws: ShapeDraw) -> Document:
+    """The draws of a learned shape."""
+    warp, spread = draws.warp, draws.spread
+    return arrays(
+        knots=warp.knots,
+        slopes=warp.slopes,
+        first_height=warp.start,
+        room=warp.room,
+        component_weights=draws.weights,
+        component_offsets=draws.offsets,
+        component_ratios=draws.ratios,
+        spread_columns=spread.columns,
+        spread_centres=spread.centres,
+        spread_slopes=spread.slopes,
+    )
+
+
+def read_shape(fields: Fields) -> ShapeDraw:
+    """What `write_shape` wrote."""
+    component, term = "chain draw component", "chain draw spread_term"
+    return ShapeDraw(
+        warp=Warp(
+            knots=fields.array("knots", f"chain draw {KNOTS}"),
+            slopes=fields.array("slopes", f"chain draw {KNOTS + 1}"),
+            start=fields.array("first_height", "chain draw"),
+            room=fields.array("room", "chain draw 2"),
+        ),
+        weights=fields.array("component_weights", component),
+        offsets=fields.array("component_offsets", component),
+        ratios=fields.array("component_ratios", component),
+        spread=Spread(
+            columns=fields.array("spread_columns", term, "integer"),
+            centres=fields.array("spread_centres", term),
+            slopes=fields.array("spread_slopes", term),
+        ),
+    )
 
 
 def _write_glm(glm: GLM) -> Document:

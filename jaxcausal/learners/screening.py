@@ -35,14 +35,24 @@ def confounders(data: Regression, columns: Columns) -> Bool[np.ndarray, " column
 
 def residual_spread(data: Regression, present: Bool[np.ndarray, " column"]) -> float:
     """The residual standard deviation of a ridge regression, tuned by generalised cross-validation."""
+    return _ridge(data, present)[1]
+
+
+def ridge_residuals(data: Regression, present: Bool[np.ndarray, " column"]) -> np.ndarray:
+    """The residuals of that regression, each times the root of its row's weight."""
+    return _ridge(data, present)[0]
+
+
+def _ridge(data: Regression, present: Bool[np.ndarray, " column"]) -> tuple[np.ndarray, float]:
     weight = np.asarray(data.weight, float)
     rows = weight.sum()
     if rows < 3:
-        return 1.0
+        return np.zeros_like(weight), 1.0
     table = _centred(np.vstack([np.asarray(data.x.values, float)[present], data.y]), weight)
     _, singular, directions = np.linalg.svd(table[:-1], full_matrices=False)
-    kept = singular**2 / (singular**2 + rows * _PENALTIES)
-    squares = table[-1] @ table[-1] - (kept * (2 - kept)) @ (directions @ table[-1]) ** 2
+    kept, along = singular**2 / (singular**2 + rows * _PENALTIES), directions @ table[-1]
+    squares = table[-1] @ table[-1] - (kept * (2 - kept)) @ along**2
     freedom = np.maximum(rows - 1 - kept.sum(axis=1), 0.5)
     best = np.argmin(np.where(freedom >= rows / 4, squares / freedom**2, np.inf))
-    return max(float(np.sqrt(max(squares[best], 0) / freedom[best])), 1e-3)
+    spread = max(float(np.sqrt(max(squares[best], 0) / freedom[best])), 1e-3)
+    return table[-1] - (kept[best] * along) @ directions, spread

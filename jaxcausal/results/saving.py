@@ -33,6 +33,7 @@ from jaxcausal.tables.cohort.outline import Outline
 from jaxcausal.tables.followup.followup import FollowUp
 from jaxcausal.tables.formula import Formula
 from jaxcausal.tables.values import variables
+from jaxcausal.tables.values.shape import Shape
 from jaxcausal.tables.values.variables import Variable
 
 
@@ -46,6 +47,7 @@ def write_variable(variable: Variable) -> Document:
         "ordered": bool(variable.ordered),
         "waves": write_values(variable.waves),
         "offset": write_value(variable.offset),
+        "shape": variable.shape and _write_shape(variable.shape),
     }
 
 
@@ -59,6 +61,39 @@ def read_variable(fields: Fields) -> Variable:
         ordered=fields.get("ordered", bool),
         waves=read_values(fields, "waves"),
         offset=read_value(fields, "offset"),
+        shape=fields.optional("shape", _read_shape),
+    )
+
+
+def _write_shape(shape: Shape) -> Document:
+    return {
+        "often_unchanged": shape.unchanged,
+        "normal": shape.normal,
+        **arrays(
+            numbers=np.array(shape.numbers, float),
+            masses=np.array(shape.masses, float),
+            origin_and_step=np.array([shape.origin, shape.step]),
+            bounds=np.array([shape.low, shape.high]),
+            edge_and_reach=np.array([shape.edge, shape.reach]),
+        ),
+    }
+
+
+def _read_shape(fields: Fields) -> Shape:
+    origin, step = fields.array("origin_and_step", "2").tolist()
+    low, high = fields.array("bounds", "2").tolist()
+    edge, reach = fields.array("edge_and_reach", "2").tolist()
+    return Shape(
+        numbers=tuple(fields.array("numbers", "number").tolist()),
+        origin=origin,
+        step=step,
+        low=low,
+        high=high,
+        masses=tuple(fields.array("masses", "mass").tolist()),
+        unchanged=fields.get("often_unchanged", bool),
+        normal=fields.get("normal", bool),
+        edge=edge,
+        reach=reach,
     )
 
 

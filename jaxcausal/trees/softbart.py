@@ -49,6 +49,7 @@ class SoftBART:
     formula: ClassVar[None] = None
     pooled: ClassVar[bool] = False
     timed: ClassVar[bool] = False
+    learns_shapes: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         require_count("trees", self.trees)

@@ -4,7 +4,7 @@ One pass through the nodes offers each person new values for a block of their ow
 conditional models, and accepts on the likelihood of the rest of their history. A gap is one of:
 
 - *inner*, if a measurement follows it. These take turns, alone or with the gaps that come next. A
-  continuous one alone sometimes takes a random step instead, for when what follows pins it down.
+  numeric one alone sometimes takes a random step instead, for when what follows pins it down.
 - *trailing*, if only vital status follows. These are redrawn from some node to the end, so that
   values imputed after dropout never hold each other in place.
 - *free*, if nothing follows. These are in no likelihood, and are redrawn with every block.
@@ -20,28 +20,15 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from jaxcausal.gformula.inference.completed import Completed, RegressionLayout
+from jaxcausal.gformula.inference.proposals import Offer, Proposal, Visit, propose
 from jaxcausal.gformula.model.layout import Layout
-from jaxcausal.learners.conditional import unstandardise
-from jaxcausal.learners.protocol import Family, Model
+from jaxcausal.gformula.model.nodes import Form
+from jaxcausal.learners.protocol import Model
 from jaxcausal.runtime.arrays import at, put, single_precision, stack
 from jaxcausal.sampling.variates import open_uniform
 
 _ALONE, _STEP = 0.7, 0.15
 _FEWEST_PASSES, _MOST_PASSES = 2, 24
-
-
-class Visit(NamedTuple):
-    """A node that a pass goes through.
-
-    Attributes:
-        source: The position of its model.
-        equation, equations: Its equations' positions in that model's stack, and how many it has.
-    """
-
-    node: Int[Array | int, ""]
-    source: Int[Array | int, ""]
-    equation: Int[Array | np.ndarray, " level"]
-    equations: Int[Array | int, ""]
 
 
 class Gaps(NamedTuple):
@@ -52,6 +39,7 @@ class Gaps(NamedTuple):
         inner, inners: Each person's inner gaps, listed first, and their number.
         run_end: The next node at which the person is measured.
         trailing: The first node of the person's trailing gaps, and the one after the last.
+        follower: The node that may stay at this one's value, or -1. It has no length if none may.
         rated: The gaps whose acceptance is counted: each node's inner ones, or else its trailing ones.
         visits, length: The nodes with a likelihood, from the first gap on, and their number.
         passes: How many blocks each person is offered in a sweep.
@@ -64,6 +52,7 @@ class Gaps(NamedTuple):
     inners: Int[Array, " person"]
     run_end: Int[Array, "node person"]
     trailing: Int[Array, "2 person"]
+    follower: Int[Array, " _node"]
     rated: Bool[Array, "node person"]
     visits: Visit
     length: Int[Array, ""]
@@ -82,11 +71,13 @@ def find_gaps(layout: Layout, located: Sequence[tuple[int, int]]) -> Gaps:
     start = np.min(np.where(trailing, index, len(nodes)), axis=0)
     hardness = unknown * (1 + (power > 0) + inner)
 
-    visits, most = [], max(2, *(node.levels for node in nodes)) - 1
-    for k in range(unknown.any(axis=1).argmax(), len(nodes)):
-        own = [place for place, e in zip(located, layout.equations, strict=True) if e.node == k]
-        if own and nodes[k].role != "attendance":
-            visits.append(Visit(k, own[0][0], np.resize([e for _, e in own], most), len(own)))
+    visits = [
+        _visit(layout, located, k)
+        for k in range(unknown.any(axis=1).argmax(), len(nodes))
+        if nodes[k].parts and nodes[k].role != "attendance"
+    ]
+    followers = {node.follows: k for k, node in enumerate(nodes)}
+    shaped = any(node.form == "shaped" for node in nodes)
     counts = inner.sum(axis=0)
     # Nine in ten of the people with inner gaps get an offer for each one, and half of them two.
     passes = np.max(np.quantile(counts[counts > 0], [0.5, 0.9]) * [2, 1]) if inner.any() else 0
@@ -98,6 +89,7 @@ def find_gaps(layout: Layout, located: Sequence[tuple[int, int]]) -> Gaps:
         counts,
         run_end,
         np.stack([start, np.maximum(start, stop)]),
+        np.array([followers.get(k, -1) for k in range(len(nodes) * shaped)], int),
         unknown & (hardness == hardness.max(axis=1, keepdims=True)),
         stack(visits + visits[:1] * (len(nodes) - len(visits))),
         len(visits),
@@ -106,23 +98,11 @@ def find_gaps(layout: Layout, located: Sequence[tuple[int, int]]) -> Gaps:
     return Gaps(*single_precision(gaps))
 
 
-class _Offer(NamedTuple):
-    """One node's part in a pass: who redraws it, and who steps by this share of its spread."""
-
-    redraw: Bool[Array, " person"]
-    step: Float[Array, " person"]
-    uniform: Float[Array, " person"]
-
-
-class _Proposal(NamedTuple):
-    """A node's new values, their log-density, and who drew theirs from that density."""
-
-    value: Float[Array, " person"]
-    log_density: Float[Array, " person"]
-    drawn: Bool[Array, " person"]
-
-
-type _Source = Callable[[Visit, Completed, _Offer], _Proposal]
+def _visit(layout: Layout, located: Sequence[tuple[int, int]], node: int) -> Visit:
+    own = [(*place, m[2]) for place, m in zip(located, layout.models, strict=True) if m[0] == node]
+    binary = [(source, place) for source, place, form in own if form == "probit"]
+    sources, places = zip(*binary or [(0, 0)], strict=True)
+    return Visit(node, *own[0][:2], sources[0], np.resize(places, layout.slots), len(binary))
 
 
 class _Uniforms(NamedTuple):
@@ -155,44 +135,6 @@ class _PassState(NamedTuple):
     turn: Int[Array, " person"]
 
 
-def _offer_continuous(
-    model: Model, draws: PyTree, gaps: Gaps, visit: Visit, now: Completed, offer: _Offer
-) -> _Proposal:
-    """A draw from the node's model, or a symmetric step from the old value."""
-    place, conditional = (
-        at(gaps.sheet.places, visit.node),
-        model.conditional(at(draws, visit.equation[0]), now.x),
-    )
-    old, drawn = at(now.x.values, place.column), conditional.sample(offer.uniform)
-    stepped = old + offer.step * (drawn - conditional.sample(1 - offer.uniform))
-    new = jnp.where(offer.step > 0, stepped, jnp.where(offer.redraw, drawn, old))
-    value = unstandardise(conditional, new, *at(gaps.sheet.encoding[:2], place.column))
-    value = jnp.where(place.logged, jnp.exp(value), value)
-    return _Proposal(value, conditional.log_density(new), offer.redraw & (offer.step == 0))
-
-
-def _offer_discrete(
-    model: Model, draws: PyTree, gaps: Gaps, visit: Visit, now: Completed, offer: _Offer
-) -> _Proposal:
-    """A draw from the node's models, each of which says whether the value passes one more level."""
-    old, lived = at((now.value, gaps.sheet.lived), visit.node)
-
-    def pass_level(k: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        beyond, level, log_density = carry
-        conditional = model.conditional(at(draws, at(visit.equation, k)), now.x)
-        beyond *= conditional.mean
-        passes = jnp.where(offer.redraw, offer.uniform > 1 - beyond, old > k).astype(old.dtype)
-        log_density += jnp.where(level == k, conditional.timed_log_density(passes, lived), 0)
-        return beyond, level + passes, log_density
-
-    zero = jnp.zeros_like(old)
-    start = zero + 1, zero, zero
-    _, level, log_density = jax.lax.fori_loop(jnp.int32(0), visit.equations, pass_level, start)
-    absorbed = at(gaps.sheet.places, visit.node).absorbed(gaps.sheet.encoding, now.x)
-    level = jnp.where(absorbed & offer.redraw, 1, level)
-    return _Proposal(level, jnp.where(absorbed, jnp.log(level), log_density), offer.redraw)
-
-
 def _choose_blocks(
     gaps: Gaps, turn: Int[Array, " person"], uniforms: _Uniforms
 ) -> tuple[Bool[Array, "node person"], Float[Array, "node person"]]:
@@ -211,8 +153,27 @@ def _choose_blocks(
     return block, jnp.where(index == first, step, 0)
 
 
+def _later_values(
+    gaps: Gaps, value: Float[Array, "node person"], redraw: Bool[Array, "node person"]
+) -> Float[Array, "node person"]:
+    """For a variable that may stay unchanged, its next value that is not redrawn; or else NaN."""
+
+    def look_ahead(count: Array, later: Array) -> Array:
+        node = len(value) - 1 - count
+        follower = at(gaps.follower, node)
+        own, goes, power, beyond = at((value, redraw, gaps.power, later), jnp.maximum(follower, 0))
+        found = jnp.where((follower < 0) | (power == 0), jnp.nan, jnp.where(goes, beyond, own))
+        return put(later, found, node)
+
+    later = jnp.full_like(value, jnp.nan)
+    return jax.lax.fori_loop(0, len(value), look_ahead, later) if len(gaps.follower) else later
+
+
 def _propose(
-    sources: Sequence[_Source], gaps: Gaps, current: _Histories, offers: _Offer
+    source: Callable[[Visit, Completed, Offer], Proposal],
+    gaps: Gaps,
+    current: _Histories,
+    offers: Offer,
 ) -> tuple[_Histories, Float[Array, " person"]]:
     """New histories, node by node in order of time, and each person's log acceptance ratio.
 
@@ -224,10 +185,10 @@ def _propose(
         (new, log_density), log_ratio = carry
         visit = at(gaps.visits, k)
         offer, power, place = at((offers, gaps.power, gaps.sheet.places), visit.node)
-        proposal = jax.lax.switch(visit.source, sources, visit, new, offer)
+        proposal = source(visit, new, offer)
 
         density = jnp.where(power > 0, power * proposal.log_density, 0)
-        log_ratio += jnp.where(proposal.drawn, 0, density - at(current.log_density, visit.node))
+        log_ratio += jnp.where(proposal.drawn, proposal.correction, density - offer.log_density)
         changes = offer.redraw & jnp.isfinite(proposal.value)
         log_ratio = jnp.where(offer.redraw & ~changes & (power > 0), -jnp.inf, log_ratio)
 
@@ -242,16 +203,13 @@ def _propose(
 
 def update_gaps(
     key: PRNGKeyArray,
-    models: Sequence[tuple[Model, Family]],
+    models: Sequence[tuple[Model, Form]],
     draws: Sequence[PyTree],
     gaps: Gaps,
     completed: Completed,
 ) -> tuple[Completed, Float[Array, "2 node"]]:
     """Offer everyone several blocks. Also returns how many values were offered, and accepted."""
-    sources = [
-        partial(_offer_continuous if family == "gaussian" else _offer_discrete, model, own, gaps)
-        for (model, family), own in zip(models, draws, strict=True)
-    ]
+    source = partial(propose, models, draws, gaps.sheet)
     free, (nodes, people) = gaps.unknown & (gaps.power == 0), gaps.unknown.shape
 
     def one_pass(number: Array, state: _PassState) -> _PassState:
@@ -259,8 +217,10 @@ def update_gaps(
         block, step = _choose_blocks(gaps, state.turn, uniforms)
         # The first pass draws only the free gaps, and so finds the likelihood under the new models.
         first = number == 0
-        offers = _Offer(free | (block & ~first), step * ~first, uniforms.value)
-        proposed, log_ratio = _propose(sources, gaps, state.histories, offers)
+        redraw, (completed, log_density) = free | (block & ~first), state.histories
+        later = _later_values(gaps, completed.value, redraw)
+        offers = Offer(redraw, step * ~first, uniforms.value, later, log_density)
+        proposed, log_ratio = _propose(source, gaps, state.histories, offers)
         accept = first | (jnp.log(uniforms.accept) < log_ratio)
 
         offered = offers.redraw & gaps.rated & (free == first)

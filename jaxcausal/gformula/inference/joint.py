@@ -15,8 +15,8 @@ from jaxcausal.gformula.inference.gaps import Gaps, find_gaps, update_gaps
 from jaxcausal.gformula.inference.tasks import Task
 from jaxcausal.gformula.model.formulas import TermDesign
 from jaxcausal.gformula.model.layout import Layout
-from jaxcausal.learners.evaluate import fitted_mean
-from jaxcausal.learners.protocol import AnyArray, Family, Model
+from jaxcausal.gformula.model.nodes import Form
+from jaxcausal.learners.protocol import AnyArray, Model
 from jaxcausal.runtime.arrays import at, padded_size, stack
 from jaxcausal.runtime.blocks import each
 from jaxcausal.runtime.control import largest_in_block
@@ -71,7 +71,7 @@ class JointState(NamedTuple):
 class JointKernel:
     """Sweeps every model given the completed histories, and then the gaps given the models."""
 
-    models: tuple[tuple[Model, Family], ...]
+    models: tuple[tuple[Model, Form], ...]
 
     def step(
         self, key: PRNGKeyArray, state: JointState, data: JointData, settled: Bool[Array, ""]
@@ -105,7 +105,7 @@ class JointKernel:
 
 def _update_task(
     model: Any,
-    family: Family,
+    form: Form,
     sheet: RegressionLayout,
     now: Completed,
     settled: Array,
@@ -116,7 +116,7 @@ def _update_task(
     key, (state, draw), members = task
 
     def update() -> tuple[PyTree, PyTree]:
-        parts = [sheet.regression(family, now, *pair) for pair in zip(*members[:2], strict=True)]
+        parts = [sheet.regression(form, now, *pair) for pair in zip(*members[:2], strict=True)]
         kernel, data = model, parts[0]
         if members.design is not None:
             designs = [at(members.design, k) for k in range(len(parts))]
@@ -131,7 +131,7 @@ def _update_task(
 
 def _fitted(
     model: Model,
-    family: Family,
+    form: Form,
     sheet: RegressionLayout,
     now: Completed,
     draws: PyTree,
@@ -139,7 +139,7 @@ def _fitted(
 ) -> Float[Array, "task equation"]:
     def mean(equation: tuple) -> Array:
         draw, node, level = equation
-        return fitted_mean(model, draw, sheet.regression(family, now, node, level))
+        return sheet.fitted_mean(model, form, draw, now, node, level)
 
     means = each(mean, (draws, members.node.ravel(), members.level.ravel()))
     return means.reshape(members.node.shape).astype(jnp.float32)
@@ -187,7 +187,7 @@ def joint_job(layout: Layout, groups: Sequence[Sequence[Task]], schedule: Schedu
         draw,
         np.int32((schedule.warmup - 1) % schedule.thin),
     )
-    kernel = JointKernel(tuple((t[0].model, t[0].equations[0].family) for t in groups))
+    kernel = JointKernel(tuple((t[0].model, t[0].equations[0].form) for t in groups))
     return Job(kernel, state, JointData(members, gaps, np.int32(schedule.thin)))
 
 

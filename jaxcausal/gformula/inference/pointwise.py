@@ -1,6 +1,6 @@
 """Each observed value's likelihood and replicates, given its person's history under each draw."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -11,9 +11,9 @@ from jaxtyping import Array, Bool, Float
 from jaxcausal.gformula.inference.completed import Completed, RegressionLayout
 from jaxcausal.gformula.inference.posterior import CohortPosterior
 from jaxcausal.gformula.model.layout import Layout
+from jaxcausal.gformula.model.nodes import Form, Node
 from jaxcausal.learners.conditional import unstandardise
-from jaxcausal.learners.evaluate import fitted_mean
-from jaxcausal.learners.protocol import Family, Predictors
+from jaxcausal.learners.protocol import Predictors
 from jaxcausal.runtime.arrays import at, single_precision
 from jaxcausal.runtime.blocks import Routine, map_draws
 from jaxcausal.sampling.variates import open_uniform
@@ -38,7 +38,7 @@ class Pointwise(NamedTuple):
     replicates: Float[np.ndarray, "chain draw observation"]
 
 
-def _evaluate(model: Any, family: Family, shared: tuple, item: tuple) -> Evaluated:
+def _evaluate(model: Any, form: Form, shared: tuple, item: tuple) -> Evaluated:
     (key, sheet, now, cells, gappy, node, level, power), ((draw, imputed), number) = shared, item
     if len(cells):
         value = now.value.ravel().at[cells].set(imputed).reshape(now.value.shape)
@@ -48,17 +48,49 @@ def _evaluate(model: Any, family: Family, shared: tuple, item: tuple) -> Evaluat
             return at(sheet.places, k).write(sheet.encoding, x, at(value, k), whom), None
 
         now = Completed(value, jax.lax.scan(write, now.x, gappy)[0])
-    data = sheet.regression(family, now, node, level)
+    data = sheet.regression(form, now, node, level)
     conditional, counts = model.conditional(draw, data.x), data.weight > 0
     uniform = open_uniform(jax.random.fold_in(key, number), data.y.shape)
-    if family == "gaussian":
-        units = at(sheet.encoding[:2], at(sheet.places.column, node))
-        replicate = unstandardise(conditional, conditional.sample(uniform), *units)
+    if form == "shaped":
+        in_units = jnp.where(at(sheet.possible, node).discrete, 0, jnp.log(sheet.units(node)[1]))
+        density = conditional.log_likelihood(data.y, data.cell) - in_units
     else:
-        absorbed = at(sheet.places, node).absorbed(sheet.encoding, now.x)
-        replicate = (absorbed | (uniform < conditional.mean**power)).astype(uniform.dtype)
-    density = jnp.where(counts, data.weight * conditional.timed_log_density(data.y, data.lived), 0)
-    return Evaluated(density, replicate, fitted_mean(model, draw, data))
+        density = conditional.timed_log_density(data.y, data.lived)
+    return Evaluated(
+        jnp.where(counts, data.weight * density, 0),
+        replicate(conditional, form, sheet, now.x, (node, level), uniform ** (1 / power)),
+        sheet.fitted_mean(model, form, draw, now, node, level),
+    )
+
+
+def replicate(
+    conditional: Any,
+    form: Form,
+    sheet: RegressionLayout,
+    x: Predictors,
+    equation: tuple[Array, Array],
+    uniform: Float[Array, " person"],
+) -> Float[Array, " person"]:
+    """A new response of the equation with this node and level. An atom's is its value, or else NaN."""
+    node, level = equation
+    place, possible = at((sheet.places, sheet.possible), node)
+    atoms = possible.atoms(x)
+    if form != "probit":
+        value = unstandardise(conditional, conditional.sample(uniform), *sheet.units(node))
+        return possible.nearest(value, atoms)
+    passes = place.absorbed(sheet.encoding, x) | (uniform < conditional.mean)
+    atom = jnp.where(jnp.arange(1, len(atoms) + 1)[:, None] == level, atoms, 0).sum(axis=0)
+    return jnp.where(possible.has_atoms, jnp.where(passes, atom, jnp.nan), passes)
+
+
+def combine(node: Node, replicates: Sequence[np.ndarray]) -> np.ndarray:
+    """A node's new values, given a `replicate` of each of its equations."""
+    if node.levels:
+        return np.cumprod(replicates, axis=0).sum(axis=0)
+    value = np.exp(replicates[0]) if node.logged else replicates[0]
+    for atom in reversed(replicates[1:]):
+        value = np.where(np.isnan(atom), value, atom)
+    return value
 
 
 def evaluate(posterior: CohortPosterior, position: int, draws: slice = slice(None)) -> Evaluated:
@@ -74,7 +106,7 @@ def evaluate(posterior: CohortPosterior, position: int, draws: slice = slice(Non
         *single_precision((*constants, np.where(node.fatal, node.power, 1))),
     )
     own = jax.tree.map(lambda leaf: leaf[:, draws], (posterior.draws[position], posterior.imputed))
-    routine = Routine(_evaluate, (posterior.models[position], equation.family))
+    routine = Routine(_evaluate, (posterior.models[position], equation.form))
     return map_draws(routine, shared, own, most=_BATCH)
 
 
@@ -101,14 +133,12 @@ def pointwise(posterior: CohortPosterior, name: Hashable) -> Pointwise:
             )
         ]
         observed, density = node.values[rows], np.sum([e.log_density for e in own], axis=0)
-        if node.levels:
-            replicates = np.cumprod([e.replicate for e in own], axis=0).sum(axis=0)
-        else:
+        replicates = combine(node, [e.replicate for e in own])
+        if node.form == "gaussian":
             scale = layout.encoding.scale[node.columns.start]
-            replicates = np.exp(own[0].replicate) if node.logged else own[0].replicate
             density -= node.weight[rows] * np.log(scale * (observed if node.logged else 1))
-            if node.offset:
-                observed, replicates = node.shown(observed), node.shown(replicates)
+        if node.offset:
+            observed, replicates = node.shown(observed), node.shown(replicates)
         time = layout.time_label(node)
         labels += [f"{person}, {time}" for person in layout.cohort.ids[layout.people[rows]]]
         parts.append((observed, density, replicates))

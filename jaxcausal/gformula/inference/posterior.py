@@ -6,16 +6,20 @@ from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Float, PRNGKeyArray, PyTree
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from jaxcausal.common.arguments import require_count
+from jaxcausal.gformula.inference.completed import Completed, RegressionLayout
 from jaxcausal.gformula.inference.joint import joint_job
 from jaxcausal.gformula.inference.tasks import Task
 from jaxcausal.gformula.model.layout import Layout
-from jaxcausal.learners.evaluate import fitted_mean, over_draws
+from jaxcausal.gformula.model.nodes import Form
 from jaxcausal.learners.protocol import SiteDraw
+from jaxcausal.runtime.blocks import Routine, map_draws
 from jaxcausal.runtime.programs import STORE
 from jaxcausal.sampling.chains import Run, Schedule, run_chains
+
+_BATCH = 50
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +71,12 @@ class CohortPosterior:
         values[:, gaps[node]] = own[np.divmod(draws, self.schedule.draws)]
         return values
 
+    def completed(self, most: int) -> list[Float[np.ndarray, "node person"]]:
+        """Every node's values, under each of some evenly spaced draws of the gaps; or once, with none."""
+        count = self.schedule.chains * self.schedule.draws
+        draws = range(0, count if self.imputed.size else 1, -(-count // most))
+        return [self.layout.completed(self.imputed[self.locate(draw)]) for draw in draws]
+
     def locate(self, draw: int) -> tuple[int, int]:
         """The chain and place of a draw that is numbered through the chains, end to end."""
         require_count("draw", draw, least=0)
@@ -82,13 +92,21 @@ def sample_posterior(layout: Layout, tasks: list[Task], run: Run) -> CohortPoste
     return sample(layout, tasks, run)
 
 
+def _fitted(model: Any, form: Form, shared: tuple, item: tuple) -> Float[Array, ""]:
+    sheet, now, (node, level) = shared
+    return sheet.fitted_mean(model, form, item[0], now, node, level)
+
+
 def _sample_apart(layout: Layout, tasks: list[Task], run: Run) -> CohortPosterior:
     schedule = run.schedule
     sampled = run_chains([task.job for task in tasks], run)
     models, draws = _by_equation(layout, tasks, sampled, schedule)
+    shared = RegressionLayout.of(layout), Completed.of(layout)
     fitted = [
-        over_draws(fitted_mean, model, own, equation.data)
-        for model, own, equation in zip(models, draws, layout.equations, strict=True)
+        map_draws(
+            Routine(_fitted, (model, form)), (*shared, np.int32([node, level])), own, most=_BATCH
+        )
+        for model, own, (node, level, form) in zip(models, draws, layout.models, strict=True)
     ]
     shape = schedule.chains, schedule.draws
     imputed, counts = np.zeros((*shape, 0), np.float32), np.zeros((*shape, 2, len(layout.nodes)))
@@ -101,7 +119,7 @@ def group_tasks(tasks: Sequence[Task]) -> list[list[Task]]:
     """The tasks that can share compiled code."""
     groups: dict[tuple, list[Task]] = {}
     for task in tasks:
-        shape = task.model, task.equations[0].family, len(task.equations)
+        shape = task.model, task.equations[0].form, len(task.equations)
         groups.setdefault(shape, []).append(task)
     return list(groups.values())
 

@@ -13,9 +13,10 @@ from jaxcausal.gformula.model.formulas import (
     read_formula,
 )
 from jaxcausal.gformula.model.layout import Equation, Layout
-from jaxcausal.gformula.model.nodes import Node, Presence
+from jaxcausal.gformula.model.nodes import Form, Node, Presence
 from jaxcausal.learners.pinned import Pinned, has_users_code
 from jaxcausal.learners.protocol import Learner, Model, as_learner
+from jaxcausal.learners.shapes.kernel import ShapedKernel
 from jaxcausal.sampling.chains import Job
 from jaxcausal.sampling.nuts import NUTSState
 from jaxcausal.sampling.priors import sort_priors
@@ -78,6 +79,11 @@ def list_tasks(layout: Layout, learners: Mapping[Hashable, Learner]) -> list[Tas
     return _pin(tasks)
 
 
+def kernel_of(learner: Learner, form: Form) -> Model:
+    """A learner's kernel for a response of this form."""
+    return ShapedKernel(learner.model("gaussian")) if form == "shaped" else learner.model(form)
+
+
 def _group(layout: Layout, learners: Mapping[Hashable, Learner]) -> dict[_Choice, list[Equation]]:
     """The equations of each regression."""
     groups: dict[_Choice, list[Equation]] = {}
@@ -90,8 +96,8 @@ def _group(layout: Layout, learners: Mapping[Hashable, Learner]) -> dict[_Choice
             _require_a_cause(node)
         if learner.pooled and learner.formula is None:
             raise ValueError(f"The learner of {node.name!r} is pooled, so it needs a formula.")
-        if (asked := (node.name, equation.family)) not in kernels:
-            kernels[asked] = learner.model(equation.family)
+        if (asked := (node.name, equation.form)) not in kernels:
+            kernels[asked] = kernel_of(learner, equation.form)
         formula = None
         shared: int | tuple[bool, ...] = equation.node
         # A formula is for the waves that follow. Gaps at the start take every complete column.

@@ -25,6 +25,7 @@ class HistoryColumns(NamedTuple):
         base, stride: The user's units are base + stride · value.
         logged: Whether it is modelled on the log scale.
         absorbed_by: The column that forces it to 1, or -1.
+        edge, reach: Its `curve`.
     """
 
     column: Any
@@ -33,18 +34,30 @@ class HistoryColumns(NamedTuple):
     stride: Any
     logged: Any
     absorbed_by: Any
+    edge: Any
+    reach: Any
 
     @classmethod
     def of(cls, node: Node, nodes: tuple[Node, ...]) -> Self:
         """The place of one of the nodes."""
         low, high = node.ends
         before = -1 if node.absorbed_by is None else nodes[node.absorbed_by].columns.start
-        return cls(node.columns.start, len(node.columns), low, high - low, node.logged, before)
+        return cls(
+            node.columns.start, len(node.columns), low, high - low, node.logged, before, *node.curve
+        )
+
+    @property
+    def indicates(self) -> Array:
+        """Whether its columns are the indicators of its levels."""
+        return (self.width > 1) & (self.reach == 0)
 
     def standardise(self, encoding: Encoding, value: Array, k: Array | int = 0) -> Array:
         """A value as the node's kth column holds it."""
-        working = jnp.where(self.logged, jnp.log(jnp.maximum(value, 1e-30)), value)
-        working = jnp.where(self.width > 1, value == k, working)
+        curved = (self.reach > 0) & (k > 0)
+        away = (value - self.edge) / jnp.where(curved, self.reach, 1)
+        log = jnp.log(jnp.where(curved, 1 + jnp.abs(away), jnp.maximum(value, 1e-30)))
+        working = jnp.where(curved, jnp.sign(away) * log, jnp.where(self.logged, log, value))
+        working = jnp.where(self.indicates, value == k, working)
         return (working - encoding.centre[self.column + k]) / encoding.scale[self.column + k]
 
     def absorbed(self, encoding: Encoding, x: Predictors) -> Bool[Array, " person"]:
@@ -64,7 +77,7 @@ class HistoryColumns(NamedTuple):
 
         def fill(k: Array, x: Predictors) -> Predictors:
             standard = self.standardise(encoding, value, k)
-            raw = jnp.where(self.width > 1, value == k, self.base + self.stride * value)
+            raw = jnp.where(self.indicates, value == k, self.base + self.stride * value)
             new = Predictors(standard, at(encoding.ranks, self.column + k)(standard), raw)
             if whom is not None:
                 new = jax.tree.map(partial(jnp.where, whom), new, at(x, self.column + k))

@@ -74,13 +74,17 @@ class OnFormula:
     def regression(self, designs: Sequence[TermDesign], parts: Sequence[Regression]) -> Regression:
         """Some equations' rows, end to end. A row whose terms are not finite does not count."""
         each = [
-            part._replace(x=self.terms(design, part.x), y=(part.y - design.shift) / design.stretch)
+            part._replace(
+                x=self.terms(design, part.x),
+                y=(part.y - design.shift) / design.stretch,
+                cell=None if part.cell is None else part.cell / design.stretch,
+            )
             for design, part in zip(designs, parts, strict=True)
         ]
-        x, y, weight, lived = jax.tree.map(lambda *leaves: jnp.concatenate(leaves, -1), *each)
-        weight *= jnp.isfinite(x.values).all(axis=0)
-        terms = jnp.where(weight > 0, x.values, 0)
-        return Regression(x._replace(values=terms, ranks=terms), y, weight, lived)
+        data = jax.tree.map(lambda *leaves: jnp.concatenate(leaves, -1), *each)
+        weight = data.weight * jnp.isfinite(data.x.values).all(axis=0)
+        terms = jnp.where(weight > 0, data.x.values, 0)
+        return data._replace(x=data.x._replace(values=terms, ranks=terms), weight=weight)
 
     def conditional(self, draw: tuple[Any, TermDesign], x: Predictors) -> Conditional:
         """The response's distribution given the history."""
@@ -225,7 +229,8 @@ def pool(
     x = data.x.values[:, data.weight > 0]
     present = (x != x[:, :1]).any(axis=1)
     none = np.zeros(len(x), int)
+    first = equations[0].columns
     columns = Columns(
-        present, np.arange(len(x)), none, none > 0, 1, response=equations[0].columns.response
+        present, np.arange(len(x)), none, none > 0, 1, None, first.response, first.shape
     )
     return data, columns, designs

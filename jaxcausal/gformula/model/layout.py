@@ -1,6 +1,6 @@
 """A cohort as a sequence of nodes, the columns they fill, and the regressions that explain them."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -10,7 +10,8 @@ from jaxtyping import Bool, Float, Int
 
 from jaxcausal.gformula.model.guess import first_guess
 from jaxcausal.gformula.model.incidence import Cause, count_parts
-from jaxcausal.gformula.model.nodes import Node, Presence, list_absences, list_nodes
+from jaxcausal.gformula.model.nodes import Form, Node, Presence, list_absences, list_nodes
+from jaxcausal.gformula.model.values import PossibleValues
 from jaxcausal.learners.encoding import Encoding
 from jaxcausal.learners.protocol import AllWaves, Columns, Family, Predictors, Regression, Repeats
 from jaxcausal.tables.cohort.cohort import Cohort
@@ -21,14 +22,20 @@ class Equation(NamedTuple):
     """One conditional model of a node.
 
     A discrete node with K levels has K - 1: whether the level is beyond the kth, given that it is
-    not before it.
+    not before it. A numeric node has one for each of its atoms, from level 1 up, and that of level 0 is
+    of its other values: see `PossibleValues`.
     """
 
     node: int
     level: int
-    family: Family
+    form: Form
     data: Regression
     columns: Columns
+
+    @property
+    def family(self) -> Family:
+        """What its learner is asked for."""
+        return "probit" if self.form == "probit" else "gaussian"
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +50,7 @@ class Layout:
             than by `censoring_weights`.
         parts: Into how many equal parts each interval is cut, each with its own models of survival.
             By default `count_parts` decides, unless the weights are actuarial or none is needed.
+        shaped: The variables whose learners learn shapes.
     """
 
     cohort: Cohort
@@ -50,6 +58,7 @@ class Layout:
     absences: tuple[tuple[Presence, int], ...] | None = None
     actuarial: bool = False
     parts: tuple[int, ...] | None = None
+    shaped: tuple[Hashable, ...] = ()
 
     @cached_property
     def people(self) -> np.ndarray:
@@ -78,7 +87,23 @@ class Layout:
             absences=list_absences(self.cohort) if self.absences is None else self.absences,
             parts=self.interval_parts,
             actuarial=self.actuarial,
+            shaped=self.shaped,
         )
+
+    @cached_property
+    def possible(self) -> list[PossibleValues]:
+        """Each node's possible values."""
+        return [PossibleValues.of(node, self.nodes) for node in self.nodes]
+
+    @cached_property
+    def models(self) -> list[tuple[int, int, Form]]:
+        """The node, level and form of each equation, without the work of arranging its data."""
+        return [(index, *part) for index, node in enumerate(self.nodes) for part in node.parts]
+
+    @property
+    def slots(self) -> int:
+        """Room for the binary equations of any one node."""
+        return max(len(self.possible[0].masses), 1, *(node.levels - 1 for node in self.nodes))
 
     @cached_property
     def interval_parts(self) -> tuple[int, ...]:
@@ -153,17 +178,11 @@ class Layout:
     @cached_property
     def equations(self) -> tuple[Equation, ...]:
         """Every conditional model's data, all in one shape, with the first guess in the gaps."""
-        equations = [
-            equation
-            for index, node in enumerate(self.nodes)
-            if node.modelled
-            for equation in self._equations_of(index, node)
-        ]
-        return tuple(self._link_waves(equations))
+        return tuple(self._link_waves([self._equation(*model) for model in self.models]))
 
     def position(self, equation: Equation) -> int:
         """Where an equation is among them."""
-        return [other[:2] for other in self.equations].index(equation[:2])
+        return [other[:2] for other in self.models].index(equation[:2])
 
     def label(self, equation: Equation) -> str:
         """A model's name, such as "memory[5]"."""
@@ -171,6 +190,9 @@ class Layout:
         beyond = ""
         if node.variable is not None and node.levels > 2:
             beyond = f" > {node.variable.levels[equation.level]}"
+        elif node.shape and equation.level:
+            masses = [f" = {show(node.offset + mass)}" for mass in node.shape.masses]
+            beyond = [*masses, " unchanged"][equation.level - 1]
         return f"{node.presence or node.name}{beyond}[{self.time_label(node)}]"
 
     def unstandardise(
@@ -183,22 +205,37 @@ class Layout:
         offset = np.array([self.nodes[equation.node].offset for equation in self.equations])
         return np.where(gaussian, offset + centre + scale * means, means)
 
-    def _equations_of(self, index: int, node: Node) -> Iterator[Equation]:
-        def equation(level: int, family: Family, y: np.ndarray, weight: np.ndarray) -> Equation:
-            rows = (np.broadcast_to(a, y.shape).astype(np.float32) for a in (y, weight, node.lived))
-            columns = self._columns(node, weight > 0)
-            if family == "gaussian":
-                centre, scale = (a[node.columns.start] for a in self.encoding[:2])
-                columns = columns._replace(response=(node.offset + centre, scale))
-            return Equation(index, level, family, Regression(self.predictors, *rows), columns)
+    def response(
+        self, index: int, level: int, values: Float[np.ndarray, "node person"], x: Predictors
+    ) -> tuple[Float[np.ndarray, " person"], Float[np.ndarray, " person"]]:
+        """An equation's response, before any standardisation, and each person's weight in it."""
+        node, own = self.nodes[index], values[index]
+        if node.levels:
+            absorbed = False if node.absorbed_by is None else values[node.absorbed_by] != 0
+            return own > level, node.weight * ((own >= level) & np.logical_not(absorbed))
+        possible = self.possible[index]
+        at_the_atom, counts = possible.part(level, own.astype(np.float32), possible.atoms(x))
+        return at_the_atom if level else node.working(own)[0], node.weight * counts
 
-        if not node.levels:
-            yield equation(0, "gaussian", self.predictors.values[node.columns.start], node.weight)
-        weight, values = node.weight, self.guess[index]
-        if node.absorbed_by is not None:
-            weight = weight * (self.guess[node.absorbed_by] == 0)
-        for level in range(node.levels - 1):
-            yield equation(level, "probit", values > level, weight * (values >= level))
+    def _equation(self, index: int, level: int, form: Form) -> Equation:
+        node, x, cell = self.nodes[index], self.predictors, None
+        y, weight = self.response(index, level, self.guess, x)
+        columns = self._columns(node, weight > 0)
+        if form != "probit":
+            centre, scale = (a[node.columns.start] for a in self.encoding[:2])
+            y, columns = (
+                x.values[node.columns.start],
+                columns._replace(response=(node.offset + centre, scale)),
+            )
+        if form == "shaped":
+            possible, value = (
+                self.possible[index],
+                np.nan_to_num(self.guess[index]).astype(np.float32),
+            )
+            cell = (possible.cell(value, possible.atoms(x)) / scale).astype(np.float32)
+            columns = columns._replace(shape=node.shape)
+        rows = (np.broadcast_to(a, y.shape).astype(np.float32) for a in (y, weight, node.lived))
+        return Equation(index, level, form, Regression(x, *rows)._replace(cell=cell), columns)
 
     def _columns(self, node: Node, rows: np.ndarray) -> Columns:
         """The columns that precede a node and vary in its rows, with how long ago each was measured.

@@ -10,10 +10,14 @@ from jaxtyping import Bool, Float, Int
 from jaxcausal.gformula.model.incidence import Cause, Span, censoring_weights, equal_parts
 from jaxcausal.tables.cohort.cohort import Cohort
 from jaxcausal.tables.matrix import indicators
+from jaxcausal.tables.values.shape import Shape
 from jaxcausal.tables.values.variables import Role, Variable
 
 type Presence = Literal["attendance", "return", "outcome_seen"]
 """Coming to a wave after the one before, coming after missing it, and having an outcome once there."""
+
+type Form = Literal["probit", "gaussian", "shaped"]
+"""What an equation's response is: 0 or 1, continuous as its learner has it, or of a learned shape."""
 
 
 class Node(NamedTuple):
@@ -31,6 +35,11 @@ class Node(NamedTuple):
         columns: The columns of the history that it fills. All earlier ones are its predictors.
         given: Whether a simulation takes it as observed. Then it has a model only if it has gaps, or
             is a treatment, whose propensity regimes and checks need.
+        responds: Whether it is given, yet follows a treatment. Where a regime changes that, each
+            person keeps their quantile.
+        form: That of its equation, or of a discrete node's.
+        shape: The variable's, unless its learner models all its values itself.
+        follows: If it often stays unchanged, the node of its previous value.
         absorbed_by: For an absorbing variable, the node of its previous value.
         gaps: Whose value is imputed.
         presence: For the role of attendance, which kind it is.
@@ -47,6 +56,10 @@ class Node(NamedTuple):
     power: Float[np.ndarray, " person"]
     columns: range
     given: bool = False
+    responds: bool = False
+    form: Form = "probit"
+    shape: Shape | None = None
+    follows: int | None = None
     absorbed_by: int | None = None
     gaps: Bool[np.ndarray, " person"] | np.bool_ = np.False_
     presence: Presence | None = None
@@ -57,6 +70,22 @@ class Node(NamedTuple):
     def levels(self) -> int:
         """The number of its levels, or 0 if it is continuous."""
         return 2 if self.variable is None else len(self.variable.levels)
+
+    @property
+    def parts(self) -> list[tuple[int, Form]]:
+        """The level and the form of each of its equations, as `Equation` describes them."""
+        if not self.modelled:
+            return []
+        if self.levels:
+            return [(level, "probit") for level in range(self.levels - 1)]
+        atoms = len(self.shape.masses) + (self.follows is not None) if self.shape else 0
+        return [(0, self.form), *((1 + atom, "probit") for atom in range(atoms))]
+
+    @property
+    def curve(self) -> tuple[float, float]:
+        """The `edge` and `reach` of its variable's shape. A reach above 0 gives it a second column."""
+        shape = self.variable.shape if self.variable else None
+        return (shape.edge, shape.reach) if shape else (0.0, 0.0)
 
     @property
     def logged(self) -> bool:
@@ -111,10 +140,15 @@ class Node(NamedTuple):
     def raw(self, values: Float[np.ndarray, " person"]) -> Float[np.ndarray, "column person"]:
         """Its columns in the user's units."""
         low, high = self.ends
-        return low + (high - low) * indicators(values, self.levels)
+        columns = low + (high - low) * indicators(values, self.levels)
+        return np.repeat(columns, 2 if self.curve[1] else 1, axis=0)
 
     def working(self, values: Float[np.ndarray, " person"]) -> Float[np.ndarray, "column person"]:
         """Its columns on the scale that is modelled, before standardisation."""
+        edge, reach = self.curve
+        if reach:
+            away = (values - edge) / reach
+            return np.stack([values, np.sign(away) * np.log1p(np.abs(away))])
         return indicators(np.log(values) if self.logged else values, self.levels)
 
 
@@ -139,6 +173,7 @@ def list_nodes(
     absences: Collection[tuple[Presence, int]],
     parts: Sequence[int],
     actuarial: bool,
+    shaped: Collection[Hashable],
 ) -> tuple[Node, ...]:
     """The nodes of some of a cohort's people, who have these sampling weights. See `Layout`."""
     nodes: list[Node] = []
@@ -160,22 +195,39 @@ def list_nodes(
             if variable.role == "outcome" and ("outcome_seen", wave) in absences:
                 nodes.append(presences[-1]._replace(columns=range(filled, filled)))
             row = grid[wave, people] - variable.offset
-            columns = range(filled, filled + len(indicators(row, len(variable.levels))))
-            # Whatever follows a treatment must be drawn, so that it can respond to it.
-            given = (
-                wave == 0
-                and variable.role != "outcome"
-                and not any(n.role == "treatment" for n in nodes)
-            )
-            if np.nanmin(row) == np.nanmax(row) and len(variable.levels) < 2:
-                row, given = np.full_like(row, np.nanmin(row)), True
-            before = latest.get(variable) if variable.kind == "absorbing" else None
-            latest[variable], filled = len(nodes), columns.stop
+            first = wave == 0 and variable.role != "outcome"
+            responds = first and any(n.role == "treatment" for n in nodes)
+            constant = np.nanmin(row) == np.nanmax(row) and len(variable.levels) < 2
+            if constant:
+                row, responds = np.full_like(row, np.nanmin(row)), False
+            shape = variable.shape if variable.name in shaped else None
             node = Node(
-                variable.role, variable, wave, row, followed * watched, followed, columns, given
+                role=variable.role,
+                variable=variable,
+                wave=wave,
+                values=row,
+                weight=followed * watched,
+                power=followed,
+                columns=range(0),
+                given=first or constant,
+                responds=responds,
+                form="probit" if variable.levels else "gaussian",
+                shape=shape,
+                follows=latest.get(variable) if shape and shape.unchanged else None,
+                absorbed_by=latest.get(variable) if variable.kind == "absorbing" else None,
+                gaps=unknown[wave] & np.isnan(row),
             )
-            nodes.append(node._replace(absorbed_by=before, gaps=unknown[wave] & np.isnan(row)))
-    return _weigh(nodes, weights)
+            columns = range(filled, filled + len(node.raw(row)))
+            latest[variable], filled = len(nodes), columns.stop
+            nodes.append(node._replace(columns=columns))
+    return _weigh(_choose_forms(nodes), weights)
+
+
+def _choose_forms(nodes: list[Node]) -> list[Node]:
+    """If any shape is to be learned, the normal ones share its kernel, which then compiles once."""
+    if all(node.shape.normal for node in nodes if node.shape and node.modelled):
+        return nodes
+    return [node._replace(form="shaped") if node.shape else node for node in nodes]
 
 
 def _survivals(

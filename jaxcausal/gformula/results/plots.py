@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from jaxcausal.gformula.inference.posterior import CohortPosterior
-from jaxcausal.gformula.model.layout import Equation
+from jaxcausal.gformula.model.layout import Equation, Layout
 from jaxcausal.gformula.model.nodes import Node
 from jaxcausal.results.figures import add_legend, intervals, panels, plain
 from jaxcausal.tables.cohort.outline import Outline
@@ -152,18 +152,18 @@ def plot_against_observed(table: pd.DataFrame, waves: pd.Index, name: str, prob:
     return figure
 
 
-def _completed_mean(posterior: CohortPosterior, equation: Equation) -> float:
+def _completed_mean(layout: Layout, equation: Equation, completions: list[tuple]) -> float:
     """The mean of an equation's response, over some draws of the gaps."""
-    node = posterior.layout.nodes[equation.node]
-    values, weight = posterior.completions(equation.node), node.weight
-    if node.absorbed_by is not None:
-        weight = weight * (posterior.completions(node.absorbed_by) == 0)
-    weight = weight * (values >= equation.level if node.levels else ~np.isnan(values))
-    response = values > equation.level if node.levels else np.log(values) if node.logged else values
-    return node.offset + np.nansum(weight * response) / weight.sum() if weight.any() else np.nan
+    total, count = 0.0, 0.0
+    for values, x in completions:
+        response, weight = layout.response(equation.node, equation.level, values, x)
+        total += np.nansum(weight * response)
+        count += weight.sum()
+    offset = layout.nodes[equation.node].offset * (equation.form != "probit")
+    return offset + total / count if count else np.nan
 
 
-def _fitted_label(outline: Outline, node: Node, name: str) -> str:
+def _fitted_label(outline: Outline, node: Node, equation: Equation, name: str) -> str:
     """What the fitted values of a node's model, of this name, are."""
     if node.role == "competing":
         return "Probability of no competing death"
@@ -171,21 +171,22 @@ def _fitted_label(outline: Outline, node: Node, name: str) -> str:
         return f"Probability of no {outline.event}"
     if node.presence == "outcome_seen":
         return f"Probability that {outline.variables[-1].name} is measured"
-    if node.levels:
+    if equation.form == "probit":
         return f"Probability of {'new ' * (node.absorbed_by is not None)}{name}"
-    return f"Mean of {'log ' * node.logged}{name}"
+    return f"Mean of {'log ' * node.logged}{name}" + ", otherwise" * (len(node.parts) > 1)
 
 
 def plot_fit(posterior: CohortPosterior, summary: pd.DataFrame, prob: float) -> Figure:
     """A panel for each variable: its models' mean fitted values, and the means of the data."""
     layout, waves = posterior.layout, posterior.layout.cohort.waves
     nodes = [layout.nodes[equation.node] for equation in layout.equations]
+    completions = [(values, layout.encode(values)) for values in posterior.completed(_COMPLETIONS)]
     table = summary.assign(
-        observed=[_completed_mean(posterior, equation) for equation in layout.equations],
+        observed=[_completed_mean(layout, equation, completions) for equation in layout.equations],
         time=[layout.span(node)[1] for node in nodes],
         label=[
-            _fitted_label(layout.cohort, node, name.rpartition("[")[0])
-            for node, name in zip(nodes, summary.index, strict=True)
+            _fitted_label(layout.cohort, node, equation, name.rpartition("[")[0])
+            for node, equation, name in zip(nodes, layout.equations, summary.index, strict=True)
         ],
     )
     return plot_against_observed(table, waves, "Fitted", prob)

@@ -16,17 +16,16 @@ overwrites the history from there on; what came before is shared. A node's noise
 regime. One compiled loop serves every step, so that its size does not grow with the waves or regimes.
 """
 
-from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxcausal.gformula.simulation.competition import compete
+from jaxcausal.gformula.simulation.natural import Natural, natural_value
 from jaxcausal.gformula.simulation.rules import pick_quantile
 from jaxcausal.gformula.simulation.steps import (
-    NO_MODEL,
     Draws,
     Population,
     Program,
@@ -34,13 +33,11 @@ from jaxcausal.gformula.simulation.steps import (
     Step,
     Totals,
 )
-from jaxcausal.learners.conditional import unstandardise
-from jaxcausal.learners.protocol import Model, Predictors
+from jaxcausal.learners.protocol import Predictors
 from jaxcausal.runtime.arrays import at, put
 from jaxcausal.runtime.compilation import product
 from jaxcausal.sampling.variates import open_uniform, to_unit_interval
 
-UNUSUAL_DISTANCE = 3.29
 UNUSUAL_PROBABILITY = 0.001
 _MEANS, _SUPPORT = 5, 5
 
@@ -71,21 +68,15 @@ class Trajectories(NamedTuple):
         alive: The probability of having passed each cause at each time point.
         present: Whether each attends, in a row for each model of that.
         natural: The natural values, if they are asked for; otherwise empty.
+        ranks: For each given value that responds, the noise that gives it under the natural course,
+            and what that noise gives, to the last digit. It is empty if none responds.
     """
 
     history: Predictors
     alive: Float[Array, "stage person"]
     present: Float[Array, "presence person"]
     natural: Float[Array, "column person"]
-
-
-class Natural(NamedTuple):
-    """A node's natural value, its conditional mean, and where it usually lies when standardised."""
-
-    value: Float[Array, " person"]
-    mean: Float[Array, " person"]
-    centre: Float[Array, " person"]
-    spread: Float[Array, " person"]
+    ranks: Float[Array, "given 2 person"]
 
 
 class Status(NamedTuple):
@@ -128,7 +119,7 @@ def forward_pass(
 
     def advance(index: Array, carry: tuple[Trajectories, Array]) -> tuple[Trajectories, Array]:
         (people, totals), step = carry, at(program.steps, index)
-        natural = draw(simulator, program, draws, block, step, people)
+        natural, people = draw(simulator, program, draws, block, step, people)
         alive, failed = survive(simulator, step, people, natural)
         present, natural = attend(block, step, people, natural)
         value, support = intervene(simulator, program, block, step, people, natural, alive)
@@ -152,19 +143,23 @@ def draw(
     block: Block,
     step: Step,
     people: Trajectories,
-) -> Natural:
-    """The node's natural value: drawn from its model given the history, unless it is given."""
-    models = [_draw_nothing] + [
-        partial(_draw_continuous if family == "gaussian" else _draw_discrete, model, stack, program)
-        for (model, family), stack in zip(simulator.models, draws.models, strict=True)
-    ]
+) -> tuple[Natural, Trajectories]:
+    """The node's natural value: drawn from its model given the history, unless it is given.
+
+    A given value that follows a treatment keeps its quantile, and so changes only if its distribution does.
+    """
     source = step.source
-    drawn = jax.lax.switch(
-        source.model, models, step, people.history, at(block.noise, source.noise)
-    )
-    return drawn._replace(
-        value=jnp.where(source.given >= 0, at(block.given, source.given), drawn.value)
-    )
+    given, uniform = at(block.given, jnp.maximum(source.given, 0)), at(block.noise, source.noise)
+    keeps = (source.given >= 0) & ~jnp.isnan(given)
+    if simulator.ranks:
+        rank, before = kept = at(people.ranks, jnp.maximum(source.given, 0))
+        uniform = jnp.where(source.responds, rank, uniform)
+    drawn = natural_value(simulator, program, draws, step, people.history, uniform, given)
+    if simulator.ranks:
+        keeps &= ~source.responds | (drawn.value == before)
+        kept = jnp.where(source.ranks, jnp.stack([drawn.rank, drawn.value]), kept)
+        people = people._replace(ranks=put(people.ranks, kept, jnp.maximum(source.given, 0)))
+    return drawn._replace(value=jnp.where(keeps, given, drawn.value)), people
 
 
 def survive(
@@ -217,7 +212,7 @@ def intervene(
     def by_rule(value: Array, history: Array, uniform: Array) -> Array:
         rule = at(program.rules, action.rule)
         uniform = jnp.where(rule.per_draw, block.shared_noise[action.noise], uniform)
-        propensity = jnp.where(step.source.model == NO_MODEL, value, natural.mean)
+        propensity = jnp.where(step.source.binaries == 0, value, natural.mean)
         return rule(value, step.wave, uniform, propensity)
 
     def act() -> tuple[Array, Array]:
@@ -259,6 +254,7 @@ def record(
         put(people.natural, natural.value, step.place.column)
         if len(people.natural)
         else people.natural,
+        people.ranks,
     )
     return people, means
 
@@ -323,45 +319,8 @@ def _before_the_first_wave(
         rows(1 + simulator.stages, 1),
         rows(3 * waves, 1),
         rows((columns + 1) * keep_natural, 0),
+        jnp.stack([0 * block.given] * 2, axis=1)[: len(block.given) * simulator.ranks],
     )
-
-
-def _draw_nothing(step: Step, x: Predictors, uniform: Array) -> Natural:
-    zero = jnp.zeros_like(uniform)
-    return Natural(zero, zero, zero, zero + jnp.inf)
-
-
-def _draw_continuous(
-    model: Any, draws: PyTree, program: Program, step: Step, x: Predictors, uniform: Array
-) -> Natural:
-    conditional = model.conditional(at(draws, step.source.first), x)
-    centre, scale = at(program.encoding[:2], step.place.column)
-    value = unstandardise(conditional, conditional.sample(uniform), centre, scale)
-
-    def logged() -> tuple[Array, Array]:
-        log_mean = conditional.rescaled(centre, scale).log_mean_exp(value)
-        return jnp.exp(value), jnp.exp(log_mean) - step.origin
-
-    value, mean = jax.lax.cond(
-        step.place.logged, logged, lambda: (value, centre - step.origin + scale * conditional.mean)
-    )
-    return Natural(value, mean, conditional.mean, jnp.broadcast_to(conditional.scale, value.shape))
-
-
-def _draw_discrete(
-    model: Model, draws: PyTree, program: Program, step: Step, x: Predictors, uniform: Array
-) -> Natural:
-    absorbed = step.place.absorbed(program.encoding, x)
-
-    def pass_level(k: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        beyond, level, mean = carry
-        beyond *= jnp.where(absorbed, 1, model.conditional(at(draws, k), x).mean)
-        return beyond, level + (uniform > 1 - beyond), mean + beyond
-
-    zero, first = jnp.zeros_like(uniform), step.source.first
-    start = zero + 1, zero, zero
-    _, level, mean = jax.lax.fori_loop(first, first + step.source.equations, pass_level, start)
-    return Natural(level, mean, zero, zero + jnp.inf)
 
 
 def _support(program: Program, step: Step, x: Predictors, natural: Natural, value: Array) -> Array:
@@ -370,13 +329,12 @@ def _support(program: Program, step: Step, x: Predictors, natural: Natural, valu
     discrete, level = data.seen.any(), value.astype(jnp.int32)
     unseen = ~data.seen[level] | (step.place.absorbed(program.encoding, x) & (level == 0))
     outside = jnp.where(discrete, unseen, (value < data.low) | (value > data.high))
-    distance = (
-        jnp.abs(step.place.standardise(program.encoding, value) - natural.centre) / natural.spread
-    )
+    standard = step.place.standardise(program.encoding, value)
+    distance = jnp.abs(standard - natural.centre) / natural.spread
     chance = jnp.where(level > 0, natural.mean, 1 - natural.mean)
-    unlikely = discrete & (step.source.equations == 1) & (chance < UNUSUAL_PROBABILITY)
+    unlikely = discrete & (step.source.binaries == 1) & (chance < UNUSUAL_PROBABILITY)
     invalid = ~jnp.isfinite(value) | (step.place.logged & (value <= 0))
-    unusual = unlikely | (distance > UNUSUAL_DISTANCE)
+    unusual = unlikely | (standard < natural.usual[0] - 1e-5) | (standard > natural.usual[1] + 1e-5)
     measures = jnp.stack(
         [jnp.ones_like(value), outside, unusual, jnp.nan_to_num(distance), invalid]
     )

@@ -92,7 +92,7 @@ def simulate_histories(
             for node in layout.nodes:
                 if node.columns and (node.wave == wave or node.role == "baseline"):
                     raw = lives.history.raw[node.columns.start : node.columns.stop]
-                    value = raw.argmax(axis=0) if len(raw) > 1 else raw[0]
+                    value = raw.argmax(axis=0) if node.levels > 2 else raw[0]
                     if node.levels == 2:
                         value = raw[0] == np.float32(node.ends[1])
                     if node.role == "treatment":

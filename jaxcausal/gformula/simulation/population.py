@@ -56,7 +56,7 @@ class Start:
     """Some people's values of every node that is taken as observed.
 
     Attributes:
-        given: NaN where the value is imputed.
+        given: NaN where the value is imputed, or is a later treatment of another population.
         gap: There, its position among the imputed values; elsewhere -1.
     """
 
@@ -77,7 +77,9 @@ class Start:
             rows, ids = layout.starters, layout.cohort.ids[layout.people]
             return cls(layout, ids[rows], given[:, rows], gap[:, rows], layout.weights[rows])
         table = as_table(table)
-        require_columns(table, [node.name for node in nodes if node.wave == 0])
+        require_columns(
+            table, [node.name for node in nodes if node.wave == 0 and not node.responds]
+        )
         time = layout.cohort.waves.name
         if table.empty or (time in table and table[time].nunique() > 1):
             raise DataError(
@@ -121,7 +123,7 @@ class Start:
         sobol = qmc.Sobol(len(noise_order(self.layout)), bits=32, rng=0)
         points = sobol.random_base2(int(np.ceil(np.log2(people))))[:people].T
         population = (
-            np.nan_to_num(1.0 * given[:, order]),
+            1.0 * given[:, order],
             self.weight[groups.person[order]],
             gap[:, order],
             groups.gap[order],
@@ -133,7 +135,7 @@ class Start:
         return Population(*single_precision(population))
 
     def _by_column(self, by: Hashable) -> Groups:
-        names = [node.name for node in self.nodes if node.wave == 0]
+        names = [node.name for node in self.nodes if node.wave == 0 and not node.responds]
         if not isinstance(by, Hashable) or by not in names:
             raise ValueError(f"by={by!r} must be one of {names}, or a Series indexed by id.")
         given, gap = self.given[names.index(by)], self.gap[names.index(by)]
@@ -188,6 +190,8 @@ class Start:
         """Whether nobody else shares the members' levels and lies within their ranges."""
         inside = ~members
         for node, values in zip(self.nodes, self.given, strict=True):
+            if node.responds:
+                continue
             own = values[members & ~np.isnan(values)]
             within = (values >= own.min(initial=np.inf)) & (values <= own.max(initial=-np.inf))
             inside &= np.isnan(values) | (np.isin(values, own) if node.levels else within)
@@ -197,6 +201,8 @@ class Start:
 def _read(node: Node, table: pd.DataFrame, accepted: Accepted) -> Float[np.ndarray, " row"]:
     if node.wave or node.variable is None:
         return np.full(len(table), node.values[0])
+    if node.responds:
+        return np.full(len(table), np.nan)
 
     def locate(row: int) -> str:
         return f"row {show(table.index[row])}"

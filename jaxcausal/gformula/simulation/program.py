@@ -15,7 +15,6 @@ from jaxcausal.gformula.simulation.history import CustomRule
 from jaxcausal.gformula.simulation.regimes import Custom, Regime
 from jaxcausal.gformula.simulation.rules import natural_course, quantiles
 from jaxcausal.gformula.simulation.steps import (
-    NO_MODEL,
     Attendance,
     Draws,
     Intervention,
@@ -140,15 +139,25 @@ def _natural_steps(
     nodes, steps = layout.nodes, {}
     dimension = {use: place for place, use in enumerate(noise_order(layout))}
     levels = np.arange(max(2, *(node.levels for node in nodes)))
+    in_stack = [model_of[:k].count(model) for k, model in enumerate(model_of)]
+    laws = sorted(
+        {m for m, (*_, form) in zip(model_of, layout.models, strict=True) if form != "probit"}
+    )
     for index, attendance in zip(run, _attendance_rows([nodes[k] for k in run]), strict=True):
         node = nodes[index]
-        own = [k for k, equation in enumerate(layout.equations) if equation.node == index]
+        own = [(k, form) for k, (other, _, form) in enumerate(layout.models) if other == index]
+        binary = [k for k, form in own if form == "probit"]
+        numeric = [k for k, form in own if form != "probit"]
         source = Source(
-            model=1 + model_of[own[0]] if own else NO_MODEL,
-            first=model_of[: own[0]].count(model_of[own[0]]) if own else 0,
-            equations=len(own),
+            law=1 + laws.index(model_of[numeric[0]]) if numeric else 0,
+            equation=in_stack[numeric[0]] if numeric else 0,
+            binary_model=model_of[binary[0]] if binary else 0,
+            first_binary=in_stack[binary[0]] if binary else 0,
+            binaries=len(binary),
             given=sum(earlier.given for earlier in nodes[:index]) if node.given else -1,
             noise=dimension.get(("value", index), 0),
+            ranks=node.responds and bool(own),
+            responds=False,
         )
         stage = sum(earlier.fatal for earlier in nodes[: index + 1])
         intervention = Intervention(
@@ -162,6 +171,7 @@ def _natural_steps(
         steps[index] = Step(
             wave=node.wave,
             place=HistoryColumns.of(node, nodes),
+            possible=layout.possible[index],
             source=source,
             survival=Survival(stage, node.fatal, event=node.role == "survival"),
             attendance=attendance,
@@ -172,11 +182,25 @@ def _natural_steps(
     return steps
 
 
+def _needed(step: Step, *, natural_course: bool) -> Source:
+    """A step's source under one regime. A given value needs its models only to respond or be changed."""
+    source = step.source
+    if source.ranks:
+        return source._replace(ranks=natural_course, responds=not natural_course)
+    if source.given >= 0 and not step.intervention.rule:
+        return source._replace(law=0, binaries=0)
+    return source
+
+
 def _bespoke(layout: Layout, regime: Custom, index: int) -> CustomRule:
     node, waves = layout.nodes[index], layout.cohort.waves
     last = max(k for k, other in enumerate(layout.nodes) if other.variable == node.variable)
     known, later = (
-        tuple((n.variable, n.wave, n.columns) for n in some if n.variable)
+        tuple(
+            (n.variable, n.wave, n.columns if n.levels else n.columns[:1])
+            for n in some
+            if n.variable
+        )
         for some in (layout.nodes[:index], layout.nodes[index:last])
     )
     assert node.variable is not None
@@ -199,7 +223,7 @@ def make_plan(
     """
     layout, cohort = posterior.layout, posterior.layout.cohort
     nodes, parts = layout.nodes, by_treatment(layout, regimes)
-    pairs = [(m, e.family) for m, e in zip(posterior.models, layout.equations, strict=True)]
+    pairs = [(m, e.form) for m, e in zip(posterior.models, layout.equations, strict=True)]
     models = tuple(dict.fromkeys(pairs))
     simulated = {None, *("attendance", "return") * ("attendance" in roles)}
     run = [i for i, n in enumerate(nodes) if dropout_shift is not None or n.presence in simulated]
@@ -228,10 +252,8 @@ def make_plan(
         found[number] = found[0]
         for index in (i for i in run if i >= starts[number]):
             found[number, index] = len(steps)
-            unchanged = natural[index]
-            if nodes[index].given:
-                unchanged = unchanged._replace(source=unchanged.source._replace(model=NO_MODEL))
-            steps.append(changes[number].get(index, unchanged))
+            step = changes[number].get(index, natural[index])
+            steps.append(step._replace(source=_needed(step, natural_course=number == 0)))
 
     # Padding to the longest possible program lets other starting waves reuse the compiled code.
     padded = steps + steps[:1] * (len(changes) * len(nodes) - len(steps))
@@ -245,7 +267,8 @@ def make_plan(
     ]
     competing = () if cohort.competing is None else layout.hazards
     hazards = "competing" in competing, "survival" in competing
-    simulator = Simulator(models, tuple(functions), hazards, sum(node.fatal for node in nodes))
+    stages, ranks = sum(node.fatal for node in nodes), any(node.responds for node in nodes)
+    simulator = Simulator(models, tuple(functions), hazards, stages, layout.slots, ranks)
     # Given nodes with gaps are all at the first wave, so theirs are the first gaps.
     imputed = posterior.imputed.reshape(count, -1)[:, : sum(n.gaps.sum() for n in nodes if n.given)]
     return Plan(

@@ -5,19 +5,19 @@ from typing import Any, NamedTuple
 from jaxtyping import Array, Bool, Float, Int, UInt
 
 from jaxcausal.gformula.model.columns import HistoryColumns
+from jaxcausal.gformula.model.nodes import Form
+from jaxcausal.gformula.model.values import PossibleValues
 from jaxcausal.gformula.simulation.history import CustomRule
 from jaxcausal.gformula.simulation.rules import Rule
 from jaxcausal.learners.encoding import Encoding
-from jaxcausal.learners.protocol import AnyArray, Family
+from jaxcausal.learners.protocol import AnyArray
 
-type Models = tuple[tuple[Any, Family], ...]
+type Models = tuple[tuple[Any, Form], ...]
 """The distinct models. Each has a stack of draws, one for every equation that it fits."""
 
 type Index = Int[AnyArray, ""]
 type Flag = Bool[AnyArray, ""]
 type Number = Float[AnyArray, ""]
-
-NO_MODEL = 0
 
 
 class Simulator(NamedTuple):
@@ -29,29 +29,41 @@ class Simulator(NamedTuple):
         hazards: Where two causes compete, whether the competing one and the event are each modelled
             by their own hazard.
         stages: How many causes there are to pass, over all the intervals.
+        slots: Room for the binary equations of any one node.
+        ranks: Whether any given value responds to an earlier treatment.
     """
 
     models: Models
     functions: tuple[CustomRule, ...]
     hazards: tuple[bool, bool]
     stages: int
+    slots: int
+    ranks: bool
 
 
 class Source(NamedTuple):
     """Where a node's natural value comes from.
 
     Attributes:
-        model: `NO_MODEL`, or one more than the position of its model.
-        first, equations: Its equations in that model's stack.
+        law, equation: For a numeric node, one more than its model's position among the numeric ones,
+            and its equation in that model's stack. Otherwise they are 0.
+        binary_model, first_binary, binaries: The model of its levels or its atoms, the first of those
+            equations in the stack, and their number.
         given: Its row among the given values, or -1 if it is drawn.
         noise: Its dimension of the noise.
+        ranks, responds: Whether it finds the quantile of each given value, as the natural course
+            does; or keeps that quantile, as a regime does.
     """
 
-    model: Index
-    first: Index
-    equations: Index
+    law: Index
+    equation: Index
+    binary_model: Index
+    first_binary: Index
+    binaries: Index
     given: Index
     noise: Index
+    ranks: Flag
+    responds: Flag
 
 
 class Survival(NamedTuple):
@@ -114,6 +126,7 @@ class Step(NamedTuple):
 
     wave: Index
     place: HistoryColumns
+    possible: PossibleValues
     source: Source
     survival: Survival
     attendance: Attendance

@@ -39,7 +39,7 @@ def check_support(estimands: Estimands, cohort: Cohort, names: Sequence[str]) ->
     """Refuse impossible treatments, and warn of those that the data hardly hold."""
     for _, treatment, regime, wave, _ in np.argwhere(estimands["invalid"] > 0)[:1].tolist():
         variable = cohort.treatments[treatment]
-        allowed = {"positive": "above 0", "continuous": "finite"}.get(variable.kind)
+        allowed = "above 0" if variable.kind == "positive" else "finite" * (not variable.levels)
         raise ValueError(
             f"Regime {names[regime]!r} gives {variable.name!r} an impossible value at "
             f"{cohort.waves.name} {cohort.waves[wave]}: it must be {allowed or f'in {variable.scores}'}."

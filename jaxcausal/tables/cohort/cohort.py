@@ -27,6 +27,7 @@ from jaxcausal.tables.cohort.histories import (
     with_offset,
 )
 from jaxcausal.tables.cohort.outline import Outline
+from jaxcausal.tables.cohort.shapes import with_shapes
 from jaxcausal.tables.cohort.vital import read_vital
 from jaxcausal.tables.errors import DataError, refuse, show
 from jaxcausal.tables.values.columns import distinct_values, read_numbers, require_columns
@@ -57,7 +58,7 @@ class Cohort(Outline):
         id: The column that names the person.
         time: The column of times. Its distinct values are the waves, unless `waves` is given.
         treatment: The column to intervene on, or several in causal order.
-        outcome: A continuous or binary column, measured at any of the waves; or None if the event,
+        outcome: A numeric or binary column, measured at any of the waves; or None if the event,
             or death, is the only outcome.
         baseline: Columns that are the same on all of a person's rows.
         covariates: Columns that change, in causal order.
@@ -73,7 +74,8 @@ class Cohort(Outline):
         weights: A column of sampling weights, one for each person.
         waves: Planned times. Each takes a person's nearest visit within `tolerance`.
         tolerance: How far from its wave a visit may be; 0 by default.
-        kinds: For any column, "continuous", "positive", "binary", "absorbing" or "categorical".
+        kinds: For any column, in place of what its values suggest: "continuous", "count", "ordinal",
+            "normal", "positive", "binary", "absorbing" or "categorical".
         accept: Columns whose values are real although they look wrong, such as a code for unknown or
             a time on another clock; or a dict of such values by column.
         missing: "impute" treats each gap in someone known to be alive as an unknown of the fit.
@@ -196,6 +198,7 @@ class Cohort(Outline):
             timeline, endpoints, times, vital, attended, self.watched, accepted
         )
         self._check(record, grids, truncated=missing == "truncate")
+        self.variables = with_shapes(self.variables, self.values, self.gaps, kinds)
 
         after_a_gap = assigned & ~self.measured[timeline.wave, visits.person]
         reason[after_a_gap] = "at or after the first gap: " + gap[visits.person[after_a_gap]]
@@ -400,7 +403,9 @@ class Cohort(Outline):
                     [*(repr(t.name) for t in self.treatments), *(outcomes or ["outcome death"])]
                 ),
                 "; ".join(endings),
-                describe_columns(self.variables, self.values, self._empty),
+                describe_columns(
+                    self.variables, self.values, self._empty, self.gaps.any(axis=(1, 2))
+                ),
                 self.accounting().to_string(),
             ]
         )

@@ -43,8 +43,12 @@ def describe_columns(
     variables: Sequence[Variable],
     values: Float[np.ndarray, "variable wave person"],
     empty: Sequence[float],
+    imputed: Bool[np.ndarray, " variable"],
 ) -> str:
-    """A line for each column: its role, kind, range or levels, and the share of it that is `empty`."""
+    """A line for each column: its role, kind, range or levels, and the share of it that is `empty`.
+
+    Then comes the model of each numeric column that is simulated or `imputed`.
+    """
     table = pd.DataFrame(
         {
             "column": [str(variable.name) for variable in variables],
@@ -57,13 +61,28 @@ def describe_columns(
     coded = [
         f"{v.name} = {v.levels[1]!r}" for v in variables if len(v.levels) == 2 and not v.numeric
     ]
-    return table.to_string(index=False) + f"\nCounted as 1: {', '.join(coded)}" * bool(coded)
+    models = [
+        f"{variable.name}: {_model(variable)}"
+        for variable, gaps in zip(variables, imputed, strict=True)
+        if not variable.levels and (gaps or variable.role != "baseline")
+    ]
+    lines = [table.to_string(index=False), *models]
+    return "\n".join(lines + [f"Counted as 1: {', '.join(coded)}"] * bool(coded))
+
+
+def _model(variable: Variable) -> str:
+    if variable.shape is None:
+        return "log-normal" if variable.kind == "positive" else "normal"
+    return variable.shape.describe(variable.offset)
 
 
 def _range(variable: Variable, values: Float[np.ndarray, "wave person"]) -> str:
-    if not variable.levels:
+    levels = variable.levels
+    if variable.shape and variable.shape.numbers:
+        levels = tuple(variable.offset + number for number in variable.shape.numbers)
+    if not levels:
         digits = 12 if variable.offset else 6
         return f"{np.nanmin(values):.{digits}g} to {np.nanmax(values):.{digits}g}"
-    shown = [show(level) for level in variable.levels[:_MOST_LEVELS]]
-    more = len(variable.levels) - len(shown)
+    shown = [show(level) for level in levels[:_MOST_LEVELS]]
+    more = len(levels) - len(shown)
     return ", ".join(shown) + f" and {more} more" * bool(more)

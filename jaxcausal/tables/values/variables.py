@@ -11,8 +11,11 @@ from jaxtyping import Float
 from jaxcausal.tables.errors import DataError, Locate, refuse, show
 from jaxcausal.tables.values.columns import Column, check_numbers, read_column, read_numbers
 from jaxcausal.tables.values.plausibility import NOTHING, Accepted
+from jaxcausal.tables.values.shape import MOST_NUMBERS, Shape
 
-Kind = Literal["continuous", "positive", "binary", "absorbing", "categorical"]
+Kind = Literal[
+    "continuous", "count", "ordinal", "normal", "positive", "binary", "absorbing", "categorical"
+]
 Role = Literal["baseline", "covariate", "treatment", "outcome"]
 
 
@@ -26,6 +29,8 @@ class Variable:
         ordered: False for three or more text levels whose order is only alphabetical.
         offset: What a g-computation measures its values from. It is 0, unless they differ only in
             digits that single precision would lose.
+        shape: For a cohort's numeric variable, its possible values and how they are spread. With none,
+            its model is normal, or log-normal if it is positive.
     """
 
     name: Hashable
@@ -35,6 +40,7 @@ class Variable:
     waves: tuple[int, ...] = ()
     ordered: bool = True
     offset: float = 0.0
+    shape: Shape | None = None
 
     @property
     def numeric(self) -> bool:
@@ -72,7 +78,7 @@ def read_variable(
     name = series.name
     if kind is not None and kind not in get_args(Kind):
         raise ValueError(f"kinds[{name!r}] is {kind!r}; it must be one of {get_args(Kind)}.")
-    if kind in ("continuous", "positive"):
+    if kind in ("continuous", "count", "ordinal", "normal", "positive"):
         values, levels, ordered = read_numbers(series, locate), None, True
     else:
         labels = kind == "categorical"
@@ -87,16 +93,7 @@ def read_variable(
         kind = "binary" if two else "categorical" if levels else "continuous"
     if kind == "categorical" and len(distinct) <= 2:
         kind = "binary"
-    if kind == "positive":
-        refuse(
-            values <= 0,
-            name,
-            locate,
-            lambda row: (
-                f"{show(values[row])} is not above 0, yet the column is declared positive. "
-                "Correct it, or declare the column continuous."
-            ),
-        )
+    _require_kind(name, kind, values, locate)
     if kind not in ("binary", "absorbing") or len(distinct) <= 2:
         check_numbers(name, Column(values, levels), locate, accepted)
     if kind in ("binary", "absorbing"):
@@ -120,6 +117,29 @@ def read_variable(
             "mean. Recode it as numbers, or as two levels."
         )
     return Variable(name, role, kind, levels or (), ordered=ordered), values
+
+
+def _require_kind(name: Hashable, kind: Kind, values: np.ndarray, locate: Locate) -> None:
+    """Refuse numbers that a column of the declared kind cannot hold."""
+    impossible = {
+        "positive": (values <= 0, "above 0"),
+        "count": ((values < 0) | (values % 1 > 0), "a whole number from 0 up"),
+    }
+    if kind in impossible:
+        refuse(
+            impossible[kind][0],
+            name,
+            locate,
+            lambda row: (
+                f"{show(values[row])} is not {impossible[kind][1]}, yet the column is declared "
+                f"{kind}. Correct it, or declare the column continuous."
+            ),
+        )
+    if kind == "ordinal" and (count := len(np.unique(values[~np.isnan(values)]))) > MOST_NUMBERS:
+        raise DataError(
+            f"Column {name!r} is declared ordinal, but has {count} distinct numbers, and the limit is "
+            f"{MOST_NUMBERS}. Declare it a count, or continuous."
+        )
 
 
 def factor_levels(variables: Iterable[Variable]) -> dict[str, tuple[Any, ...]]:

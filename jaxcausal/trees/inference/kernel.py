@@ -167,6 +167,7 @@ class SoftTreeKernel(Model):
         data: Regression,
         settled: Bool[Array, ""],
         known: Array | float = 0.0,
+        precision: Array | float = 1.0,
     ) -> State:
         """Update the trees, their scales, the noise and the split probabilities by one Gibbs sweep.
 
@@ -177,6 +178,7 @@ class SoftTreeKernel(Model):
             settled: Whether the early part of warm-up is over. Split probabilities are learned from
                 then on.
             known: An offset that is added to each row's score.
+            precision: For a continuous response, what each row's noise variance is divided by.
 
         Returns:
             The next state.
@@ -188,14 +190,14 @@ class SoftTreeKernel(Model):
         keys = jax.random.split(key, (1 + self.blocks[0], 6))
         leaf_keys, sparsity_keys, (noise_key, term_key) = keys[0].reshape(3, 2)
         rows, spread = jnp.sum(data.weight), noise_factor(state.tilt, data.x)
-        weighted = data._replace(weight=data.weight / spread**2)
+        weighted = data._replace(weight=data.weight * precision / spread**2)
 
         state, fitted = self._update_trees(keys[1:], state, weighted, rows, known)
         state, stretch = self._update_leaf_scale(leaf_keys, state, weighted, rows, fitted)
         if self.family == "gaussian":
             residual = fitted.residual(data.y, stretch)
             state = _update_noise(noise_key, state, weighted, rows, residual)
-            state = _update_noise_trend(noise_key, state, data, residual / spread)
+            state = _update_noise_trend(noise_key, state, data, residual * precision**0.5 / spread)
         if self.linear:
             state = scales.update_coefficient_scales(term_key, state, rows)
         if self.split_prior != "uniform":

@@ -99,7 +99,8 @@ def term_prior(
     linear: bool,
 ) -> tuple[TermPrior, Float[np.ndarray, " term"]]:
     """The prior, and each term's first scale, which stays as it is unless the term is shrunk."""
-    bent = np.flatnonzero(columns.treatment & linear).astype(np.int32)
+    first = columns.variable == np.arange(len(columns.variable))
+    bent = np.flatnonzero(columns.treatment & first & linear).astype(np.int32)
     column = np.append(np.arange(len(columns.present) * linear), bent)
     present, treatment = columns.present[column], columns.treatment[column]
     protected = columns.treatment | confounders(data, columns)
@@ -114,10 +115,10 @@ def term_prior(
     fixed = np.where(treatment, TREATMENT_SCALE, CONFOUNDER_SCALE)
     scale = np.where(shrunk.any(axis=0), group_scale @ shrunk, fixed)
     used, shrunk = np.r_[True, present, pooled], np.pad(shrunk, ((0, 0), (1, len(means))))
-    slopes, first = np.zeros(len(columns.present)), INTERCEPT_SCALE
+    slopes, intercept_scale = np.zeros(len(columns.present)), INTERCEPT_SCALE
     if linear and shrinkage.borrowed is not None:
-        slopes, first = shrinkage.borrowed, BORROWING_INTERCEPT_SCALE
-    scale = np.r_[first, scale, np.full(len(means), TREATMENT_SCALE)]
+        slopes, intercept_scale = shrinkage.borrowed, BORROWING_INTERCEPT_SCALE
+    scale = np.r_[intercept_scale, scale, np.full(len(means), TREATMENT_SCALE)]
     intercept = _probit_intercept(data, slopes) if family == "probit" else 0.0
     centre = np.r_[intercept, slopes[: len(slopes) * linear]]
     centre = np.pad(centre, (0, len(used) - len(centre)))

@@ -1,0 +1,177 @@
+"""New values for one node's gaps, proposed from its own models."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, PyTree
+
+from jaxcausal.gformula.inference.completed import Completed, RegressionLayout
+from jaxcausal.gformula.model.mixed import Mixed, binary_chances
+from jaxcausal.gformula.model.nodes import Form
+from jaxcausal.learners.conditional import unstandardise
+from jaxcausal.runtime.arrays import at
+
+_LOG_RESOLUTION = -20.0
+_COPY = 0.3
+
+
+class Visit(NamedTuple):
+    """A node that a pass goes through.
+
+    Attributes:
+        source, equation: The position of its model, and of a numeric node's equation in that stack.
+        binary_source, binaries, count: The same for its levels or its atoms, and how many those are.
+    """
+
+    node: Int[Array | int, ""]
+    source: Int[Array | int, ""]
+    equation: Int[Array | int, ""]
+    binary_source: Int[Array | int, ""]
+    binaries: Int[Array | np.ndarray, " slot"]
+    count: Int[Array | int, ""]
+
+
+class Offer(NamedTuple):
+    """One node's part in a pass.
+
+    Attributes:
+        redraw: Who gets a new value.
+        step: Who of those steps from the old value, and by what share of its spread.
+        later: Where it may stay unchanged, the variable's next value that is not redrawn; or NaN.
+        log_density: That of the old value, given the old history.
+    """
+
+    redraw: Bool[Array, " person"]
+    step: Float[Array, " person"]
+    uniform: Float[Array, " person"]
+    later: Float[Array, " person"]
+    log_density: Float[Array, " person"]
+
+
+class Proposal(NamedTuple):
+    """A node's new values and their log-density. A value that is not a number is refused.
+
+    Attributes:
+        drawn: Who drew theirs, so that its density cancels from the acceptance ratio.
+        correction: What it adds to the log of that ratio all the same.
+    """
+
+    value: Float[Array, " person"]
+    log_density: Float[Array, " person"]
+    drawn: Bool[Array, " person"]
+    correction: Float[Array, " person"]
+
+
+def propose(
+    models: Sequence[tuple[Any, Form]],
+    draws: Sequence[PyTree],
+    sheet: RegressionLayout,
+    visit: Visit,
+    now: Completed,
+    offer: Offer,
+) -> Proposal:
+    """New values from whichever model the node has."""
+    chances = None
+    if any(form == "shaped" for _, form in models):
+        count = visit.count * at(sheet.possible, visit.node).has_atoms
+        chances = binary_chances(models, draws, visit.binary_source, visit.binaries, count, now.x)
+    offers = {"gaussian": _continuous, "probit": _discrete, "shaped": partial(_shaped, chances)}
+    sources = [
+        partial(offers[form], model, own, sheet)
+        for (model, form), own in zip(models, draws, strict=True)
+    ]
+    return jax.lax.switch(visit.source, sources, visit, now, offer)
+
+
+def _continuous(
+    model: Any, draws: PyTree, sheet: RegressionLayout, visit: Visit, now: Completed, offer: Offer
+) -> Proposal:
+    """A draw from the node's model, or a symmetric step from the old value."""
+    place, possible = at((sheet.places, sheet.possible), visit.node)
+    conditional, (centre, scale) = (
+        model.conditional(at(draws, visit.equation), now.x),
+        sheet.units(visit.node),
+    )
+    old, drawn = at(now.x.values, place.column), conditional.sample(offer.uniform)
+    stepped = old + offer.step * (drawn - conditional.sample(1 - offer.uniform))
+    new = jnp.where(offer.step > 0, stepped, jnp.where(offer.redraw, drawn, old))
+    exact = unstandardise(conditional, new, centre, scale)
+    value = possible.nearest(exact)
+    new = jnp.where(offer.redraw & (value != exact), (value - centre) / scale, new)
+    value = jnp.where((offer.step > 0) & (jnp.abs(value - exact) > possible.step), jnp.nan, value)
+    value = jnp.where(place.logged, jnp.exp(value), value)
+    drew = offer.redraw & (offer.step == 0)
+    return Proposal(value, conditional.log_density(new), drew, jnp.zeros_like(value))
+
+
+def _shaped(
+    chances: Array,
+    model: Any,
+    draws: PyTree,
+    sheet: RegressionLayout,
+    visit: Visit,
+    now: Completed,
+    offer: Offer,
+) -> Proposal:
+    """A draw from the node's models, a symmetric step, or a copy of the variable's next value.
+
+    A continuous value counts as an interval far narrower than any digit, so that it can be compared with
+    an atom. No draw would hit the next value, which the gap equals if that one is unchanged. So with
+    probability κ the proposal is that value: q(v) = κ [v is the next] + (1 − κ) P(v).
+    """
+    (possible, old), (centre, scale) = (
+        at((sheet.possible, now.value), visit.node),
+        sheet.units(visit.node),
+    )
+    rest = model.conditional(at(draws, visit.equation), now.x).rescaled(centre, scale)
+    mixed = Mixed.of(possible, now.x, chances, rest)
+
+    steps = (offer.step > 0) & ~possible.listed
+    kappa = jnp.where(jnp.isnan(offer.later), 0, _COPY)
+    drawn = mixed.quantile(jnp.maximum((offer.uniform - kappa) / (1 - kappa), 2**-24))
+    drawn = jnp.where(offer.uniform < kappa, offer.later, drawn)
+    exact = old + offer.step * scale * jnp.log(offer.uniform / (1 - offer.uniform))
+    stepped = possible.nearest(exact)
+    # An atom off the grid could be left by a step, but never reached by one.
+    reversible = possible.same(possible.nearest(old), old) & (
+        jnp.abs(stepped - exact) <= possible.step
+    )
+    new = jnp.where(steps, stepped, jnp.where(offer.redraw, drawn, old))
+    log_density = mixed.log_probability(new, _LOG_RESOLUTION + jnp.log(scale))
+
+    def log_surplus(value: Array, log_density: Array) -> Array:
+        """The log of q(v) / P(v)."""
+        copied = jnp.where(
+            possible.same(value, offer.later), jnp.log(_COPY) - log_density, -jnp.inf
+        )
+        return jnp.logaddexp(copied, jnp.log1p(-kappa))
+
+    correction = log_surplus(old, offer.log_density) - log_surplus(new, log_density)
+    value = jnp.where(steps & ~reversible, jnp.nan, new)
+    return Proposal(value, log_density, offer.redraw & ~steps, correction)
+
+
+def _discrete(
+    model: Any, draws: PyTree, sheet: RegressionLayout, visit: Visit, now: Completed, offer: Offer
+) -> Proposal:
+    """A draw from the node's models, each of which says whether the value passes one more level."""
+    old, lived = at((now.value, sheet.lived), visit.node)
+
+    def pass_level(k: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        beyond, level, log_density = carry
+        conditional = model.conditional(at(draws, at(visit.binaries, k)), now.x)
+        beyond *= conditional.mean
+        passes = jnp.where(offer.redraw, offer.uniform > 1 - beyond, old > k).astype(old.dtype)
+        log_density += jnp.where(level == k, conditional.timed_log_density(passes, lived), 0)
+        return beyond, level + passes, log_density
+
+    zero = jnp.zeros_like(old)
+    start = zero + 1, zero, zero
+    _, level, log_density = jax.lax.fori_loop(jnp.int32(0), visit.count, pass_level, start)
+    absorbed = at(sheet.places, visit.node).absorbed(sheet.encoding, now.x)
+    level = jnp.where(absorbed & offer.redraw, 1, level)
+    return Proposal(level, jnp.where(absorbed, jnp.log(level), log_density), offer.redraw, zero)

@@ -1,0 +1,1 @@
+"""Skew, bounds, heavy tails and a changing spread, learned around any normal regression."""

@@ -1,73 +1,73 @@
-"""Coverage and bias of the effects at the last wave, over many simulated cohorts of 500.
+"""Coverage and bias over the generator's worlds, each with one cohort of 500 and one default chain.
 
-uv run python -m benchmarks.calibration [--sets 100] [--worlds linear ...] [--missing truncate]
+    uv run python -m benchmarks.calibration [--seeds 1000 1200] [--learner GLM] [--log results.csv]
+
+Defaults are developed on the seeds below 1,000, and reported on those from 1,000. With a log, a run goes
+on from where it stopped, and several runs can share the seeds.
 """
 
 import argparse
+import time
 import warnings
+from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 import jaxcausal as jc
-from benchmarks.worlds import REGIMES, RULES, WAVES, WORLDS, Missing, World
+from benchmarks.generator import WAVES, World
 
 LEARNERS = {"default": jc.GFormula(), "GLM": jc.GFormula(jc.GLM())}
-ESTIMANDS = ["pcie", "survival_difference", "survival"]
 
 
-def analyse(world: World, model: jc.GFormula, number: int, missing: Missing) -> pd.DataFrame:
-    """One cohort's effects, from one short chain."""
-    with warnings.catch_warnings(action="ignore", category=jc.ConvergenceWarning):
-        fit = model.fit(
-            world.cohort(number, missing=missing),
-            seed=number,
-            chains=1,
-            warmup=100,
-            draws=300,
-            thin=1,
-            progress=False,
-        )
-        summary = fit.compare(REGIMES, seed=number, progress=False).summary()
-    last = summary[summary["estimand"].isin(ESTIMANDS) & (summary["time"] == WAVES - 1)]
-    return last[(last["estimand"] == "survival") == (last["regime"] == "natural")]
+def analyse(world: World, model: jc.GFormula) -> pd.DataFrame:
+    """The estimates at the last wave, beside their truths."""
+    started, regimes = time.process_time(), {name: own for name, (own, _) in world.regimes.items()}
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        fit = model.fit(world.cohort(), seed=world.seed, chains=1, progress=False)
+        summary = fit.compare(regimes, seed=world.seed, progress=False).summary()
+    truth = pd.Series(world.truth(), name="truth").rename_axis(["estimand", "regime"])
+    rows = summary[summary["time"] == WAVES - 1].join(truth, on=["estimand", "regime"], how="inner")
+    return rows[["estimand", "regime", "truth", "mean", "sd", "lower", "upper", "ess"]].assign(
+        seed=world.seed, features=";".join(world.features), seconds=time.process_time() - started
+    )
 
 
-def calibrate(world: World, model: jc.GFormula, numbers: range, missing: Missing) -> pd.DataFrame:
-    """For each contrast: coverage, and bias as a share of the posterior standard deviation."""
-    truths = {name: world.truth(rule) for name, rule in RULES.items()}
-    truths["natural"] = world.truth(lambda dose: dose)
-    rows = pd.concat([analyse(world, model, number, missing) for number in numbers])
-    truth = [
-        truths[regime][estimand] for regime, estimand in rows[["regime", "estimand"]].to_numpy()
-    ]
+def report(rows: pd.DataFrame) -> pd.DataFrame:
+    """By feature, for effects and for the natural course: coverage, and the mean of error / sd.
+
+    An effect's error is signed so that shrinking it towards 0 is negative, lest regimes that raise and
+    lower the dose cancel.
+    """
+    natural = rows["regime"] == "natural"
+    direction = np.where(natural | (rows["truth"] >= 0), 1, -1)
     rows = rows.assign(
-        truth=truth,
-        error=rows["mean"] - truth,
-        coverage=(rows["lower"] <= truth) & (rows["upper"] >= truth),
+        of=np.where(natural, "natural course", "effects"),
+        coverage=rows["truth"].between(rows["lower"], rows["upper"]),
+        bias=direction * (rows["mean"] - rows["truth"]) / rows["sd"],
+        feature=("all;" + rows["features"]).str.split(";"),
+    ).explode("feature")
+    table = (
+        rows.pivot_table(["coverage", "bias"], "feature", "of").swaplevel(axis=1).sort_index(axis=1)
     )
-    grouped = rows.groupby(["estimand", "regime"])
-    means = grouped[["truth", "sd", "coverage"]].mean()
-    return means.assign(
-        bias_in_sd=grouped["error"].mean() / means["sd"],
-        its_se=grouped["error"].sem() / means["sd"],
-    )
+    table.insert(0, "worlds", rows.groupby("feature")["seed"].nunique())
+    return table.sort_values("worlds", ascending=False)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sets", type=int, default=100)
-    parser.add_argument("--worlds", nargs="+", choices=WORLDS, default=list(WORLDS))
-    parser.add_argument("--learners", nargs="+", choices=LEARNERS, default=list(LEARNERS))
-    parser.add_argument("--missing", choices=["impute", "truncate"], default="impute")
-    parser.add_argument(
-        "--first", type=int, default=1001, help="the priors were chosen on 1 to 100"
-    )
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1000, 1200], help="as for range")
+    parser.add_argument("--learner", choices=LEARNERS, default="default")
+    parser.add_argument("--log", type=Path)
     arguments = parser.parse_args()
-    numbers = range(arguments.first, arguments.first + arguments.sets)
-    for name in arguments.worlds:
-        for learner in arguments.learners:
-            table = calibrate(WORLDS[name], LEARNERS[learner], numbers, arguments.missing)
-            print(f"\n{name} world, {learner} learner\n{table.round(3)}", flush=True)
+    log, results = arguments.log, []
+    for seed in range(*arguments.seeds):
+        if log and log.exists() and seed in pd.read_csv(log)["seed"].to_numpy():
+            continue
+        results.append(analyse(World.draw(seed), LEARNERS[arguments.learner]))
+        if log:
+            results[-1].to_csv(log, mode="a", header=not log.exists(), index=False)
+    print(report(pd.read_csv(log) if log else pd.concat(results)).round(2).to_string())
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Coverage and bias over the generator's worlds, each with one cohort of 500 and one default chain.
+"""Coverage and bias over the generator's worlds, each with one cohort of 500 and one short chain.
 
     uv run python -m benchmarks.calibration [--seeds 1000 1200] [--learner GLM] [--log results.csv]
 
@@ -24,7 +24,9 @@ def analyse(world: World, model: jc.GFormula) -> pd.DataFrame:
     """The estimates at the last wave, beside their truths."""
     started, regimes = time.process_time(), {name: own for name, (own, _) in world.regimes.items()}
     with warnings.catch_warnings(action="ignore", category=UserWarning):
-        fit = model.fit(world.cohort(), seed=world.seed, chains=1, progress=False)
+        fit = model.fit(
+            world.cohort(), seed=world.seed, chains=1, warmup=200, draws=400, thin=1, progress=False
+        )
         summary = fit.compare(regimes, seed=world.seed, progress=False).summary()
     truth = pd.Series(world.truth(), name="truth").rename_axis(["estimand", "regime"])
     rows = summary[summary["time"] == WAVES - 1].join(truth, on=["estimand", "regime"], how="inner")

@@ -14,8 +14,11 @@ from jaxcausal.gformula.model.nodes import Form, Node, Presence, list_absences, 
 from jaxcausal.gformula.model.values import PossibleValues
 from jaxcausal.learners.encoding import Encoding
 from jaxcausal.learners.protocol import AllWaves, Columns, Family, Predictors, Regression, Repeats
+from jaxcausal.runtime.compilation import compiled
 from jaxcausal.tables.cohort.cohort import Cohort
 from jaxcausal.tables.errors import show
+
+_cell = compiled(PossibleValues.cell)
 
 
 class Equation(NamedTuple):
@@ -191,7 +194,10 @@ class Layout:
         if node.variable is not None and node.levels > 2:
             beyond = f" > {node.variable.levels[equation.level]}"
         elif node.shape and equation.level:
-            masses = [f" = {show(node.offset + mass)}" for mass in node.shape.masses]
+            masses = [
+                f" = {node.offset + mass:.{12 if node.offset else 6}g}"
+                for mass in node.shape.masses
+            ]
             beyond = [*masses, " unchanged"][equation.level - 1]
         return f"{node.presence or node.name}{beyond}[{self.time_label(node)}]"
 
@@ -232,7 +238,7 @@ class Layout:
                 self.possible[index],
                 np.nan_to_num(self.guess[index]).astype(np.float32),
             )
-            cell = (possible.cell(value, possible.atoms(x)) / scale).astype(np.float32)
+            cell = np.asarray(_cell(possible, value, possible.atoms(x))) / np.float32(scale)
             columns = columns._replace(shape=node.shape)
         rows = (np.broadcast_to(a, y.shape).astype(np.float32) for a in (y, weight, node.lived))
         return Equation(index, level, form, Regression(x, *rows)._replace(cell=cell), columns)

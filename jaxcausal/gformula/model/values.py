@@ -4,25 +4,27 @@ An *atom* is a value with a binary model of its own: a mass, or the node's value
 models are asked in turn. If none says yes, a continuous value is drawn, and rounded to the nearest
 possible value that is not an atom. So every value comes about in one way only.
 
-`atoms`, `part` and `cell` compute in NumPy or in JAX, as their arguments are.
+`atoms` and `part` compute in NumPy or in JAX, as their arguments are.
 """
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from jaxcausal.learners.protocol import AnyArray, Predictors
-from jaxcausal.runtime.arrays import single_precision
+from jaxcausal.runtime.arrays import at, single_precision
 from jaxcausal.tables.values.shape import MOST_MASSES, MOST_NUMBERS, Shape
 
 if TYPE_CHECKING:
     from jaxcausal.gformula.model.nodes import Node
 
 ATOMS = MOST_MASSES + 1
+_TOLERANCE = 1e-3
 
 type People = Float[AnyArray, "*point person"]
 type Atoms = Float[AnyArray, "atom person"]
@@ -38,7 +40,7 @@ class PossibleValues(NamedTuple):
         numbers: The only values, padded with infinity.
         origin, step: If the step is above 0, the values are the origin plus whole steps.
         per_unit: A power of ten that makes those whole, so that they are the user's to the last digit.
-        first, last: The least and the greatest place among the numbers or the steps.
+        first, last: The least and the greatest number of steps.
         low, high: The least and the greatest value.
     """
 
@@ -58,11 +60,7 @@ class PossibleValues(NamedTuple):
     def of(cls, node: Node, nodes: tuple[Node, ...]) -> Self:
         """Those of one of the nodes."""
         shape, room = node.shape or Shape(), any(other.form == "shaped" for other in nodes)
-        first, last = np.ceil((shape.low - shape.origin) / (shape.step or 1) - 1e-3), np.inf
-        if shape.numbers:
-            first, last = 0, len(shape.numbers) - 1
-        elif shape.step:
-            last = np.floor((shape.high - shape.origin) / shape.step + 1e-3)
+        ends = (np.array([shape.low, shape.high]) - shape.origin) / (shape.step or 1)
         decimals = [np.multiply(10**k, [shape.origin, shape.step]) for k in range(7)]
         whole = [np.allclose(own, own.round(), 1e-6, 0) for own in decimals]
         values = cls(
@@ -73,8 +71,8 @@ class PossibleValues(NamedTuple):
             origin=shape.origin,
             step=shape.step,
             per_unit=10.0 ** whole.index(True) if any(whole) else 0.0,
-            first=float(first),
-            last=float(last),
+            first=np.ceil(ends[0] - _TOLERANCE),
+            last=np.floor(ends[1] + _TOLERANCE),
             low=_just_within(shape.low, node, shape),
             high=_just_within(shape.high, node, shape),
         )
@@ -97,7 +95,7 @@ class PossibleValues(NamedTuple):
 
     def same(self, one: People, other: People) -> Any:
         """Whether two values are equal, but for the rounding of a step."""
-        return abs(one - other) <= 1e-3 * self.step
+        return abs(one - other) <= _TOLERANCE * self.step
 
     def atoms(self, x: Predictors) -> Atoms:
         """Each person's atoms. A previous value that is a mass is none."""
@@ -120,56 +118,54 @@ class PossibleValues(NamedTuple):
         has = (level == 0) | ((atoms < np.inf) & (number == level)).any(axis=0)
         return (hits & (number == level)).any(axis=0), has & ~earlier
 
-    def cell(self, value: People, atoms: Atoms) -> Float[AnyArray, "2 person"]:
+    def cell(self, value: People, atoms: Atoms) -> Float[Array, "2 person"]:
         """How far below and above each value those reach that are rounded to it."""
-        xp, holes = value.__array_namespace__(), self._holes(atoms)
-        below, above = (self._beside(self._place(value), way, holes) for way in (-1, 1))
-        return xp.where(self.discrete, xp.stack([value - below, above - value]) / 2, 0)
+
+        def halfway() -> Array:
+            below, above = self._around(value, jnp.concatenate([atoms, value[None]]))
+            return jnp.stack([value - below, above - value]) / 2
+
+        return jax.lax.cond(self.discrete, halfway, lambda: jnp.zeros((2, len(value)), value.dtype))
 
     def nearest(self, value: People, atoms: Atoms | None = None) -> Array:
         """The possible value that is nearest, and is none of the atoms."""
-        place = self._place(value)
-        rounded = self._value(place)
-        if atoms is not None:
-            holes = self._holes(atoms)
-            below, above = (self._beside(place, way, holes) for way in (-1, 1))
-            other = jnp.where(value - below < above - value, below, above)
-            rounded = jnp.where(sum(place == hole for hole in holes), other, rounded)
-        return jnp.where(self.discrete, rounded, jnp.clip(value, self.low, self.high))
 
-    def _place(self, value: People) -> People:
-        """The position of the nearest number or step."""
-        xp = value.__array_namespace__()
-        steps = xp.round((value - self.origin) / xp.where(self.step > 0, self.step, 1))
-        passed = sum(value > middle for middle in (self.numbers[1:] + self.numbers[:-1]) / 2)
-        return xp.clip(xp.where(self.listed, passed, steps), self.first, self.last).astype(
-            value.dtype
-        )
+        def rounded() -> Array:
+            below, above = self._around(value, () if atoms is None else atoms)
+            return jnp.where(value - below < above - value, below, above)
 
-    def _value(self, place: People) -> People:
-        xp = place.__array_namespace__()
-        value, per_unit = self.origin + place * self.step, xp.maximum(self.per_unit, 1)
-        value = xp.where(self.per_unit > 0, xp.round(value * per_unit) / per_unit, value)
+        return jax.lax.cond(self.discrete, rounded, lambda: jnp.clip(value, self.low, self.high))
+
+    def _around(self, value: People, excluded: Any) -> tuple[Array, Array]:
+        """The next possible value down and up that is not excluded; or infinity, if there is none."""
         if not len(self.numbers):
-            return value
-        index = xp.clip(xp.nan_to_num(place), 0, MOST_NUMBERS - 1).astype(np.int32)
-        return xp.where(self.listed, xp.asarray(self.numbers)[index], value)
+            return self._steps_around(value, excluded)
+        return jax.lax.cond(self.listed, self._numbers_around, self._steps_around, value, excluded)
 
-    def _holes(self, atoms: Atoms) -> Atoms:
-        """The positions of the atoms that are among the numbers or steps."""
-        places = self._place(atoms)
-        return atoms.__array_namespace__().where(
-            self.same(self._value(places), atoms), places, np.nan
-        )
+    def _numbers_around(self, value: People, excluded: Any) -> tuple[Array, Array]:
+        def narrow(k: Array, ends: tuple[Array, Array]) -> tuple[Array, Array]:
+            number = at(self.numbers, k)
+            allowed = sum(number == own for own in excluded) == 0
+            return (
+                jnp.where(allowed & (number <= value), number, ends[0]),
+                jnp.where(allowed & (number > value), jnp.minimum(number, ends[1]), ends[1]),
+            )
 
-    def _beside(self, place: People, way: int, holes: Atoms) -> People:
-        """The next possible value down or up that is no atom, or infinity if there is none."""
-        xp, place = place.__array_namespace__(), place + way
-        for _ in holes:
-            place = xp.where(sum(place == hole for hole in holes), place + way, place)
-        return xp.where(
-            (place < self.first) | (place > self.last), way * np.inf, self._value(place)
-        )
+        start = jnp.full_like(value, -jnp.inf), jnp.full_like(value, jnp.inf)
+        return jax.lax.fori_loop(0, MOST_NUMBERS, narrow, start)
+
+    def _steps_around(self, value: People, excluded: Any) -> tuple[Array, Array]:
+        steps = jnp.clip(jnp.floor((value - self.origin) / self.step), self.first - 1, self.last)
+        holes = [(own - self.origin) / self.step for own in excluded]
+
+        def next_value(steps: Array, way: int) -> Array:
+            for _ in holes:
+                steps += way * (sum(jnp.abs(steps - hole) < _TOLERANCE for hole in holes) > 0)
+            exact, per_unit = self.origin + steps * self.step, jnp.maximum(self.per_unit, 1)
+            exact = jnp.where(self.per_unit > 0, jnp.round(exact * per_unit) / per_unit, exact)
+            return jnp.where((steps < self.first) | (steps > self.last), way * jnp.inf, exact)
+
+        return next_value(steps, -1), next_value(steps + 1, 1)
 
 
 def _just_within(bound: float, node: Node, shape: Shape) -> float:

@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from math import inf
 
-from jaxcausal.tables.errors import show
-
 MOST_NUMBERS = 32
 MOST_MASSES = 2
 
@@ -42,11 +40,12 @@ class Shape:
 
     def describe(self, offset: float) -> str:
         """Its model, in a few words."""
+        digits = 12 if offset else 6
         words = ["normal" if self.normal else "learned shape"]
         if self.step:
             words.append("whole" if self.step == 1 else f"steps of {self.step:.6g}")
         if not self.numbers:
-            words += [f"from {show(offset + self.low)}"] * (self.low > -inf)
-            words += [f"up to {show(offset + self.high)}"] * (self.high < inf)
-        words += [f"mass at {show(offset + mass)}" for mass in self.masses]
+            words += [f"from {offset + self.low:.{digits}g}"] * (self.low > -inf)
+            words += [f"up to {offset + self.high:.{digits}g}"] * (self.high < inf)
+        words += [f"mass at {offset + mass:.{digits}g}" for mass in self.masses]
         return ", ".join(words + ["often unchanged"] * self.unchanged)

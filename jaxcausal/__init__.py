@@ -1,6 +1,7 @@
 """Bayesian models for longitudinal health data, on JAX."""
 
 from jaxcausal import datasets, gformula, indication, learners, survival, trees
+from jaxcausal.common.notices import AssumptionWarning
 from jaxcausal.gformula import (
     Custom,
     GFormula,
@@ -28,6 +29,7 @@ from jaxcausal.trees import SoftBART
 
 __all__ = [
     "GLM",
+    "AssumptionWarning",
     "Cohort",
     "ConvergenceWarning",
     "Custom",

@@ -2,6 +2,7 @@
 
 from jaxcausal.gformula.fit import GFormulaFit
 from jaxcausal.gformula.pooled import PooledFit
+from jaxcausal.gformula.results.checks import Check
 from jaxcausal.gformula.results.effects import Effects, side_by_side
 from jaxcausal.gformula.results.estimates import Estimates
 from jaxcausal.gformula.results.imputed import Imputed
@@ -23,6 +24,7 @@ from jaxcausal.gformula.simulation.support import SupportWarning
 from jaxcausal.gformula.specification import GFormula
 
 __all__ = [
+    "Check",
     "Custom",
     "CustomRule",
     "Effects",

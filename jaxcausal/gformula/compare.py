@@ -14,6 +14,7 @@ from jaxtyping import Float
 
 from jaxcausal.common.notices import warn
 from jaxcausal.gformula.inference.densities import require_unchanged
+from jaxcausal.gformula.inference.misfit import Miss, warn_of
 from jaxcausal.gformula.inference.posterior import CohortPosterior
 from jaxcausal.gformula.model.incidence import draw_lateness
 from jaxcausal.gformula.model.layout import Layout
@@ -45,6 +46,11 @@ class FittedModels(Result):
     @abstractmethod
     def _posteriors(self) -> tuple[CohortPosterior, ...]:
         """One for each imputation."""
+
+    @property
+    @abstractmethod
+    def _miss(self) -> Miss | None:
+        """Where the models most plainly miss a treatment's distribution, if they do."""
 
     @property
     def _means(self) -> Float[np.ndarray, "chain draw equation"]:
@@ -155,6 +161,7 @@ class FittedModels(Result):
             simulated = simulation.run(blocks, progress=progress)
             _check_simulated(simulated, cohort, names)
             each.append(_as_effects(simulated, posterior, names, reference, groups.names))
+        warn_of(self._miss)
         return check_effects(_pool(each))
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import jax
@@ -16,6 +17,7 @@ from jaxcausal.common.notices import warn
 from jaxcausal.gformula import sensitivity
 from jaxcausal.gformula.compare import FittedModels
 from jaxcausal.gformula.inference.densities import require_unchanged, with_densities
+from jaxcausal.gformula.inference.misfit import Miss, worst_miss
 from jaxcausal.gformula.inference.pointwise import observations
 from jaxcausal.gformula.inference.posterior import CohortPosterior, sample_posterior
 from jaxcausal.gformula.inference.tasks import identify_tasks, list_tasks
@@ -23,7 +25,6 @@ from jaxcausal.gformula.model.incidence import Cause
 from jaxcausal.gformula.model.layout import Layout
 from jaxcausal.gformula.pooled import PooledFit
 from jaxcausal.gformula.results import checks
-from jaxcausal.gformula.results.estimates import Estimates
 from jaxcausal.gformula.results.idata import fit_tree
 from jaxcausal.gformula.results.imputed import Imputed, check_acceptance
 from jaxcausal.gformula.simulation.histories import PassInputs, pass_inputs, simulate_histories
@@ -92,7 +93,8 @@ class GFormulaFit(FittedModels):
 
     Its summary has a row per model, such as `memory[5]`: the mean of its fitted values over the
     people it was fitted to. That is a probability for a discrete variable, survival or attendance,
-    and on the log scale for a positive variable.
+    and on the log scale for a positive variable. A mass, and staying unchanged, have rows of their own,
+    such as `dose = 0[5]`; `dose[5]` is then of the other values.
 
     Its `idata` has those as `fitted_mean` by `model`, and any gaps' acceptance rates. The likelihood
     and the replicates, `y`, are of each `observation` of the outcome, given the person's history.
@@ -109,12 +111,19 @@ class GFormulaFit(FittedModels):
         """The data."""
         return self.posterior.layout.cohort
 
+    @cached_property
+    def _miss(self) -> Miss | None:
+        learners = self.learners.items()
+        return worst_miss(
+            self.posterior, [name for name, own in learners if as_learner(own).formula]
+        )
+
     @property
     def _posteriors(self) -> tuple[CohortPosterior, ...]:
         return (self.posterior,)
 
     @recorded
-    def check(self, *, seed: Seed, people: int = 4096, progress: bool = True) -> Estimates:
+    def check(self, *, seed: Seed, people: int = 4096, progress: bool = True) -> checks.Check:
         """The simulated natural course beside the data, wave by wave.
 
         Means are among those who would attend, with an attender's empty cells at their imputed means.
@@ -128,7 +137,8 @@ class GFormulaFit(FittedModels):
             progress: Whether to show a progress bar.
 
         Returns:
-            The posterior of each simulated mean and risk, beside the `observed` one.
+            The posterior of each simulated mean and risk, beside the `observed` one. Its
+            `distributions` has the same for quantiles, masses and changes from the last wave.
 
         Example:
             fit.check(seed=2).plot()

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from jaxcausal.gformula.compare import FittedModels
+from jaxcausal.gformula.inference.misfit import Miss
 from jaxcausal.gformula.inference.posterior import CohortPosterior
 from jaxcausal.results.idata import data_tree
 
@@ -28,6 +29,10 @@ class PooledFit(FittedModels):
     """
 
     fits: tuple[Any, ...]
+
+    @property
+    def _miss(self) -> Miss | None:
+        return self.fits[0]._miss
 
     @property
     def _posteriors(self) -> tuple[CohortPosterior, ...]:

@@ -14,6 +14,7 @@ from jaxcausal.gformula.model.formulas import OnFormula, TermDesign
 from jaxcausal.gformula.model.layout import Layout
 from jaxcausal.gformula.model.nodes import Form, Node
 from jaxcausal.gformula.pooled import PooledFit
+from jaxcausal.gformula.results.checks import Check
 from jaxcausal.gformula.results.effects import Effects
 from jaxcausal.gformula.results.estimates import Estimates
 from jaxcausal.gformula.results.imputed import Imputed
@@ -312,6 +313,15 @@ def _read_estimates(fields: Fields) -> Estimates:
     )
 
 
+def _write_check(check: Check) -> Document:
+    return {**_write_estimates(check), "distributions": _write_estimates(check.distributions)}
+
+
+def _read_check(fields: Fields) -> Check:
+    distributions, own = _read_estimates(fields.part("distributions")), _read_estimates(fields)
+    return Check(own.name, own.labels, own.draws, own.outline, distributions=distributions)
+
+
 def kinds(learners: Sequence[LearnerKind]) -> tuple[Kind, ...]:
     """The kinds of result, given the kinds of learner that every package offers."""
     fits = _Fits(learners)
@@ -320,5 +330,6 @@ def kinds(learners: Sequence[LearnerKind]) -> tuple[Kind, ...]:
         Kind("pooled_fit", PooledFit, fits.write_pooled, fits.read_pooled),
         Kind("imputed", Imputed, _write_imputed, _read_imputed),
         Kind("effects", Effects, _write_effects, _read_effects),
+        Kind("check", Check, _write_check, _read_check),
         Kind("estimates", Estimates, _write_estimates, _read_estimates),
     )

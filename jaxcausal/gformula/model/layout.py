@@ -178,6 +178,11 @@ class Layout:
         """A variable's nodes that precede the numbered one."""
         return [node for node in self.nodes[:before] if node.variable and node.name == name]
 
+    def previous(self, index: int) -> int | None:
+        """The node of a variable's last value before the numbered one, if there is one."""
+        variable = self.nodes[index].variable
+        return max((k for k in range(index) if self.nodes[k].variable == variable), default=None)
+
     @cached_property
     def equations(self) -> tuple[Equation, ...]:
         """Every conditional model's data, all in one shape, with the first guess in the gaps."""

@@ -143,6 +143,13 @@ class Node(NamedTuple):
         columns = low + (high - low) * indicators(values, self.levels)
         return np.repeat(columns, 2 if self.curve[1] else 1, axis=0)
 
+    def read(self, raw: Float[np.ndarray, "column person"]) -> Float[np.ndarray, " person"]:
+        """Its values, from a whole history's columns in the user's units."""
+        own = raw[self.columns.start : self.columns.stop]
+        if self.levels > 2:
+            return own.argmax(axis=0)
+        return 1.0 * (own[0] == np.float32(self.ends[1])) if self.levels else own[0]
+
     def working(self, values: Float[np.ndarray, " person"]) -> Float[np.ndarray, "column person"]:
         """Its columns on the scale that is modelled, before standardisation."""
         edge, reach = self.curve

@@ -21,6 +21,7 @@ from jaxcausal.results.figures import COLOURS, add_legend, intervals, panels, pl
 from jaxcausal.tables.cohort.outline import Outline
 
 _BOX = (0.025, 0.25, 0.5, 0.75, 0.975)
+_STATISTICS = {"quantile": "Quantiles of {}", "share": "Shares of {}", "change": "Change in {}"}
 _MEASURES = {
     "intervened": "Share intervened on",
     "outside": "Share outside the data",
@@ -44,6 +45,26 @@ def plot_natural_course(
     }
     table = summary.assign(label=summary["variable"].map(labels | named))
     return plot_against_observed(table, outline.waves, "Simulated", prob)
+
+
+def plot_distributions(
+    outline: Outline, regimes: Sequence[str], summary: pd.DataFrame, prob: float
+) -> Figure:
+    """A panel for each variable's quantiles, its shares and its changes, with the observed ones."""
+    if summary.empty:
+        raise ValueError("No simulated variable has more to its distribution than its mean.")
+    cells = summary.groupby(["variable", "statistic"], sort=False)
+    figure, axes = panels(len(cells), 3, size=(4.4, 2.8))
+    for panel, ((variable, statistic), rows) in zip(axes, cells, strict=True):
+        lines = {}
+        for series, (name, own) in enumerate(rows.groupby("at", sort=False), 1):
+            lines[plain(name)] = intervals(panel, own["time"], own, series).lines[-1]
+        panel.plot(rows["time"], rows["observed"], "kx")
+        time_axis(panel, outline.waves, _STATISTICS[statistic].format(variable))
+        place = {"loc": "center left", "bbox_to_anchor": (1, 0.5)}
+        panel.legend(lines.values(), lines, fontsize=8, frameon=False, reverse=True, **place)
+    figure.suptitle(f"Simulated, with {100 * prob:g}% intervals; crosses are observed", size=10)
+    return figure
 
 
 def plot_imputed(posterior: CohortPosterior) -> Figure:
@@ -146,6 +167,7 @@ def plot_side_by_side(
 
 PAINTERS: dict[str, Callable[..., Figure]] = {
     "natural_course": plot_natural_course,
+    "distributions": plot_distributions,
     "between_groups": partial(plot_effects, differences=True),
     "positivity": plot_positivity,
     "saie": plot_saie_grid,

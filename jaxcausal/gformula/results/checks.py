@@ -1,5 +1,7 @@
 """The simulated natural course against the data."""
 
+from dataclasses import dataclass, field
+
 import numpy as np
 import pandas as pd
 from jaxtyping import Float, PRNGKeyArray
@@ -7,6 +9,7 @@ from jaxtyping import Float, PRNGKeyArray
 from jaxcausal.gformula.inference.posterior import CohortPosterior
 from jaxcausal.gformula.model.incidence import LifeTable
 from jaxcausal.gformula.model.layout import Layout
+from jaxcausal.gformula.results.distributions import check_distributions
 from jaxcausal.gformula.results.estimates import Estimates
 from jaxcausal.gformula.simulation.montecarlo import (
     Estimands,
@@ -17,6 +20,38 @@ from jaxcausal.gformula.simulation.montecarlo import (
 from jaxcausal.gformula.simulation.population import Start
 from jaxcausal.gformula.simulation.program import make_plan
 from jaxcausal.gformula.simulation.steps import Totals
+
+_SHOWN = 5
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Check(Estimates):
+    """The simulated natural course beside the data, which `GFormulaFit.check` returns.
+
+    Its own rows are means and risks.
+
+    Attributes:
+        distributions: By `variable` and `time`, each `statistic`: a "quantile", the "share" at a value
+            or unchanged, or a quantile of the "change" since the last wave. `at` says which.
+
+    Example:
+        check = fit.check(seed=2)
+        print(check.distributions.summary().query("variable == 'sbp'"))
+        check.distributions.plot()
+    """
+
+    distributions: Estimates = field(kw_only=True)
+
+    def __repr__(self) -> str:
+        table = self.distributions.summary()
+        distance = (table["mean"] - table["observed"]).abs() / table["sd"]
+        worst = table.loc[
+            distance.nlargest(_SHOWN).index, [*self.distributions.labels, "mean", "lower", "upper"]
+        ]
+        text = worst.to_string(index=False, float_format="{:.3g}".format)
+        return super().__repr__() + f"\nOf its distributions, furthest from the data:\n{text}" * (
+            len(worst) > 0
+        )
 
 
 def _observed(layout: Layout, index: int, values: Float[np.ndarray, " person"]) -> float:
@@ -29,7 +64,7 @@ def _observed(layout: Layout, index: int, values: Float[np.ndarray, " person"]) 
 
 def check_natural_course(
     posterior: CohortPosterior, key: PRNGKeyArray, people: int, progress: bool
-) -> Estimates:
+) -> Check:
     """See `GFormulaFit.check`."""
     layout, schedule = posterior.layout, posterior.schedule
     roles = "survival", "attendance", "covariate", "treatment", "outcome"
@@ -76,4 +111,8 @@ def check_natural_course(
         )
         draws.append(estimands["risks"][:, cause])
     by_chain = np.hstack(draws).reshape(schedule.chains, schedule.draws, -1)
-    return Estimates("natural_course", pd.concat(rows, ignore_index=True), by_chain, cohort.outline)
+    labels, distributions = (
+        pd.concat(rows, ignore_index=True),
+        check_distributions(posterior, plan, key, people),
+    )
+    return Check("natural_course", labels, by_chain, cohort.outline, distributions=distributions)

@@ -13,6 +13,8 @@ from jaxcausal.gformula.model.nodes import Node
 from jaxcausal.results.figures import add_legend, intervals, panels, plain
 from jaxcausal.tables.cohort.outline import Outline
 
+_COMPLETIONS = 20
+
 
 def time_axis(panel: Axes, waves: pd.Index, label: object) -> None:
     """Label a panel of something over the waves."""

@@ -60,9 +60,10 @@ def pass_inputs(
 
 
 @partial(compiled, static_argnums=0)
-def _lives(
+def trajectories(
     simulator: Simulator, program: Program, population: Population, draw: PyTree, key: PRNGKeyArray
 ) -> Trajectories:
+    """One block of pseudo-persons' lives under a program's last regime, for one draw."""
     block = jnp.int32(0)
     return forward_pass(simulator, program, population, draw, key, block, keep_natural=True)[1]
 
@@ -85,21 +86,19 @@ def simulate_histories(
     taken = {layout.cohort.ids.name, waves.name, *(node.name for node in layout.nodes)}
     for name in (NATURAL, *regimes):
         own = {label: regime for label, regime in regimes.items() if label == name}
-        lives = jax.device_get(_lives(*pass_inputs(posterior, own, key, people, draw).arguments))
+        lives = jax.device_get(
+            trajectories(*pass_inputs(posterior, own, key, people, draw).arguments)
+        )
         for wave, time in enumerate(waves):
             frame = pd.DataFrame({layout.cohort.ids.name: np.arange(people), waves.name: time})
             frame.insert(0, _unused("regime", taken), name)
             for node in layout.nodes:
                 if node.columns and (node.wave == wave or node.role == "baseline"):
-                    raw = lives.history.raw[node.columns.start : node.columns.stop]
-                    value = raw.argmax(axis=0) if node.levels > 2 else raw[0]
-                    if node.levels == 2:
-                        value = raw[0] == np.float32(node.ends[1])
                     if node.role == "treatment":
                         frame[_unused(f"natural_{node.name}", taken)] = node.shown(
                             lives.natural[node.columns.start]
                         )
-                    frame[node.name] = node.shown(value)
+                    frame[node.name] = node.shown(node.read(lives.history.raw))
             stage = sum(node.fatal for node in layout.nodes if node.wave <= wave)
             frames.append(frame[fate < lives.alive[stage]])
     return pd.concat(frames, ignore_index=True)

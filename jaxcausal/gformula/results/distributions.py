@@ -1,0 +1,113 @@
+"""Whole distributions, simulated and observed: quantiles, masses, and the change from the last wave."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import numpy as np
+import pandas as pd
+from jaxtyping import Float, PRNGKeyArray
+
+from jaxcausal.gformula.inference.posterior import CohortPosterior
+from jaxcausal.gformula.model.layout import Layout
+from jaxcausal.gformula.model.nodes import Node
+from jaxcausal.gformula.results.estimates import Estimates
+from jaxcausal.gformula.simulation.histories import trajectories
+from jaxcausal.gformula.simulation.population import Start
+from jaxcausal.gformula.simulation.program import Plan
+from jaxcausal.tables.cohort.shapes import find_masses
+from jaxcausal.tables.errors import show
+
+_QUANTILES, _CHANGES = (0.05, 0.25, 0.5, 0.75, 0.95), (0.1, 0.5, 0.9)
+_MOST_SHARES = 8
+_DRAWS, _MOST_PEOPLE, _COMPLETIONS = 200, 16_384, 10
+
+type Values = Float[np.ndarray, " person"]
+
+
+class _Subject(NamedTuple):
+    """A simulated node, the node of its previous value if any, and the values whose shares are wanted."""
+
+    index: int
+    previous: int | None
+    shares: tuple[float, ...]
+
+    @classmethod
+    def of(cls, layout: Layout, index: int) -> "_Subject":
+        node = layout.nodes[index]
+        grid = np.array([other.values for other in layout.past(node.name, len(layout.nodes))])
+        distinct = np.unique(grid[~np.isnan(grid)]).tolist()
+        shares = distinct if node.levels or len(distinct) <= _MOST_SHARES else find_masses(grid)
+        return cls(index, layout.previous(index), () if node.levels == 2 else tuple(shares))
+
+    def statistics(
+        self, node: Node, values: Callable[[int], Values], weight: Values
+    ) -> Iterator[tuple[str, str, float]]:
+        """What each is of, its name and its value, among the people with these weights."""
+        counts = weight > 0
+        value, weight = values(self.index)[counts], weight[counts] / weight.sum()
+        quantiles = partial(np.quantile, weights=weight, method="inverted_cdf")
+        if not node.levels:
+            for share, own in zip(_QUANTILES, quantiles(value, _QUANTILES), strict=True):
+                yield "quantile", f"{share:.0%}", node.offset + float(own)
+        for own in self.shares:
+            name = show(node.shown(np.array([own]))[0]) if node.levels else f"{node.offset + own:g}"
+            yield "share", name, weight @ _same(value, own)
+        if self.previous is not None:
+            before = values(self.previous)[counts]
+            yield "share", "unchanged", weight @ _same(value, before)
+            if not node.levels:
+                for share, own in zip(_CHANGES, quantiles(value - before, _CHANGES), strict=True):
+                    yield "change", f"{share:.0%}", float(own)
+
+
+def _same(one: Values, other: Values | float) -> np.ndarray:
+    return np.float32(one) == np.float32(other)
+
+
+def check_distributions(
+    posterior: CohortPosterior, plan: Plan, key: PRNGKeyArray, people: int
+) -> Estimates:
+    """Each simulated variable's distribution among those who would attend, for 200 posterior draws."""
+    layout, schedule, nodes = posterior.layout, posterior.schedule, posterior.layout.nodes
+    subjects = [_Subject.of(layout, k) for k, n in enumerate(nodes) if n.variable and not n.given]
+
+    def table(values: Callable[[int], Values], weight: Callable[[int], Values]) -> list[tuple]:
+        return [
+            (nodes[own.index].name, layout.cohort.waves[nodes[own.index].wave], *row)
+            for own in subjects
+            for row in own.statistics(nodes[own.index], values, weight(own.index))
+        ]
+
+    def attenders(index: int) -> Values:
+        measured = layout.cohort.measured[nodes[index].wave, layout.people]
+        return layout.weights * layout.starters * measured
+
+    start = Start.of(layout)
+    population = start.population(start.groups(), min(people, _MOST_PEOPLE))
+    step_of = {
+        n.columns.start: k for n, k in zip(plan.reported, plan.found[0], strict=True) if n.columns
+    }
+
+    def simulated(number: int) -> list[float]:
+        draw = jax.tree.map(lambda leaf: leaf[0], plan.draws(np.array([number])))
+        own_key, steps = jax.random.fold_in(key, number), plan.program.steps
+        lives = jax.device_get(
+            trajectories(plan.simulator, plan.program, population, draw, own_key)
+        )
+
+        def attending(index: int) -> Values:
+            step = step_of[nodes[index].columns.start]
+            present = lives.present[steps.attendance.written[step]]
+            return 1e-30 + lives.alive[steps.survival.stage[step]].astype(float) * present
+
+        return [row[-1] for row in table(lambda k: nodes[k].read(lives.history.raw), attending)]
+
+    observed = [table(own.__getitem__, attenders) for own in posterior.completed(_COMPLETIONS)]
+    labels = pd.DataFrame(observed[0], columns=["variable", "time", "statistic", "at", "observed"])
+    labels["observed"] = np.mean([[row[-1] for row in own] for own in observed], axis=0)
+    numbers = np.arange(schedule.chains * schedule.draws).reshape(schedule.chains, -1)
+    numbers = numbers[:, :: -(-numbers.size // _DRAWS)]
+    draws = np.array([[simulated(number) for number in chain] for chain in numbers], float)
+    return Estimates("distributions", labels, draws, layout.cohort.outline)

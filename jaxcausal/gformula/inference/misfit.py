@@ -53,7 +53,7 @@ def worst_miss(posterior: CohortPosterior, with_formulas: Collection[Hashable]) 
                 _PLAIN_MISS, _BY_CHANCE / node.weight.sum() ** 0.5
             ):
                 time = f"{layout.cohort.waves.name} {layout.time_label(node)}"
-                text = f"at {time}, {observed:.0%} of its values are {what}, but {modelled:.0%} of the model's"
+                text = f"at {time}, {observed:.0%} of values are {what}, but {modelled:.0%} of the model's"
                 misses.append(Miss(gap, node.name, text))
     return max(misses, key=lambda miss: miss.distance, default=None)
 

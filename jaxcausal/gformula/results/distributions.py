@@ -27,11 +27,18 @@ type Values = Float[np.ndarray, " person"]
 
 
 class _Subject(NamedTuple):
-    """A simulated node, the node of its previous value if any, and the values whose shares are wanted."""
+    """A simulated node, and what is asked of it.
+
+    Attributes:
+        previous: The node of its previous value, if it has one.
+        shares: The values whose shares are wanted.
+        repeats: Whether anyone's value was ever seen to stay unchanged.
+    """
 
     index: int
     previous: int | None
     shares: tuple[float, ...]
+    repeats: bool
 
     @classmethod
     def of(cls, layout: Layout, index: int) -> "_Subject":
@@ -39,7 +46,12 @@ class _Subject(NamedTuple):
         grid = np.array([other.values for other in layout.past(node.name, len(layout.nodes))])
         distinct = np.unique(grid[~np.isnan(grid)]).tolist()
         shares = distinct if node.levels or len(distinct) <= _MOST_SHARES else find_masses(grid)
-        return cls(index, layout.previous(index), () if node.levels == 2 else tuple(shares))
+        return cls(
+            index,
+            layout.previous(index),
+            () if node.levels == 2 else tuple(shares),
+            bool((grid[1:] == grid[:-1]).any()),
+        )
 
     def statistics(
         self, node: Node, values: Callable[[int], Values], weight: Values
@@ -56,7 +68,8 @@ class _Subject(NamedTuple):
             yield "share", name, weight @ _same(value, own)
         if self.previous is not None:
             before = values(self.previous)[counts]
-            yield "share", "unchanged", weight @ _same(value, before)
+            if self.repeats:
+                yield "share", "unchanged", weight @ _same(value, before)
             if not node.levels:
                 for share, own in zip(_CHANGES, quantiles(value - before, _CHANGES), strict=True):
                     yield "change", f"{share:.0%}", float(own)

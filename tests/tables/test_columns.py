@@ -46,7 +46,7 @@ def test_names_with_spaces(eventful, read, same):
 @pytest.mark.parametrize(
     ("values", "declared", "kind", "levels", "codes"),
     [
-        ([3, 1, 2, 2], None, "continuous", (), [3, 1, 2, 2]),
+        ([3, 1, 2, 2], None, "ordinal", (), [3, 1, 2, 2]),
         ([3, 1, 2, 2], "positive", "positive", (), [3, 1, 2, 2]),
         ([3, 1, 2, 2], "categorical", "categorical", (1, 2, 3), [2, 0, 1, 1]),
         ([2, 1, 2, 2], None, "binary", (1, 2), [1, 0, 1, 1]),

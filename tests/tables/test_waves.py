@@ -163,7 +163,7 @@ def test_the_table_is_neither_changed_nor_shared(eventful, read, same, duplicate
         ({"tolerance": 1}, ValueError, "needs waves"),
         ({"waves": [0, 0]}, ValueError, "different numbers"),
         ({"waves": WAVES, "tolerance": -1}, ValueError, "0 or more"),
-        ({"kinds": {"sbp": "count"}}, ValueError, "must be one of"),
+        ({"kinds": {"sbp": "gamma"}}, ValueError, "must be one of"),
         ({"kinds": {"spb": "positive"}}, jc.DataError, "'spb'"),
         ({"covariates": {"smoker"}}, TypeError, "order"),
         ({"covariates": ["sbp"]}, jc.DataError, "given twice"),

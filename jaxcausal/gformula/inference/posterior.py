@@ -116,12 +116,12 @@ def _sample_apart(layout: Layout, tasks: list[Task], run: Run) -> CohortPosterio
 
 
 def group_tasks(tasks: Sequence[Task]) -> list[list[Task]]:
-    """The tasks that can share compiled code."""
+    """The tasks that can share compiled code, in an order that more cohorts have in common."""
     groups: dict[tuple, list[Task]] = {}
     for task in tasks:
         shape = task.model, task.equations[0].form, len(task.equations)
         groups.setdefault(shape, []).append(task)
-    return list(groups.values())
+    return sorted(groups.values(), key=lambda group: group[0].equations[0].form)
 
 
 def _sample_jointly(layout: Layout, tasks: list[Task], run: Run) -> CohortPosterior:

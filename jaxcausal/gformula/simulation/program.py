@@ -224,7 +224,7 @@ def make_plan(
     layout, cohort = posterior.layout, posterior.layout.cohort
     nodes, parts = layout.nodes, by_treatment(layout, regimes)
     pairs = [(m, e.form) for m, e in zip(posterior.models, layout.equations, strict=True)]
-    models = tuple(dict.fromkeys(pairs))
+    models = tuple(sorted(dict.fromkeys(pairs), key=lambda pair: pair[1]))
     simulated = {None, *("attendance", "return") * ("attendance" in roles)}
     run = [i for i, n in enumerate(nodes) if dropout_shift is not None or n.presence in simulated]
     reported = [i for i in run if i == 0 or (nodes[i].role in roles and not nodes[i].returning)]

@@ -44,7 +44,7 @@ SECTIONS: dict[str, tuple[str, ModuleType | None]] = {
     "Tables": ("Cohort FollowUp", None),
     "Regimes": ("Regime Shift Threshold Set Scale OddsShift Custom History CustomRule", None),
     "G-computation": (
-        "GLM NumPyroLearner Strata GFormula GFormulaFit Effects Estimates Imputed PooledFit "
+        "GLM NumPyroLearner Strata GFormula GFormulaFit Effects Estimates Check Imputed PooledFit "
         "side_by_side saie PassInputs forward_pass Totals",
         jc.gformula,
     ),

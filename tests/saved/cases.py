@@ -1,6 +1,6 @@
 """Small fits of many kinds to simulated data, and questions to put to each.
 
-All but `events` also run on the version that wrote format 1.
+All but `events` and `shapes` also run on the version that wrote format 1.
 """
 
 import datetime
@@ -145,6 +145,21 @@ def events():
     return gformula(data, learners)
 
 
+def shapes():
+    """A dose with zeros and a count, with gaps."""
+    table = visits(2, blank=0.1)
+    table["dose"], table["risk"] = (
+        np.exp(table["dose"]) * (table["dose"] > 0),
+        table["risk"].abs() // 0.3,
+    )
+    return gformula(cohort(table, accept="dose"), {"risk": jc.GLM("age + lag(dose)")})
+
+
+def ask_shapes(fit):
+    effects = fit.compare({"cap": jc.Threshold(upper=2)}, people=512, **QUIET)
+    return {"effects": effects, "check": fit.check(people=512, **QUIET)}
+
+
 def long():
     learners = dict.fromkeys(["score", "survival"], jc.SoftBART(trees=2))
     return gformula(cohort(visits(6), death_time="died_at"), learners)
@@ -255,6 +270,7 @@ CASES = {
     "competing": (competing, ask_effects),
     "hazard": (hazard, ask_effects),
     "events": (events, ask_effects),
+    "shapes": (shapes, ask_shapes),
     "pooled": (pooled, ask_effects),
     "trimmed": (trimmed, ask_effects),
     "process": (

@@ -136,16 +136,21 @@ class NUTSKernel:
 def _numpyro_sampler(
     key: PRNGKeyArray, potential: Callable[[Array], Array], point: Point, tuning: Tuning
 ) -> tuple[NUTS, HMCState]:
-    """NumPyro's sampler, and its state at the point with dual averaging yet to begin."""
+    """NumPyro's sampler, and its state at the point with dual averaging yet to begin.
+
+    NumPyro centres the averaging on ten times the step that it is given, where a short warm-up would
+    leave it. Ours already suits the preconditioned posterior, so NumPyro is given a tenth of it.
+    """
     sampler = NUTS(
         potential_fn=potential,
-        step_size=tuning.step_size,
+        step_size=tuning.step_size / 10,
         inverse_mass_matrix=tuning.variance,
         adapt_mass_matrix=False,
         target_accept_prob=tuning.target_accept,
     )
     state = sampler.init(key, num_warmup=_SAMPLING, init_params=ParamInfo(*point))
-    return sampler, state._replace(adapt_state=state.adapt_state._replace(rng_key=None))
+    adaptation = state.adapt_state._replace(step_size=jnp.asarray(tuning.step_size), rng_key=None)
+    return sampler, state._replace(adapt_state=adaptation)
 
 
 def _window(tuning: Tuning) -> tuple[Float[Array, ""], Bool[Array, ""]]:

@@ -34,13 +34,13 @@ def normal(scales):
     numpyro.sample("x", dist.Normal(0.0, scales))
 
 
-def sample(warmup):
-    """Chains whose preconditioner is ten times too wide on one axis, and too narrow on another."""
+def sample(warmup, scales=SCALES):
+    """Chains whose preconditioner is by default ten times too wide on one axis, and too narrow on another."""
     with jax.enable_x64(True):
         target, guess = Target.of(normal, {"x": (np.zeros(3), 1.0)})
-        states = first_states(target.energy(SCALES), [guess] * 4, as_key(0), warmup, 0.8)
+        states = first_states(target.energy(scales), [guess] * 4, as_key(0), warmup, 0.8)
         return run_from(
-            NUTSKernel(target), states, SCALES, Run(as_key(1), Schedule(500, warmup, 4, 1))
+            NUTSKernel(target), states, scales, Run(as_key(1), Schedule(500, warmup, 4, 1))
         )
 
 
@@ -57,6 +57,15 @@ def test_warmup_of_any_length_learns_the_scales_and_then_stops(compilations):
     compilations.clear()
     np.testing.assert_allclose(sample(0)[1].step_size, 3**-0.25)
     assert not compilations
+
+
+@pytest.mark.parametrize("warmup", [1, 2, 5])
+def test_a_very_short_warmup_leaves_a_step_that_works(warmup):
+    _, stats = sample(warmup, np.ones(3))
+    # On a standard normal, leapfrog steps above 2 are unstable.
+    assert stats.step_size.max() < 2
+    assert not stats.diverging.any()
+    assert stats.acceptance_rate.mean() > 0.6
 
 
 def test_a_hamiltonian_step_keeps_its_posterior_even_when_its_leaps_are_coarse():

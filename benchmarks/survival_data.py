@@ -1,4 +1,4 @@
-"""Three real data sets from R's `survival` package, and maximum-likelihood references for them."""
+"""Real data sets from R's `survival` package, and maximum-likelihood references for them."""
 
 from typing import NamedTuple
 
@@ -59,3 +59,68 @@ def table(name: str) -> pd.DataFrame:
 def followup(rows: pd.DataFrame) -> jc.FollowUp:
     """Such a table, checked."""
     return jc.FollowUp(rows, id="id", start="start", stop="stop", event="event")
+
+
+class Analysis(NamedTuple):
+    """What `survival_reference.R` prints for a model of time since entry.
+
+    Attributes:
+        survival, restricted_mean: Standardised, for women at 5 and 10 years and then for men.
+        zph: The χ² statistics of `cox.zph`, for each term and then for all.
+    """
+
+    data: str
+    model: jc.WeibullPH
+    estimates: tuple[float, ...]
+    errors: tuple[float, ...]
+    survival: tuple[float, ...]
+    restricted_mean: tuple[float, ...]
+    zph: tuple[float, ...] = ()
+
+
+ANALYSES = {
+    "mgus2, survreg": Analysis(
+        "mgus2",
+        jc.WeibullPH("ns(age, 3) + hgb + sex"),
+        (2.0334, 2.9979, 2.2817, -0.14484, 0.45477),
+        (0.24253, 0.91333, 0.2504, 0.017471, 0.067131),
+        (0.67617, 0.47521, 0.55479, 0.33835),
+        (4.1322, 6.9709, 3.7551, 5.9274),
+    ),
+    "mgus2, coxph": Analysis(
+        "mgus2",
+        jc.WeibullPH("ns(age, 3) + hgb + strata(sex)", baseline="spline"),
+        (2.2826, 3.2052, 2.5452, -0.15201),
+        (0.24776, 0.91851, 0.25443, 0.017602),
+        (0.7399, 0.50064, 0.59384, 0.34911),
+        (4.226, 7.3004, 3.7969, 6.129),
+        (33.182, 6.4803, 43.646),
+    ),
+    "flchain, survreg": Analysis(
+        "flchain",
+        jc.WeibullPH("ns(age, 3) + log(kappa) + log(lam) + sex"),
+        (2.0943, 4.3513, 4.6168, 0.32795, 0.49398, 0.30668),
+        (0.11654, 0.27956, 0.15559, 0.070292, 0.079295, 0.044362),
+        (0.87725, 0.78216, 0.84483, 0.73351),
+        (4.6852, 8.8233, 4.5945, 8.5259),
+    ),
+    "flchain, coxph": Analysis(
+        "flchain",
+        jc.WeibullPH("ns(age, 3) + log(kappa) + log(lam) + strata(sex)", baseline="spline"),
+        (2.0959, 4.4253, 4.7982, 0.35069, 0.49117),
+        (0.11652, 0.27959, 0.15706, 0.070545, 0.079422),
+        (0.89513, 0.78747, 0.86131, 0.74419),
+        (4.7202, 8.925, 4.6096, 8.6272),
+        (25.216, 4.5342, 21.599, 61.926),
+    ),
+}
+SEXES = {"women": {"sex": "F"}, "men": {"sex": "M"}}
+PBCSEQ_ZPH = 0.5515, 1.3354, 0.8395, 2.3895
+
+
+def since_entry(name: str) -> jc.FollowUp:
+    """`flchain`, or those in `mgus2` with a haemoglobin, in years since entry."""
+    if name == "flchain":
+        return followup(table(name).assign(start=0, stop=lambda rows: rows["futime"] / 365.25))
+    rows = table(name).dropna(subset="hgb")
+    return followup(rows.assign(start=0, stop=rows["futime"] / 12, event=rows["death"]))

@@ -54,8 +54,9 @@ SECTIONS: dict[str, tuple[str, ModuleType | None]] = {
     ),
     "Soft trees": ("SoftBART SoftBARTFit TreeGibbs Forest Trees flatten Splits predict", jc.trees),
     "Weibull hazards": (
-        "WeibullPH WeibullFit ImputedCovariates Selection kaplan_meier weibull_log_likelihood "
-        "PiecewiseWeibull Intervals Hazard HazardPrior observed_moments expected_moments",
+        "WeibullPH WeibullFit Standardised CurveSet HazardCheck ImputedCovariates Selection kaplan_meier "
+        "weibull_log_likelihood PiecewiseWeibull Intervals Hazard HazardPrior spline_log_likelihood "
+        "SplineHazard grid_cells SplinePrior observed_moments expected_moments",
         jc.survival,
     ),
     "Treatment by indication": (

@@ -174,6 +174,7 @@ def _followup(old: _Record) -> Document:
         "event_column": _value(old.event_name),
         "accepted": [],
         "thinned": bool(getattr(old, "thinned", False)),
+        "rounds": [],
         **arrays(person=old.person, start=old.start, stop=old.stop, event=old.event, lost=old.lost),
     }
 
@@ -248,7 +249,12 @@ def _trees_fit(old: _Record) -> Document:
 
 def _weibull(old: _Record) -> Document:
     priors = old.priors if isinstance(old.priors, str) else _mapping(old.priors)
-    return {"formula": old.formula, "priors": priors, "process": _mapping(old.process)}
+    return {
+        "formula": old.formula,
+        "baseline": None,
+        "priors": priors,
+        "process": _mapping(old.process),
+    }
 
 
 def _hazard_prior(old: _Record) -> Document:
@@ -268,17 +274,23 @@ def _markov(scaling: _Record, draws: _Record) -> Document:
         **_slope_prior(scaling.slopes),
         **arrays(response_centre=scaling.centre, response_scale=scaling.scale),
         **arrays(intercept=draws.intercept, slopes=draws.slopes, noise=draws.noise),
+        "bases": [],
+        "powers_of_time": None,
     }
 
 
 def _imputed_covariates(old: _Record) -> Document:
+    """There were no splines or strata, and no Markov model took notice of the time between rows."""
     posterior, covariates = old.posterior, old.posterior.covariates
     return {
         "followup": _followup(covariates.followup),
         "variables": list(map(_variable, covariates.hazard.variables)),
         **arrays(values=covariates.observed, imputed=posterior.imputed),
+        "typical_gap": None,
         "hazard": {
             "terms": _terms(covariates.hazard.formula),
+            "bases": [],
+            **dict.fromkeys(["strata", "departure", "changes"]),
             **_hazard_prior(posterior.data.prior),
             **_hazard(posterior.hazard),
             "standard_slopes": posterior.standard,
@@ -354,6 +366,7 @@ def _indication_fit(old: _Record) -> Document:
             **assignment,
             **_linear(data.assignment, draws.assignment),
             "terms": _terms(design.assignment.terms.formula),
+            "bases": [],
             "variables": list(map(_variable, design.assignment.terms.variables)),
             "values": design.assignment.values,
         },

@@ -26,7 +26,7 @@ FOLDERS = ["model", "inference", "simulation", "subcohort", "results"]
 MATHEMATICS = {
     "trees": "basis block collapsed flat forest hamiltonian linear moves scales sparsity state",
     "gformula": "columns competition forward history rules steps",
-    "survival": "information likelihood",
+    "survival": "information likelihood spline",
     "indication": "filters lanes likelihood quadrature",
 }
 

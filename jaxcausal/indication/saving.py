@@ -1,5 +1,6 @@
 """How a file holds a model of treatment by indication, its effects, and a matching."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -33,10 +34,12 @@ from jaxcausal.results.document import (
     read_named_arrays,
 )
 from jaxcausal.results.saving import (
+    read_bases,
     read_followup,
     read_slope_prior,
     read_variables,
     require_terms,
+    write_bases,
     write_followup,
     write_slope_prior,
     write_terms,
@@ -164,6 +167,7 @@ def _write_fit(fit: IndicationFit) -> Document:
             **_write_columns(design, design.labels[1], blocks.assignment),
             **_write_linear(data.assignment, draws.assignment),
             "terms": write_terms(design.assignment.terms.formula),
+            "bases": write_bases(design.assignment.terms.bases),
             "variables": write_variables(design.assignment.terms.variables),
             **arrays(values=design.assignment.values),
         },
@@ -187,6 +191,7 @@ def _write_fit(fit: IndicationFit) -> Document:
 def _read_assignment(fields: Fields, text: str, prior: LinearPrior, used: Any) -> TermColumns:
     terms = Terms.of(Formula.parse(text), read_variables(fields))
     require_terms(fields, terms.formula)
+    terms = replace(terms, bases=read_bases(fields, terms.formula))
     matrix = used * (fields.array("centred_terms", "term row") + prior.slopes.centre[:, None])
     return TermColumns(terms, fields.array("values", "variable row"), matrix, used)
 

@@ -32,6 +32,7 @@ from jaxcausal.tables.cohort.cohort import Cohort
 from jaxcausal.tables.cohort.outline import Outline
 from jaxcausal.tables.followup.followup import FollowUp
 from jaxcausal.tables.formula import Formula
+from jaxcausal.tables.splines import Basis
 from jaxcausal.tables.values import variables
 from jaxcausal.tables.values.shape import Shape
 from jaxcausal.tables.values.variables import Variable
@@ -121,6 +122,23 @@ def require_terms(fields: Fields, formula: Formula) -> None:
     fields.sized(term=len(saved))
 
 
+def write_bases(bases: Iterable[Basis]) -> list[Document]:
+    """The knots of a formula's splines, and their polynomials."""
+    return [arrays(knots=basis.knots, polynomials=basis.coefficients) for basis in bases]
+
+
+def read_bases(fields: Fields, formula: Formula | None = None) -> tuple[Basis, ...]:
+    """The field `bases`, which must suit the splines of the formula, if that is given."""
+    parts, bases = fields.parts("bases", formula and len(formula.splines)), []
+    for k, part in enumerate(parts):
+        if formula is not None:
+            part.sized(spline_column=formula.splines[k].width)
+        knots = part.array("knots", "knot")
+        axes = f"{len(knots) + 1} power spline_column"
+        bases.append(Basis(knots, part.array("polynomials", axes)))
+    return tuple(bases)
+
+
 def write_outline(outline: Outline) -> Document:
     """What a cohort is of, without anyone's data."""
     return {
@@ -204,6 +222,7 @@ def write_followup(followup: FollowUp) -> Document:
         "event_column": write_value(followup.event_name),
         "accepted": write_mapping(followup.accept),
         "thinned": bool(followup.thinned),
+        "rounds": write_values(followup.rounds),
         **arrays(
             person=followup.person,
             start=followup.start,
@@ -226,6 +245,7 @@ def read_followup(parent: Fields) -> FollowUp:
     followup.event_name = read_value(fields, "event_column")
     followup.accept = MappingProxyType(read_mapping(fields, "accepted"))
     followup.thinned = fields.get("thinned", bool)
+    followup.rounds = read_values(fields, "rounds")
     followup.person = fields.array("person", "row", "integer")
     followup.start, followup.stop = fields.array("start", "row"), fields.array("stop", "row")
     followup.event = fields.array("event", "row", "boolean")

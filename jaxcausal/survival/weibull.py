@@ -23,7 +23,10 @@ from jaxcausal.survival.inference.sampler import sample_hazard
 from jaxcausal.survival.learner import WeibullKernel
 from jaxcausal.survival.model.covariates import Covariates
 from jaxcausal.survival.model.hazard import BASELINE
+from jaxcausal.survival.model.specials import HazardFormula
+from jaxcausal.survival.results.checks import warn_of
 from jaxcausal.survival.results.fit import WeibullFit
+from jaxcausal.survival.results.imputed import check_imputed
 from jaxcausal.tables.errors import DataError, refuse
 from jaxcausal.tables.followup.followup import FollowUp
 from jaxcausal.tables.formula import Formula
@@ -40,11 +43,15 @@ class WeibullPH:
     It is also a learner for a g-computation's `"survival"`, on the time since the first wave.
 
     Attributes:
-        formula: The terms x, such as `"bmi + I(bmi**2) + smoker"`.
+        formula: The terms x, such as `"ns(bmi, 3) + smoker"`. `strata(centre)` gives each centre a
+            baseline hazard of its own, and `time_varying(smoker)` lets an effect change with time.
+        baseline: `"weibull"`, or `"spline"` for a smooth departure from it that the data decide. By
+            default it is Weibull, unless an effect changes with time.
         priors: Priors in the user's units, by term, `"shape"`, and `"scale"` or `"intercept"`, which
             is -shape · log(scale). A number fixes the parameter. `"paper"` gives those of Reinikainen
-            and Karvanen. The defaults are weak in any units.
-        process: For a covariate, the formula of its Markov model, such as `"lag(bmi) + sex"`.
+            and Karvanen. The defaults are weak in any units. Each stratum gets the baseline's.
+        process: For a covariate, the formula of its Markov model, such as `"lag(bmi) + sex"`. For one
+            that never changes, that of its model at entry.
 
     Example:
         weibull = jc.WeibullPH(study.formula)
@@ -52,6 +59,7 @@ class WeibullPH:
 
     formula: str
     _: KW_ONLY
+    baseline: Literal["weibull", "spline"] | None = None
     priors: Mapping[str, Uncertain] | Literal["paper"] = field(default_factory=dict)
     process: Mapping[str, str] = field(default_factory=dict)
 
@@ -66,7 +74,13 @@ class WeibullPH:
         for name in ("priors", "process"):
             if isinstance(value := getattr(self, name), Mapping):
                 object.__setattr__(self, name, MappingProxyType(dict(value)))
-        Formula.parse(self.formula, past="")
+        if self.baseline not in (None, "weibull", "spline"):
+            raise ValueError(f'baseline must be "weibull" or "spline", not {self.baseline!r}.')
+        if any(HazardFormula.parse(self.formula).varying) and self.baseline == "weibull":
+            raise ValueError(
+                "Effects that change with time need a spline baseline, or they would make up for the "
+                "baseline's shape. Leave baseline= out."
+            )
         for text in self.process.values():
             Formula.parse(text, past="lag(x)")
 
@@ -82,9 +96,12 @@ class WeibullPH:
         Example:
             jc.WeibullPH("age + sbp").model("probit")
         """
-        if self.priors or self.process:
+        formula = HazardFormula.parse(self.formula)
+        special = formula.strata or any(formula.varying) or self.baseline == "spline"
+        if self.priors or self.process or special:
             raise ValueError(
-                "As a learner, WeibullPH takes a formula alone: no priors= or process=."
+                "As a learner, WeibullPH takes a formula alone: no priors=, process=, spline baseline, "
+                "strata() or time_varying(). For a hazard of any shape, use jc.GLM(formula, pooled=True)."
             )
         return WeibullKernel()
 
@@ -102,7 +119,10 @@ class WeibullPH:
         checkpoint: PathLike | None = None,
         progress: bool = True,
     ) -> WeibullFit[Self]:
-        """Sample the posterior with NUTS, and with it any covariates that are empty on later rows.
+        """Sample the posterior with NUTS, and with it any covariates that are missing.
+
+        It warns if the chains are too short, if the prior decides, or if the data plainly reject
+        proportional hazards or the baseline's shape.
 
         Args:
             followup: The data.
@@ -130,8 +150,8 @@ class WeibullPH:
             followup.locate,
             lambda _: "the time is negative, but a Weibull hazard starts at 0. Move the origin.",
         )
-        process = {name: Formula.parse(text) for name, text in self.process.items()}
-        covariates = Covariates.of(followup, Formula.parse(self.formula), process)
+        covariates = Covariates.of(followup, self.formula, self.process)
+        flexible = self.baseline == "spline" or any(covariates.formula.varying)
         labels = covariates.hazard.labels
         for label in set(labels) & set(BASELINE):
             raise DataError(
@@ -142,11 +162,13 @@ class WeibullPH:
         with jax.enable_x64(True):
             priors = _paper(labels) if isinstance(self.priors, str) else self.priors
             priors = read_priors(priors, [*labels, *BASELINE])
-            posterior = sample_hazard(covariates, priors, run, target_accept)
+            posterior = sample_hazard(covariates, priors, flexible, run, target_accept)
         fit = WeibullFit(self, posterior)
         _check_information(posterior, list(priors))
         check_convergence(summary := fit.diagnostics(), list(summary.index))
         check_divergences(posterior.stats["diverging"])
+        check_imputed(posterior)
+        warn_of(fit.check(), flexible=flexible)
         return fit
 
 
@@ -166,5 +188,13 @@ def _check_information(posterior: HazardPosterior, chosen: list[str]) -> None:
         warn(
             f"With {events} events, the prior decides {what}. Give priors= that you can defend, or "
             "use fewer terms; a level with no events has no estimate of its own.",
+            PriorWarning,
+        )
+    covariates, form = posterior.covariates, posterior.form
+    counts = form.member(covariates.carried) @ covariates.followup.event
+    if sparse := [name for name, own in zip(posterior.strata, counts, strict=False) if own < 2]:
+        warn(
+            f"The strata {sparse} have fewer than two events each, so the prior decides their baseline "
+            "hazards. Merge them with others if you need their curves.",
             PriorWarning,
         )

@@ -1,61 +1,38 @@
 """Formulas as data: parsed once into plain tuples, and evaluated in JAX. They can run no code."""
 
-import ast
 import functools
 import itertools
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
-FUNCTIONS: dict[str, tuple[int, Callable[..., Array]]] = {
-    "log": (1, jnp.log),
-    "log1p": (1, jnp.log1p),
-    "exp": (1, jnp.exp),
-    "sqrt": (1, jnp.sqrt),
-    "abs": (1, jnp.abs),
-    "tanh": (1, jnp.tanh),
-    "sin": (1, jnp.sin),
-    "cos": (1, jnp.cos),
-    "minimum": (2, jnp.minimum),
-    "maximum": (2, jnp.maximum),
-}
-_OPERATORS: dict[str, Callable[..., Array]] = {
-    "Add": jnp.add,
-    "Sub": jnp.subtract,
-    "Mult": jnp.multiply,
-    "Div": jnp.divide,
-    "Pow": jnp.power,
-    "USub": jnp.negative,
-    "Lt": jnp.less,
-    "LtE": jnp.less_equal,
-    "Gt": jnp.greater,
-    "GtE": jnp.greater_equal,
-    "Eq": jnp.equal,
-    "NotEq": jnp.not_equal,
-}
+from jaxcausal.tables.expressions import (
+    Call,
+    Expression,
+    Factor,
+    Reference,
+    Spline,
+    evaluate,
+    read_factor,
+    walk,
+)
+from jaxcausal.tables.splines import Basis
+
+type Levels = Mapping[str, tuple[Any, ...]]
+"""Some columns' levels, by name."""
 
 
-class Reference(NamedTuple):
-    """A column's value `lag` waves back, or its `running` mean until then; or one level's indicator."""
+class _Coded(NamedTuple):
+    """One of a factor's columns, what it adds to the term's label, and whether it is the base level."""
 
-    name: Any
-    lag: int = 0
-    running: bool = False
-    level: int | None = None
-
-
-class Call(NamedTuple):
-    """An operator or a listed function, and its arguments."""
-
-    function: str
-    arguments: tuple["Expression", ...]
-
-
-type Expression = Reference | Call | float | str
+    expression: Expression
+    suffix: str = ""
+    base: bool = False
 
 
 @dataclass(frozen=True)
@@ -65,12 +42,15 @@ class Formula:
     terms: tuple[tuple[str, tuple[Expression, ...]], ...]
 
     @classmethod
-    def parse(cls, text: str, *, past: str = "lag(x, waves), running_mean(x)") -> Self:
+    def parse(
+        cls, text: str, *, past: str = "lag(x, waves), running_mean(x)", hazard: bool = False
+    ) -> Self:
         """Read a formula in Wilkinson's notation. There is always an intercept.
 
         Args:
             text: The right-hand side.
             past: The functions of earlier rows that the model allows, for an error to offer.
+            hazard: Whether `strata` and `time_varying` are allowed.
         """
         import formulaic
 
@@ -89,48 +69,67 @@ class Formula:
         if not terms or terms[0][0].expr != "1":
             raise ValueError(f"The formula {text!r} removes the intercept, which is always there.")
         labels = [":".join(_spelling(factor, text) for factor in term) for term in terms[1:]]
-        parts = [tuple(_factor(factor, past) for factor in term) for term in terms[1:]]
+        parts = [tuple(_factor(factor, past, hazard) for factor in term) for term in terms[1:]]
         return cls(tuple(zip(labels, parts, strict=True)))
 
-    def expand(self, factors: Mapping[str, tuple[Any, ...]]) -> Self:
-        """Replace each of these columns, given with its levels, by an indicator for each level."""
-        each = zip(self.terms, self._each_expanded(factors), strict=True)
-        return type(self)(tuple((label, choice) for (label, _), coded in each for choice in coded))
+    def expand(self, factors: Levels, levels: Mapping[str, tuple] = {}) -> Self:
+        """The formula with a term for every level of each factor, and for each column of a spline.
 
-    def _each_expanded(self, factors: Mapping[str, tuple[Any, ...]]) -> Iterator[Iterator[tuple]]:
-        for _, parts in self.terms:
-            choices = [
-                [part._replace(level=k) for k in range(len(factors[part.name]))]
-                if isinstance(part, Reference) and part.name in factors
-                else [_resolve_levels(part, factors)]
-                for part in parts
-            ]
-            yield itertools.product(*choices)
-
-    def with_contrasts(self, factors: Mapping[str, tuple[Any, ...]]) -> Self:
-        """The formula with a named term for each level, less each first level that a smaller term
-        covers.
+        Args:
+            factors: The columns that are factors wherever they stand.
+            levels: Others that have levels, which are factors inside `C()`.
         """
-        present, terms = {frozenset(), *(frozenset(parts) for _, parts in self.terms)}, []
-        for (label, parts), coded in zip(self.terms, self._each_expanded(factors), strict=True):
-            for choice in coded:
-                pairs = zip(parts, choice, strict=True)
-                levels = [
-                    (own.level, factors[own.name], frozenset(parts) - {part} in present)
-                    for part, own in pairs
-                    if isinstance(own, Reference) and own.level is not None
-                ]
-                if not any(k == 0 and reduced and len(names) > 1 for k, names, reduced in levels):
-                    suffix = "".join(
-                        f"[{'T.' * reduced}{names[k]}]" for k, names, reduced in levels
-                    )
-                    terms.append((label + suffix, choice))
-        return type(self)(tuple(terms))
+        return type(self)(
+            tuple(
+                (label, tuple(own.expression for own in choice))
+                for label, parts in self.terms
+                for choice in itertools.product(*(_code(p, factors, levels) for p in parts))
+            )
+        )
+
+    def with_contrasts(self, factors: Levels, levels: Mapping[str, tuple] = {}) -> Self:
+        """As `expand`, with a label for each term, and less each base level that a smaller term covers."""
+        each = self.contrasts_by_term(factors, levels)
+        return type(self)(tuple(itertools.chain(*(own.terms for own in each))))
+
+    def contrasts_by_term(
+        self, factors: Levels, levels: Mapping[str, tuple] = {}
+    ) -> Iterator[Self]:
+        """What each term becomes in `with_contrasts`."""
+        present = {frozenset(), *(frozenset(map(_uncoded, parts)) for _, parts in self.terms)}
+        for label, parts in self.terms:
+            whole = frozenset(map(_uncoded, parts))
+            options = [_code(p, factors, levels, whole - {_uncoded(p)} in present) for p in parts]
+            terms = (
+                (label + "".join(o.suffix for o in choice), tuple(o.expression for o in choice))
+                for choice in itertools.product(*options)
+                if not any(own.base for own in choice)
+            )
+            yield type(self)(tuple(terms))
+
+    def expressions(self, term: int | None = None) -> Iterator[Expression]:
+        """Every expression in one term, or in any, at any depth."""
+        terms = self.terms if term is None else [self.terms[term]]
+        return (inner for _, parts in terms for part in parts for inner in walk(part))
+
+    @property
+    def splines(self) -> list[Spline]:
+        """The distinct splines, in the order in which their bases are given."""
+        found = (own._replace(column=None) for own in self.expressions() if isinstance(own, Spline))
+        return list(dict.fromkeys(found))
+
+    @property
+    def spline_arguments(self) -> Self:
+        """The formula with a term for the argument of each spline."""
+        return type(self)(tuple((own.function, (own.argument,)) for own in self.splines))
+
+    def place(self, arguments: Float[np.ndarray, "spline row"]) -> tuple[Basis, ...]:
+        """Each spline's basis, for these values of `spline_arguments`."""
+        return tuple(own.place(values) for own, values in zip(self.splines, arguments, strict=True))
 
     def references(self, term: int | None = None) -> list[Reference]:
         """The distinct columns that one term, or any, refers to."""
-        terms = self.terms if term is None else [self.terms[term]]
-        found = (inner for _, parts in terms for part in parts for inner in _walk(part))
+        found = self.expressions(term)
         return list(dict.fromkeys(inner for inner in found if isinstance(inner, Reference)))
 
     def using(self, name: Any, test: Callable[[Call], Iterable[Expression]]) -> list[str]:
@@ -138,18 +137,21 @@ class Formula:
         return [
             label
             for label, parts in self.terms
-            for call in itertools.chain(*map(_walk, parts))
+            for call in itertools.chain(*map(walk, parts))
             if isinstance(call, Call)
-            for inner in itertools.chain(*map(_walk, test(call)))
+            for inner in itertools.chain(*map(walk, test(call)))
             if isinstance(inner, Reference) and inner.name == name
         ]
 
     def __call__(
-        self, inputs: Mapping[Reference, Float[Array, " row"]]
+        self, inputs: Mapping[Reference, Float[Array, " row"]], bases: Sequence[Basis] = ()
     ) -> list[Float[Array, "..."]]:
-        """The value of each term."""
+        """The value of each term, given each column's values and each spline's basis."""
+        known: dict[Any, Array] = dict(inputs)
+        for spline, basis in zip(self.splines, bases, strict=True):
+            known[spline] = basis(evaluate(spline.argument, inputs))
         return [
-            functools.reduce(jnp.multiply, (_evaluate(part, inputs) for part in parts))
+            functools.reduce(jnp.multiply, (evaluate(part, known) for part in parts))
             for _, parts in self.terms
         ]
 
@@ -161,65 +163,52 @@ def _spelling(factor: Any, text: str) -> str:
     return found[0] if found else factor.expr
 
 
-def _factor(factor: Any, past: str) -> Expression:
+def _factor(factor: Any, past: str, hazard: bool) -> Expression:
     if factor.eval_method.value == "lookup":
         return Reference(factor.expr)
-    quoted = re.findall(r"`([^`]*)`", factor.expr)
-    source = re.sub(r"`([^`]*)`", lambda match: f"_quoted{quoted.index(match[1])}", factor.expr)
-    names = {f"_quoted{k}": name for k, name in enumerate(quoted)}
+    return read_factor(factor.expr, past, hazard)
 
-    def read(node: ast.expr) -> Expression:
-        match node:
-            case ast.Name(name):
-                return Reference(names.get(name, name))
-            case ast.Constant(str() as level):
-                return level
-            case ast.Constant(int() | float() as number):
-                return float(number)
-            case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]) if (
-                type(op).__name__ in _OPERATORS
-            ):
-                return Call(type(op).__name__, (read(left), read(right)))
-            case ast.UnaryOp(ast.USub(), operand):
-                return Call("USub", (read(operand),))
-            case ast.Call(ast.Name("I"), [argument], []):
-                return read(argument)
-            case ast.Call(ast.Name("lag"), [argument], []):
-                return _replace(read(argument), lambda r: r._replace(lag=r.lag + 1))
-            case ast.Call(ast.Name("lag"), [argument, ast.Constant(int() as waves)], []):
-                return _replace(read(argument), lambda r: r._replace(lag=r.lag + waves))
-            case ast.Call(ast.Name("running_mean"), [argument], []) if isinstance(
-                column := read(argument), Reference
-            ):
-                return column._replace(running=True)
-            case ast.Call(ast.Name(name), arguments, []) if (
-                name in FUNCTIONS and len(arguments) == FUNCTIONS[name][0]
-            ):
-                return Call(name, tuple(map(read, arguments)))
+
+def _uncoded(part: Expression) -> Expression:
+    return part.column if isinstance(part, Factor) else part
+
+
+def _code(part: Expression, factors: Levels, levels: Levels, reduced: bool = False) -> list[_Coded]:
+    """The columns of one factor of a term. If it is `reduced`, its levels are contrasts with a base."""
+    if isinstance(part, Spline):
+        part = part._replace(argument=_resolve_levels(part.argument, factors))
+        return [_Coded(part._replace(column=k), f"[{k + 1}]") for k in range(part.width)]
+    if isinstance(part, Reference) and part.name in factors:
+        part = Factor(part)
+    if not isinstance(part, Factor):
+        return [_Coded(_resolve_levels(part, factors))]
+    column, names = part.column, {**levels, **factors}.get(part.column.name)
+    if not names:
         raise ValueError(
-            f"The term {factor.expr!r} is not allowed. A formula may use columns, arithmetic, "
-            f"comparisons, {', '.join(filter(None, ['I()', past, *FUNCTIONS]))}."
+            f"C() needs a column with levels, but {column.name!r} is continuous. In a Cohort, declare "
+            f'kinds={{{column.name!r}: "categorical"}}.'
         )
-
-    return read(ast.parse(source, mode="eval").body)
-
-
-def _replace(expression: Expression, change: Callable[[Reference], Reference]) -> Expression:
-    if isinstance(expression, Call):
-        return expression._replace(
-            arguments=tuple(_replace(a, change) for a in expression.arguments)
+    if part.base is not None and part.base not in names:
+        raise ValueError(
+            f"The reference level {part.base!r} is not among those of {column.name!r}, {list(names)}."
         )
-    return change(expression) if isinstance(expression, Reference) else expression
+    base = 0 if part.base is None else names.index(part.base)
+    return [
+        _Coded(
+            column._replace(level=k),
+            f"[{'T.' * reduced}{level_name(name)}]",
+            reduced and k == base and len(names) > 1,
+        )
+        for k, name in enumerate(names)
+    ]
 
 
-def _walk(expression: Expression) -> Iterator[Expression]:
-    yield expression
-    if isinstance(expression, Call):
-        for argument in expression.arguments:
-            yield from _walk(argument)
+def level_name(level: Any) -> str:
+    """A level in a label. A whole number is the same whether or not missing values made it a float."""
+    return str(int(level) if isinstance(level, float) and level.is_integer() else level)
 
 
-def _resolve_levels(expression: Expression, factors: Mapping[str, tuple[Any, ...]]) -> Expression:
+def _resolve_levels(expression: Expression, factors: Levels) -> Expression:
     match expression:
         case Call("Eq" | "NotEq" as test, (Reference() as column, level)) if level in factors.get(
             column.name, ()
@@ -235,10 +224,3 @@ def _resolve_levels(expression: Expression, factors: Mapping[str, tuple[Any, ...
         case str():
             raise ValueError(f"The formula's {expression!r} is not a level of a column beside it.")
     return expression
-
-
-def _evaluate(expression: Expression, inputs: Mapping[Reference, Array]) -> Any:
-    if isinstance(expression, Call):
-        function = _OPERATORS.get(expression.function) or FUNCTIONS[expression.function][1]
-        return 1.0 * function(*(_evaluate(argument, inputs) for argument in expression.arguments))
-    return inputs[expression] if isinstance(expression, Reference) else expression

@@ -1,6 +1,6 @@
 """Small fits of many kinds to simulated data, and questions to put to each.
 
-All but `events` and `shapes` also run on the version that wrote format 1.
+All but `events`, `shapes` and `splines` also run on the version that wrote format 1.
 """
 
 import datetime
@@ -229,6 +229,28 @@ def ask_weibull(fit):
     }
 
 
+def splines():
+    """A hazard with strata and splines, uneven visits, and missing values of every kind."""
+    table = visits(blank=0.1, skipped=0.3)
+    following = table.groupby("id")["wave"].shift(-1)
+    table["stop"] = following.fillna(table["end"])
+    table["event"] = following.isna() & table["died_at"].notna()
+    table["age"] = table["age"].mask(table["id"] % 10 == 0)
+    table["mood"] = table["mood"].mask(table["risk"].isna())
+    followup = jc.FollowUp(table, id="id", start="wave", stop="stop", event="event")
+    formula = 'ns(age, 2) + time_varying(risk, 1) + C(mood, ref="good") + strata(region)'
+    return jc.WeibullPH(formula, process={"risk": "poly(lag(risk), 2)"}).fit(followup, **TINY)
+
+
+def ask_splines(fit):
+    regimes = {"poor": {"mood": "poor"}, "old": {"age": 1.5}}
+    return {
+        "standardised": fit.standardise(regimes, times=[1, 3], seed=1),
+        "ratios": fit.time_varying(times=[1, 3]),
+        "check": fit.check(),
+    }
+
+
 def records():
     sizes = {"window": 6, "horizon": 6, "fixed": 1, "varying": 1}
     return jc.datasets.indication_study(seed=0, people=150, **sizes).followup()
@@ -283,6 +305,7 @@ CASES = {
         ),
         ask_weibull,
     ),
+    "splines": (splines, ask_splines),
     "long": (long, ask_effects),
     "joint": (partial(indication, hazard="z1", step=0.5, trend=True), ask_indication),
 }

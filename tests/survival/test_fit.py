@@ -25,6 +25,9 @@ def heart():
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings(
+    "ignore::jaxcausal.AssumptionWarning"
+)  # flchain's hazards are not proportional
 @pytest.mark.parametrize(
     ("name", "priors"), [("flchain", {}), ("pbcseq", {}), ("heart", {}), ("pbcseq", "paper")]
 )

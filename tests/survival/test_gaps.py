@@ -9,7 +9,6 @@ from scipy import special, stats
 
 import jaxcausal as jc
 from jaxcausal.survival.model.covariates import Covariates
-from jaxcausal.tables.formula import Formula
 from tests.recovery import assert_recovered
 
 STUDY = jc.datasets.subcohort_study(seed=1, people=3000)
@@ -113,11 +112,7 @@ def test_long_runs_of_a_logged_covariate_match_the_gaussian_bridge():
 
 
 def covariates(rows, formula="bmi + smoker", **process):
-    return Covariates.of(
-        jc.FollowUp(rows, **ROLES),
-        Formula.parse(formula),
-        {k: Formula.parse(v) for k, v in process.items()},
-    )
+    return Covariates.of(jc.FollowUp(rows, **ROLES), formula, process)
 
 
 ROWS = STUDY.table.query("id <= 200")
@@ -130,12 +125,13 @@ def test_the_default_model_has_the_row_before_and_what_is_known_on_its_own():
 
 
 def test_gaps_that_nothing_could_fill_are_refused():
-    with pytest.raises(jc.DataError, match=r"'bmi', person 1 .* first row of 3 people"):
-        covariates(ROWS.assign(bmi=ROWS["bmi"].mask(ROWS["id"] <= 3)))
+    with pytest.raises(jc.DataError, match="'bmi' is empty on everyone's first row"):
+        covariates(ROWS.assign(bmi=ROWS["bmi"].mask(ROWS["round"] == 0)))
     with pytest.raises(jc.DataError, match=r"'smoker' .* nobody had it measured twice"):
         covariates(ROWS.assign(smoker=ROWS["smoker"].where(ROWS["round"] == 0)))
-    with pytest.raises(jc.DataError, match="The term 'build' cannot be computed"):
-        covariates(SOME.assign(build=pd.qcut(SOME["bmi"], 3, list("abc"))), "build")
+    height = (170 + np.sin(ROWS["id"])).mask(ROWS["id"] < 9)
+    with pytest.raises(ValueError, match="'height' never changes"):
+        _ = covariates(ROWS.assign(height=height), "height", height="lag(height)").imputing
     with pytest.raises(ValueError, match=r"uses 'bmi' on its own row.*lag\(bmi\)"):
         _ = covariates(SOME, bmi="bmi").imputing
     with pytest.raises(ValueError, match="process for 'bmj'"):

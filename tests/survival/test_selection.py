@@ -133,6 +133,7 @@ def test_a_budget_is_spent_where_it_buys_most(fit):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::jaxcausal.AssumptionWarning")
 def test_several_models_compromise_and_ties_fall_at_random(fit):
     other = fit_rows(ROWS.assign(rare=ROWS["id"] % 10 == 0), "rare")
     share = lambda selection: np.mean(selection.table["id"] % 10 == 0)  # noqa: E731

@@ -109,7 +109,7 @@ def test_visits_become_intervals_and_missed_rounds_become_gaps(visits, people):
     )
     assert "".join(followup.table["sex"]) == "mmmffff"
     assert followup.set_aside["age"].tolist() == [52]
-    assert len(from_visits(visits, people).table) == 5
+    assert len(from_visits(visits, people, rounds=[]).table) == 5
 
 
 @pytest.mark.parametrize(
@@ -126,7 +126,7 @@ def test_visits_become_intervals_and_missed_rounds_become_gaps(visits, people):
 )
 def test_tables_that_do_not_match_are_refused(visits, people, edit, words):
     with pytest.raises(jc.DataError, match=words):
-        from_visits(visits, edit(people))
+        from_visits(visits, edit(people), rounds=[])
 
 
 def terms_of(rows, text):

@@ -47,9 +47,9 @@ def test_anything_else_is_refused(text):
 
 def test_an_error_offers_only_the_functions_that_the_model_allows():
     with pytest.raises(ValueError, match="not allowed") as error:
-        jc.WeibullPH("poly(age, 2)")
+        jc.WeibullPH("pspline(age, 2)")
     assert "sqrt" in str(error.value)
     assert "lag" not in str(error.value)
     assert "running_mean" not in str(error.value)
     with pytest.raises(ValueError, match=r"lag\(x\)"):
-        jc.WeibullPH("age", process={"age": "poly(age, 2)"})
+        jc.WeibullPH("age", process={"age": "pspline(age, 2)"})

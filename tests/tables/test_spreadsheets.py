@@ -9,7 +9,6 @@ import pytest
 import jaxcausal as jc
 from jaxcausal.indication.model.timeline import Timeline
 from jaxcausal.survival.model.covariates import Covariates
-from jaxcausal.tables.formula import Formula
 from jaxcausal.trees.inference.training import Training
 
 AGEING = jc.datasets.ageing_cohort(seed=0, people=120).table
@@ -31,9 +30,7 @@ def cohort(table):
 
 def hazard(table):
     followup = jc.FollowUp(table, id="id", start="entry_age", stop="exit_age", event="died")
-    return Covariates.of(followup, Formula.parse("bmi + smoker"), {}).observed, *followup.content[
-        1:
-    ]
+    return Covariates.of(followup, "bmi + smoker").observed, *followup.content[1:]
 
 
 def records(table):

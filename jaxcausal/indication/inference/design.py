@@ -59,7 +59,7 @@ class TermColumns(NamedTuple):
                     "hazard's terms are needed after treatment too: hazard= can name others."
                 ),
             )
-        terms = Terms.of(formula, variables)
+        terms = Terms.of(formula, variables).placed(values, used)
         matrix = terms.checked(values, followup.locate, used)
         require_identified(matrix[:, used], terms.labels)
         return cls(terms, values, matrix, used)

@@ -14,14 +14,14 @@ from jaxcausal.runtime.compilation import compiled
 from jaxcausal.sampling.chains import Run
 from jaxcausal.sampling.nuts import NUTSKernel, NUTSState, Stats, first_states, run_from
 from jaxcausal.sampling.priors import Uncertain, sort_priors
+from jaxcausal.sampling.seeds import as_generator
 from jaxcausal.sampling.target import Preconditioner, Target, find_mode
-from jaxcausal.survival.inference.posterior import HazardPosterior, padded_rows
+from jaxcausal.survival.inference.design import prepare
+from jaxcausal.survival.inference.gaps import GapPlan, update_gaps
+from jaxcausal.survival.inference.posterior import HazardPosterior
 from jaxcausal.survival.model.covariates import Covariates
-from jaxcausal.survival.model.hazard import HazardPrior
-from jaxcausal.survival.model.joint import HazardData, HazardDesign, HazardModel, Moves
-from jaxcausal.tables.followup.terms import require_identified
+from jaxcausal.survival.model.joint import HazardData
 
-LONGEST_WINDOW = 8
 _SETTLING = 3
 
 
@@ -45,7 +45,7 @@ class GapKernel:
         self,
         key: PRNGKeyArray,
         state: GapState,
-        data: tuple[HazardData, Moves],
+        data: tuple[HazardData, GapPlan],
         settled: Bool[Array, ""],
     ) -> GapState:
         """One sweep."""
@@ -69,103 +69,63 @@ def _impute(
     key: PRNGKeyArray,
     position: Array,
     data: HazardData,
-    moves: Moves,
-    values: Array | np.ndarray,
+    plan: GapPlan,
+    values: Any,
 ) -> tuple[Array, Array, HazardData]:
     model: Any = target.model
-    values, accepted = model.update_gaps(key, target.values(position, data), data, moves, values)
+    values, accepted = update_gaps(model, key, target.values(position, data), data, plan, values)
     return values, accepted, model.complete(data, values)
 
 
 _impute_once = partial(compiled, static_argnums=0)(_impute)
 
 
-def prepare(
-    covariates: Covariates, priors: Mapping[str, Uncertain]
-) -> tuple[HazardModel, HazardData]:
-    """The model, and its data with each gap at the last value observed. Padding rows add nothing."""
-    followup, values, later = covariates.followup, covariates.carried, ~covariates.followup.first
-    model = HazardModel(covariates.hazard, covariates.imputing)
-    terms = model.terms.checked(values, followup.locate)
-    require_identified(terms, model.terms.labels)
-    times = followup.start, followup.stop
-    prior = HazardPrior.of(terms, model.terms.labels, *times, followup.event, priors)
-    rows = padded_rows(followup, prior.time)
-    scalings = tuple(covariates.scaling(markov, values) for markov in model.process)
-    counted = np.tile(later, (len(scalings), 1))
-    process = tuple(
-        covariates.design(*pair, values) for pair in zip(model.process, scalings, strict=True)
-    )
-    design = HazardDesign(prior.slopes.centred(terms), process)
-    counted, design = jax.tree.map(partial(pad_to, size=len(rows.event)), (counted, design))
-    return model, HazardData(prior, rows, scalings, counted, design)
-
-
-def plan_moves(covariates: Covariates, size: int) -> Moves:
-    """Each variable on every other row, in turn, and then all of them over long windows."""
-    person = covariates.followup.person
-    place = np.arange(len(person)) - np.searchsorted(person, person)
-    unknown = covariates.unknown[covariates.unknown.any(axis=1)]
-    last, each = place[unknown.any(axis=0)].max(), np.eye(len(unknown), dtype=bool)
-    moves = [(1, offset, False, one) for one in each for offset in (1, 0)[:last]]
-    if last > 1:
-        length = min(padded_size(last), LONGEST_WINDOW)
-        moves += [(length, 2 * length - 1, last > length, each.any(axis=0))] * (1 + (last > length))
-    return Moves(
-        pad_to(place, size), pad_to(unknown, size), *map(np.array, zip(*moves, strict=True))
-    )
-
-
 def sample_hazard(
     covariates: Covariates,
     priors: Mapping[str, Uncertain],
+    flexible: bool,
     run: Run,
     target_accept: float,
 ) -> HazardPosterior:
-    """The posterior. Call it inside `jax.enable_x64`."""
-    model, data = prepare(covariates, priors)
-    start = data.prior.start()
-    for markov, scaling in zip(model.process, data.scalings, strict=True):
-        start |= markov.start(scaling)
+    """The posterior, with a spline in the baseline if it is `flexible`. Call it in `jax.enable_x64`."""
+    model, data = prepare(covariates, priors, flexible)
+    start, form = data.form.start(), data.form
+    scalings = tuple(own.scaling for own in data.covariates)
+    for own, scaling in zip(model.process, scalings, strict=True):
+        start |= own.start(scaling)
     if not start:
         raise ValueError("The priors fix every parameter, so there is nothing to fit.")
     target, preconditioner = Target.of(model, start)
     settle_key, start_key, key = jax.random.split(run.key, 3)
-    schedule, run = run.schedule, replace(run, key=key)
-    schedule.require_room(4 * covariates.unknown.sum() + 24 * len(preconditioner.origin))
-    if model.process:
-        moves = plan_moves(covariates, data.counted.shape[1])
-        preconditioner, data, values = _settle(
-            target, preconditioner, settle_key, data, moves, covariates
-        )
+    schedule, run, gaps = run.schedule, replace(run, key=key), covariates.unknown.sum()
+    schedule.require_room(4 * gaps + 24 * len(preconditioner.origin))
+    if gaps:
+        plan = GapPlan.of(covariates, data.exposure)
+        preconditioner, data = _settle(target, preconditioner, settle_key, data, plan, covariates)
     energy = target.energy(data)
     preconditioners = [find_mode(energy, preconditioner)] * schedule.chains
     states = first_states(energy, preconditioners, start_key, schedule.warmup, target_accept)
 
     extra, imputed = {}, np.zeros((schedule.chains, schedule.draws, 0), np.float32)
-    if model.process:
-        cells = np.flatnonzero(pad_to(covariates.unknown, values.shape[1]))
-        kept = [
-            pad_to(a, padded_size(len(cells), 3))
-            for a in (cells, covariates.carried[covariates.unknown])
+    if gaps:
+        chains = [
+            first_gaps(target, jax.random.fold_in(start_key, k), state, data, plan, covariates)
+            for k, state in enumerate(states)
         ]
-        chains = [GapState(state, values, np.float64(0), *kept) for state in states]
         positions, stats, imputed, extra["gap_acceptance_rate"] = run_from(
-            GapKernel(target), chains, (data, moves), run
+            GapKernel(target), chains, (data, plan), run
         )
-        imputed = imputed[..., : len(cells)]
     else:
         positions, stats = run_from(NUTSKernel(target), states, data, run)
     sites = target.all_values(positions, data)
-    standard = sites.get("slopes", positions[..., :0])
     return HazardPosterior(
         covariates,
-        data.prior,
-        data.scalings,
-        sites["hazard"],
+        form,
+        sites["draw"],
+        scalings,
         sites["process"],
-        standard,
-        imputed,
+        sites.get("slopes", positions[..., :0]),
+        imputed[..., :gaps],
         stats._asdict() | extra,
         run.spare_key,
     )
@@ -176,15 +136,50 @@ def _settle(
     preconditioner: Preconditioner,
     key: PRNGKeyArray,
     data: HazardData,
-    moves: Moves,
+    plan: GapPlan,
     covariates: Covariates,
-) -> tuple[Preconditioner, HazardData, np.ndarray]:
+) -> tuple[Preconditioner, HazardData]:
     """Fill the gaps plausibly, by a few rounds of stochastic EM from the rows that were measured."""
-    values = pad_to(covariates.carried, len(moves.place), "edge")
-    fitted = data._replace(counted=data.counted & ~moves.unknown)
+    values = pad_to(covariates.carried, len(plan.position), "edge")
+    measured = tuple(
+        own._replace(counted=own.counted & ~covariates.unknown[model.index, own.rows])
+        for model, own in zip(covariates.imputing, data.covariates, strict=True)
+    )
+    fitted = data._replace(covariates=measured)
     for round_key in jax.random.split(key, _SETTLING):
         preconditioner = find_mode(target.energy(fitted), preconditioner)
         values, _, fitted = _impute_once(
-            target, round_key, preconditioner.origin, sort_priors(data), moves, values
+            target, round_key, preconditioner.origin, sort_priors(data), plan, values
         )
-    return preconditioner, data._replace(design=jax.device_get(fitted.design)), np.asarray(values)
+    design, filled = jax.device_get((fitted.design, fitted.covariates))
+    return preconditioner, data._replace(design=design, covariates=filled)
+
+
+def first_gaps(
+    target: Target,
+    key: PRNGKeyArray,
+    parameters: NUTSState,
+    data: HazardData,
+    plan: GapPlan,
+    covariates: Covariates,
+) -> GapState:
+    """A chain's first state. Its gaps start from values measured in people drawn at random.
+
+    Those are more dispersed than the posterior, so chains that cannot move will disagree. A few updates
+    make them plausible enough for the first trajectory.
+    """
+    rng, source, size = as_generator(key), covariates.source, len(plan.position)
+    donated = np.concatenate(
+        [
+            rng.choice(own[~np.isnan(own)], count)
+            for own, count in zip(covariates.observed, covariates.unknown.sum(axis=1), strict=True)
+        ]
+    )
+    values = pad_to(np.where(source >= 0, donated[source], covariates.carried), size, "edge")
+    position, given = np.asarray(parameters.position), sort_priors(data)
+    for round_key in jax.random.split(key, _SETTLING):
+        values = _impute_once(target, round_key, position, given, plan, values)[0]
+    cells = np.flatnonzero(pad_to(covariates.unknown, size))
+    room = padded_size(len(cells), 3)
+    carried = pad_to(covariates.carried[covariates.unknown], room)
+    return GapState(parameters, np.asarray(values), np.float64(0), pad_to(cells, room), carried)

@@ -67,6 +67,7 @@ class HazardPrior(NamedTuple):
         slopes: The prior of the log hazard ratios, with the terms' means.
         time: The typical time τ.
         rate: The log of the crude event rate per τ, which the level's prior is centred on.
+            If it is an array, each of that many strata has a shape and a level.
         baseline: The user's priors among `BASELINE`.
 
     Example:
@@ -129,13 +130,13 @@ class HazardPrior(NamedTuple):
             hazard = numpyro.handlers.seed(prior.sample, 0)()
         """
         slopes = self.slopes.sample("slopes")
-        shape = sample_site("shape", self.baseline.get("shape", dist.LogNormal(0, SHAPE_WIDTH)))
+        shape = self._site("shape", self.baseline.get("shape", dist.LogNormal(0, SHAPE_WIDTH)))
         shift = jnp.log(shape) + shape * jnp.log(self.time) + slopes @ self.slopes.centre
         name, prior = self._chosen_level
         if prior is None:
-            level = self.rate + LEVEL_WIDTH * numpyro.sample("level", dist.Normal())
+            level = self.rate + LEVEL_WIDTH * self._site("level", dist.Normal())
         elif _unbounded(name, prior):
-            flat = dist.ImproperUniform(dist.constraints.real, (), ())
+            flat = dist.ImproperUniform(dist.constraints.real, (), jnp.shape(self.rate))
             level = self.rate + LEVEL_WIDTH * numpyro.sample("level", flat)
             log_scale = (shift - level) / shape
             if name == "scale":
@@ -145,7 +146,7 @@ class HazardPrior(NamedTuple):
             else:
                 numpyro.factor(name, prior.log_prob(level - shift))
         else:
-            value = sample_site(name, prior)
+            value = self._site(name, prior)
             level = shift + (-shape * jnp.log(value) if name == "scale" else value)
         return numpyro.deterministic("hazard", Hazard(slopes, shape, level))
 
@@ -158,15 +159,17 @@ class HazardPrior(NamedTuple):
         Example:
             print(prior.start())
         """
-        start, (name, prior) = self.slopes.start("slopes"), self._chosen_level
+        start: Start = {"shape": (np.zeros(()), 1.0)}
+        name, prior = self._chosen_level
         if "shape" in self.baseline:
-            start |= site_start("shape", self.baseline["shape"], 1.0, 1.0)
-        else:
-            start["shape"] = np.zeros(()), 1.0
+            start = site_start("shape", self.baseline["shape"], 1.0, 1.0)
         if prior is None or _unbounded(name, prior):
-            return start | {"level": (np.zeros(()), 1 / LEVEL_WIDTH)}
-        crude = self.rate - np.log(self.time)
-        return start | site_start(name, prior, np.exp(-crude) if name == "scale" else crude, 1.0)
+            start["level"] = np.zeros(()), 1 / LEVEL_WIDTH
+        else:
+            crude = np.mean(self.rate) - np.log(self.time)
+            start |= site_start(name, prior, np.exp(-crude) if name == "scale" else crude, 1.0)
+        each = {k: (np.full(np.shape(self.rate), own), unit) for k, (own, unit) in start.items()}
+        return self.slopes.start("slopes") | each
 
     def log_scale(self, hazard: Hazard) -> Float[np.ndarray, "*draw"]:
         """The log of the Weibull scale where every term is 0, in the user's units of time.
@@ -180,8 +183,17 @@ class HazardPrior(NamedTuple):
         Example:
             prior.log_scale(hazard)
         """
-        shift = np.log(hazard.shape) + hazard.slopes @ self.slopes.centre - hazard.level
-        return np.log(self.time) + shift / hazard.shape
+        at_means = np.asarray(hazard.slopes @ self.slopes.centre)
+        at_means = at_means.reshape(at_means.shape + (1,) * np.ndim(self.rate))
+        return np.log(self.time) + (np.log(hazard.shape) + at_means - hazard.level) / hazard.shape
+
+    def _site(self, name: str, prior: Any) -> Array:
+        """A parameter of the baseline, with a value for each stratum if there are any."""
+        if not (strata := jnp.shape(self.rate)):
+            return sample_site(name, prior)
+        if isinstance(prior, dist.Distribution):
+            return numpyro.sample(name, prior.expand(strata).to_event())
+        return jnp.full(strata, 1.0 * prior)
 
     @property
     def _chosen_level(self) -> tuple[str, Any]:

@@ -1,50 +1,106 @@
-"""Markov models of covariates: each one's distribution on a row, given the row before."""
+"""Models of covariates: each one's distribution on a row given the row before, or on a first row.
 
-from dataclasses import dataclass
+A Markov model's regression m describes rows that are the typical time apart. For a row that is r times
+as far from the one before, a continuous covariate is
+
+    Normal(last + r^d (m - last), (r^g noise)²),
+
+which is a random walk with drift if d = 1 and g = 1/2, and takes no notice of time if both are 0. For a
+covariate with levels, the odds of leaving the last level are multiplied by r^b. The powers are estimated.
+"""
+
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
 from jaxtyping import Array, Float
 from numpyro import distributions as dist
+from scipy.optimize import minimize
 from scipy.special import expit
 
 from jaxcausal.learners.families import Gaussian, Logit
 from jaxcausal.sampling.coefficients import Coefficients, Start
 from jaxcausal.tables.followup.terms import Terms
+from jaxcausal.tables.formula import level_name
+from jaxcausal.tables.splines import Basis
 
 WIDTH = 2.5
 LEAST_NOISE = 1e-3
+POWER_MEAN, POWER_WIDTH = 0.5, 0.5
 
 
 class Transition(NamedTuple):
-    """One Markov model's parameters, on the standardised response and the centred terms."""
+    """One model's parameters, on the standardised response and the centred terms.
+
+    With three or more levels, the intercept and the slopes have an axis for all levels but the first.
+
+    Attributes:
+        powers: Those of the time between rows, if it is uneven: (d, g), or (b,).
+    """
 
     intercept: Any
     slopes: Any
     noise: Any
+    powers: Any = None
 
 
 class Scaling(NamedTuple):
-    """What standardises one Markov model: its slopes' prior, and its response's mean and spread."""
+    """What a model takes from the data: its slopes' prior, its response's mean and spread, its knots."""
 
     slopes: Coefficients
     centre: Any
     scale: Any
+    bases: tuple[Basis, ...] = ()
+
+
+class CovariateDesign(NamedTuple):
+    """Some rows of a covariate's model.
+
+    Attributes:
+        response: The standardised covariate.
+        last, log_gap: If the model is timed, the response on the row before, and log r.
+    """
+
+    centred: Float[Any, "term row"]
+    response: Float[Any, " row"]
+    last: Any = None
+    log_gap: Any = None
+
+
+class Softmax(NamedTuple):
+    """The position of a level, whose probability is proportional to the exponential of its score."""
+
+    scores: Float[Array, "level row"]
+
+    def log_density(self, y: Float[Array, " row"]) -> Float[Array, " row"]:
+        """The log-probability of each row's level."""
+        chosen = y == jnp.arange(len(self.scores))[:, None]
+        return jnp.sum(jnp.where(chosen, jax.nn.log_softmax(self.scores, axis=0), 0), axis=0)
+
+    def sample(self, uniform: Float[Array, " row"]) -> Float[Array, " row"]:
+        """Each row's level at a quantile."""
+        below = jnp.cumsum(jax.nn.softmax(self.scores, axis=0)[:-1], axis=0)
+        return jnp.sum(below < uniform, axis=0).astype(self.scores.dtype)
 
 
 @dataclass(frozen=True)
-class Markov:
-    """A normal or logistic model of the numbered variable. It is hashable.
+class CovariateModel:
+    """A normal, logistic or multinomial logistic model of the numbered variable. It is hashable.
 
     Attributes:
         floor: If there is one, the normal model is of the logarithm of the variable's excess over it.
+        entry: Whether it is the model of people's first rows, and not the Markov model of later ones.
+        timed: Whether it depends on the time since the row before.
     """
 
     index: int
     terms: Terms
     floor: float | None
+    entry: bool = False
+    timed: bool = False
 
     @property
     def name(self) -> str:
@@ -52,50 +108,92 @@ class Markov:
         return str(self.terms.variables[self.index].name)
 
     @property
-    def binary(self) -> bool:
-        """Whether the model is logistic."""
-        return bool(self.terms.variables[self.index].levels)
+    def title(self) -> str:
+        """The model's name."""
+        return self.name + " at entry" * self.entry
 
-    def scaling(self, terms: Float[np.ndarray, "term row"], values: np.ndarray) -> Scaling:
+    @property
+    def levels(self) -> tuple[Any, ...]:
+        """The variable's levels; none if it is continuous."""
+        return self.terms.variables[self.index].levels
+
+    @property
+    def power_names(self) -> tuple[str, ...]:
+        """What the powers of the time between rows are called."""
+        names = ("power of time in the change", "power of time in the noise")
+        return names[: 1 if self.levels else 2] * self.timed
+
+    def scaling(
+        self, terms: Float[np.ndarray, "term row"], values: np.ndarray, bases: tuple[Basis, ...]
+    ) -> Scaling:
         """The scaling for these terms, and these observed values."""
         slopes = Coefficients.of(terms, WIDTH)
-        if self.binary:
-            return Scaling(slopes, 0.0, 1.0)
+        if self.levels:
+            return Scaling(slopes, 0.0, 1.0, bases)
         working = values if self.floor is None else np.log(values - self.floor)
-        return Scaling(slopes, working.mean(), working.std() or 1.0)
+        return Scaling(slopes, working.mean(), working.std() or 1.0, bases)
 
     def start(self, scaling: Scaling) -> Start:
         """Where the parameters start."""
-        start = scaling.slopes.start(f"{self.index}.slopes")
-        names = ["intercept"] if self.binary else ["intercept", "noise"]
-        return start | {f"{self.index}.{name}": (np.zeros(()), 1.0) for name in names}
+        start: Start = {}
+        for site in self._regressions:
+            start |= scaling.slopes.start(f"{site}.slopes")
+            start[f"{site}.intercept"] = np.zeros(()), 1.0
+        if not self.levels:
+            start[f"{self._site}.noise"] = np.zeros(()), 1.0
+        if self.timed:
+            start[f"{self._site}.powers"] = np.zeros(len(self.power_names)), POWER_WIDTH
+        return start
 
     def sample(self, scaling: Scaling) -> Transition:
         """The parameters, inside a NumPyro model."""
-        intercept = numpyro.sample(f"{self.index}.intercept", dist.Normal(0, WIDTH))
-        noise = (
-            1.0 if self.binary else numpyro.sample(f"{self.index}.noise", dist.LogNormal(-1, 1.5))
-        )
-        slopes = scaling.slopes.sample(f"{self.index}.slopes")
-        return Transition(intercept, slopes, jnp.sqrt(noise**2 + LEAST_NOISE**2))
+        each = [
+            (
+                numpyro.sample(f"{site}.intercept", dist.Normal(0, WIDTH)),
+                scaling.slopes.sample(f"{site}.slopes"),
+            )
+            for site in self._regressions
+        ]
+        intercept, slopes = each[0] if len(each) == 1 else map(jnp.stack, zip(*each, strict=True))
+        noise, powers = 1.0, None
+        if not self.levels:
+            noise = numpyro.sample(f"{self._site}.noise", dist.LogNormal(-1, 1.5))
+        if self.timed:
+            prior = dist.Normal(POWER_MEAN, POWER_WIDTH).expand([len(self.power_names)])
+            powers = numpyro.sample(f"{self._site}.powers", prior.to_event())
+        return Transition(intercept, slopes, jnp.sqrt(noise**2 + LEAST_NOISE**2), powers)
 
-    def design(self, scaling: Scaling, values: Any, previous: Any) -> tuple[Array, Array]:
-        """The centred terms, and the standardised response."""
-        own = values[self.index] if self.floor is None else jnp.log(values[self.index] - self.floor)
-        centred = scaling.slopes.centred(self.terms(values, previous))
-        return centred, (own - scaling.centre) / scaling.scale
+    def design(self, scaling: Scaling, values: Any, previous: Any, log_gap: Any) -> CovariateDesign:
+        """The design of rows with these values, which follow rows with the `previous` ones."""
 
-    def conditional(self, draw: Transition, centred: Float[Array, "term row"]) -> Gaussian | Logit:
+        def standardised(own: Array) -> Array:
+            working = own if self.floor is None else jnp.log(own - self.floor)
+            return (working - scaling.centre) / scaling.scale
+
+        terms = replace(self.terms, bases=scaling.bases)(values, previous)
+        timing = (standardised(previous[self.index]), log_gap) if self.timed else ()
+        response = standardised(values[self.index])
+        return CovariateDesign(scaling.slopes.centred(terms), response, *timing)
+
+    def conditional(self, draw: Transition, design: CovariateDesign) -> Gaussian | Logit | Softmax:
         """The standardised response's distribution."""
-        score = draw.intercept + draw.slopes @ centred
-        return Logit(score) if self.binary else Gaussian(score, draw.noise)
+        score = jnp.expand_dims(draw.intercept, -1) + draw.slopes @ design.centred
+        if not self.levels:
+            if not self.timed:
+                return Gaussian(score, draw.noise)
+            change, spread = jnp.exp(draw.powers[:, None] * design.log_gap)
+            return Gaussian(design.last + change * (score - design.last), spread * draw.noise)
+        leaving, last = (draw.powers[0] * design.log_gap, design.last) if self.timed else (0, 0)
+        if len(self.levels) <= 2:
+            return Logit(score + leaving * (1 - 2 * last))
+        staying = last == jnp.arange(len(self.levels))[:, None]
+        return Softmax(jnp.pad(score, ((1, 0), (0, 0))) - leaving * staying)
 
     def advance(
-        self, draw: Transition, scaling: Scaling, values: Array, previous: Array, uniform: Array
+        self, draw: Transition, scaling: Scaling, design: CovariateDesign, uniform: Array
     ) -> Float[Array, " row"]:
         """The variable's value at a quantile of its distribution."""
-        conditional = self.conditional(draw, self.design(scaling, values, previous)[0])
-        working = scaling.centre + scaling.scale * conditional.sample(uniform)
+        working = scaling.centre + scaling.scale * self.conditional(draw, design).sample(uniform)
         return working if self.floor is None else self.floor + jnp.exp(working)
 
     def report(self, draws: Transition, scaling: Scaling) -> dict[str, np.ndarray]:
@@ -107,19 +205,66 @@ class Markov:
         named |= {
             label: own for label, own, ok in zip(self.terms.labels, slopes, used, strict=True) if ok
         }
-        return named if self.binary else named | {"noise": scaling.scale * draws.noise}
+        if len(self.levels) > 2:
+            named = {
+                f"{label}, for {level_name(level)}": own[..., k]
+                for k, level in enumerate(self.levels[1:])
+                for label, own in named.items()
+            }
+        if not self.levels:
+            named["noise"] = scaling.scale * draws.noise
+        return named | {name: draws.powers[..., k] for k, name in enumerate(self.power_names)}
 
-    def estimate(self, scaling: Scaling, centred: np.ndarray, response: np.ndarray) -> Transition:
-        """A point estimate from complete rows, under the same priors."""
-        x = np.vstack([np.full(len(response), WIDTH), scaling.slopes.matrix.T @ centred])
-        point, noise = np.zeros(len(x)), 1.0
-        for _ in range(12):
-            mean = np.asarray(point @ x)
-            if self.binary:
-                mean = expit(mean)
-            weight = mean * (1 - mean) if self.binary else noise**-2
-            slope = x @ (response - mean) / noise**2 - point
-            point += np.linalg.solve((x * weight) @ x.T + np.eye(len(x)), slope)
-            if not self.binary:
-                noise = np.hypot(np.std(response - point @ x), LEAST_NOISE)
-        return Transition(WIDTH * point[0], scaling.slopes.matrix @ point[1:], noise)
+    def estimate(self, scaling: Scaling, design: CovariateDesign) -> Transition:
+        """A normal or logistic model's posterior mode, from complete rows."""
+        rows = len(design.response)
+        x = np.vstack([np.full(rows, WIDTH), scaling.slopes.matrix.T @ design.centred])
+        last, log_gap = (design.last, design.log_gap) if self.timed else (0, np.zeros(rows))
+
+        def regress(powers: np.ndarray) -> tuple[np.ndarray, float, float]:
+            if self.levels:
+                return _logistic_mode(x, design.response, powers[0] * log_gap * (1 - 2 * last))
+            change, spread = np.exp(np.outer(powers, log_gap))
+            y = design.response - (1 - change) * last
+            point, noise, cost = _normal_mode(x * change / spread, y / spread)
+            return point, noise, cost + powers[1] * log_gap.sum()
+
+        def cost(powers: np.ndarray) -> float:
+            return regress(powers)[2] + np.sum((powers - POWER_MEAN) ** 2) / POWER_WIDTH**2 / 2
+
+        powers = np.zeros(len(self.power_names) or 2)
+        if self.timed:
+            powers = minimize(cost, powers, method="Powell", options={"xtol": 1e-2}).x
+        point, noise, _ = regress(powers)
+        slopes = scaling.slopes.matrix @ point[1:]
+        return Transition(WIDTH * point[0], slopes, noise, powers if self.timed else None)
+
+    @property
+    def _site(self) -> str:
+        return f"{self.index}{'.entry' * self.entry}"
+
+    @property
+    def _regressions(self) -> list[str]:
+        """What begins the names of each linear predictor's sites."""
+        return [f"{self._site}.{k}" for k in range(max(len(self.levels) - 1, 1))]
+
+
+def _normal_mode(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, float, float]:
+    """Slopes with standard normal priors, the noise, and minus the log posterior density there."""
+    noise, squares, products = 1.0, x @ x.T, x @ y
+    for _ in range(12):
+        point = np.linalg.solve(squares + noise**2 * np.eye(len(x)), products)
+        noise = np.hypot(np.std(y - point @ x), LEAST_NOISE)
+    misfit = np.sum((y - point @ x) ** 2) / noise**2 + point @ point
+    return point, noise, misfit / 2 + len(y) * np.log(noise)
+
+
+def _logistic_mode(x: np.ndarray, y: np.ndarray, offset: Any) -> tuple[np.ndarray, float, float]:
+    """The same for a logistic regression, whose noise is 1."""
+    point = np.zeros(len(x))
+    for _ in range(12):
+        mean = expit(offset + point @ x)
+        information = (x * mean * (1 - mean)) @ x.T + np.eye(len(x))
+        point += np.linalg.solve(information, x @ (y - mean) - point)
+    score = offset + point @ x
+    return point, 1.0, np.sum(np.logaddexp(0, score) - y * score) + point @ point / 2

@@ -1,81 +1,17 @@
-"""Survival curves: along a covariate path, and of the cohort beside Kaplan-Meier's."""
+"""The cohort's survival: Kaplan and Meier's estimate, and what a fit says that it should be."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from jaxtyping import Array, Float, Int
+from jaxtyping import Float, Int
 
+from jaxcausal.survival.inference.pointwise import count_events
 from jaxcausal.survival.inference.posterior import HazardPosterior
-from jaxcausal.survival.model.hazard import Hazard
-from jaxcausal.survival.model.likelihood import Intervals
-from jaxcausal.tables.errors import DataError, show
 from jaxcausal.tables.followup.followup import FollowUp
-from jaxcausal.tables.matrix import read_like
-from jaxcausal.tables.values.columns import require_columns
-from jaxcausal.tables.values.frames import as_pandas
-from jaxcausal.tables.values.variables import Variable
 
 FEWEST_AT_RISK = 10
 _DRAWS, _POINTS = 200, 101
-
-
-def along_path(
-    posterior: HazardPosterior, path: pd.DataFrame | pd.Series | Mapping, times: Any
-) -> tuple[float, Float[np.ndarray, " time"], Float[np.ndarray, "chain draw time"]]:
-    """The path's start, the times, and survival to each. See `WeibullFit.survival`."""
-    covariates, prior, hazard = posterior.covariates, posterior.prior, posterior.hazard
-    followup, clock = covariates.followup, covariates.followup.start_name or "start"
-    path = as_pandas(path)
-    table = path if isinstance(path, pd.DataFrame) else pd.DataFrame([dict(path)])
-    used = {reference.name for reference in covariates.hazard.formula.references()}
-    # Any other column may be the start, misspelt.
-    if len(table) == 1 and clock not in table and (set(table) <= used or not followup.start_name):
-        table = table.copy()
-        table[clock] = followup.start.min()
-    if followup.ids.name in table and table[followup.ids.name].nunique() > 1:
-        raise DataError(f"Column {followup.ids.name!r} has several people, but a path is one's.")
-    require_columns(table, [clock, *used])
-    start = read_like(table[clock], None)
-    if not len(start) or start.min() < 0 or len(np.unique(start)) < len(start):
-        raise DataError(
-            f"Column {clock!r} must say when each row of the path starts: from 0 up, and each once."
-        )
-    values = np.zeros((len(covariates.variables), len(table)))
-    for k, variable in enumerate(covariates.variables):
-        if variable.name in used:
-            values[k] = _read_value(variable, table[variable.name])
-    terms = covariates.hazard.checked(values, lambda row: f"row {show(table.index[row])}")
-    order = np.argsort(start)
-    start, centred = start[order], prior.slopes.centred(terms[:, order])
-
-    times = (
-        np.linspace(start[0], max(followup.stop.max(), start[0]), _POINTS)
-        if times is None
-        else times
-    )
-    times = np.atleast_1d(np.asarray(times, float))
-    if not (np.isfinite(times).all() and times.ndim == 1 and (times >= start[0]).all()):
-        raise ValueError(f"times must be finite, and from the path's start at {show(start[0])} on.")
-    shape, total = hazard.shape[..., None], np.zeros((*hazard.shape.shape, len(times)))
-    for begin, end, own in zip(start, [*start[1:], np.inf], centred.T, strict=True):
-        rows = Intervals.of(begin / prior.time, np.clip(times, begin, end) / prior.time, 0, np)
-        eta = (hazard.level + hazard.slopes @ own)[..., None] - np.log(shape)
-        with np.errstate(over="ignore"):
-            total -= np.exp(eta + shape * rows.log_stop).clip(max=1e300) * np.expm1(
-                shape * rows.log_ratio
-            )
-    return start[0], times, np.exp(-total)
-
-
-def _read_value(variable: Variable, series: pd.Series) -> Float[np.ndarray, " row"]:
-    """A number may lie between a binary column's two, as a mean does."""
-    if len(variable.levels) > 2 or not variable.numeric:
-        return read_like(series, variable.levels)
-    low, high = variable.ends
-    return (read_like(series, None) - low) / (high - low)
 
 
 class RiskSets(NamedTuple):
@@ -122,21 +58,20 @@ def kaplan_meier(followup: FollowUp) -> pd.Series:
     return pd.Series([1, *survival], sets.times[first:])
 
 
-def _mean_hazard(rows: Intervals, hazard: Hazard, centred: Array, argument: tuple) -> Array:
-    (enters, leaves, at_risk, scaled), times = argument
-    relative = jnp.exp(hazard.eta(centred))[: len(enters)]
-    change = jnp.zeros_like(scaled).at[enters].add(relative).at[leaves].add(-relative)
-    mean = jnp.maximum(jnp.cumsum(change)[:-1], 0) * (at_risk > 0) / jnp.maximum(at_risk, 1)
-    total = jnp.cumsum(jnp.pad(mean * jnp.diff(scaled**hazard.shape), (1, 0)))
-    return jnp.interp(times, scaled, total)
-
-
 def of_cohort(
     posterior: HazardPosterior, since: float
 ) -> tuple[np.ndarray, Float[np.ndarray, "draw time"]]:
     """Survival under the mean hazard of those at risk at each time, which Kaplan-Meier estimates."""
-    followup, unit = posterior.covariates.followup, posterior.prior.time
+    followup = posterior.covariates.followup
     sets, times = RiskSets.of(followup), np.linspace(since, followup.stop.max(), _POINTS)
-    argument = (sets.enters, sets.leaves, sets.sizes, sets.times / unit), times / unit
-    total = posterior.over_draws(_mean_hazard, posterior.spread(_DRAWS), argument)
-    return times, np.exp(total[:, :1] - total)
+
+    def integrals(steps: np.ndarray) -> np.ndarray:
+        """Those of a step function of time, over each stretch between the curve's times."""
+        return np.diff(
+            np.interp(times, sets.times, np.r_[0, np.cumsum(steps * np.diff(sets.times))])
+        )
+
+    at_risk, watched = integrals(sets.sizes), integrals(sets.sizes > 0)
+    expected = count_events(posterior, times, posterior.spread(_DRAWS))[1].sum(axis=1)
+    total = np.cumsum(expected * watched / np.where(at_risk > 0, at_risk, 1), axis=1)
+    return times, np.exp(-np.pad(total, ((0, 0), (1, 0))))

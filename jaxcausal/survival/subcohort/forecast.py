@@ -13,12 +13,11 @@ from scipy.stats import qmc
 
 from jaxcausal.runtime.blocks import Routine, map_items, take_draws
 from jaxcausal.sampling.seeds import as_generator, plain_key
-from jaxcausal.survival.inference.posterior import HazardPosterior
-from jaxcausal.survival.model.hazard import Hazard
+from jaxcausal.survival.inference.posterior import Completed, HazardPosterior
 from jaxcausal.survival.model.likelihood import Intervals
-from jaxcausal.survival.model.process import Markov
+from jaxcausal.survival.model.process import CovariateModel
 from jaxcausal.survival.subcohort.information import expected_moments, observed_moments
-from jaxcausal.tables.followup.terms import Terms
+from jaxcausal.tables.values.variables import Variable
 
 POINTS, _BATCH = 16, 8
 
@@ -53,15 +52,21 @@ class Given:
 class Step:
     """What moves the covariates on by one row. It is hashable."""
 
-    terms: Terms
+    variables: tuple[Variable, ...]
     given: tuple[Given, ...]
-    models: tuple[Markov, ...]
+    models: tuple[CovariateModel, ...]
 
     def __call__(
-        self, key: PRNGKeyArray, parameters: Sequence, uniform: Array, last: Array, values: Array
+        self,
+        key: PRNGKeyArray,
+        parameters: Sequence,
+        uniform: Array,
+        last: Array,
+        values: Array,
+        log_gap: Array,
     ) -> Float[Array, "variable candidate"]:
         """The next row's values, from the `last` row's and from `values` that stay as they are."""
-        variables = self.terms.variables
+        variables = self.variables
         named = {v.name: v.shown(own) for v, own in zip(variables, last, strict=True)}
         for k, given in enumerate(self.given):
             law = given.function(named).expand(last.shape[1:])
@@ -71,26 +76,33 @@ class Step:
             )
             values = values.at[given.index].set((drawn - low) / (high - low))
         for model, (draw, scaling), own in zip(self.models, parameters, uniform, strict=True):
-            drawn = model.advance(draw, scaling, values, last, jnp.full(last.shape[1], own))
+            design = model.design(scaling, values, last, log_gap)
+            drawn = model.advance(draw, scaling, design, jnp.full(last.shape[1], own))
             values = values.at[model.index].set(drawn)
         return values
 
 
-def _observed(rows: Intervals, hazard: Hazard, centred: Array, _: None) -> Array:
-    return observed_moments(rows, hazard.shape, hazard.eta(centred)).total(centred)
+def _observed(completed: Completed, _: None) -> Array:
+    design, hazards = completed.form.design(completed.values), completed.hazards
+    moments = observed_moments(completed.exposure.rows, hazards.shape, hazards.eta)
+    return moments.total(design.centred, design.member)
 
 
 def _offers(step: Step, shared: tuple, draw: tuple) -> Float[Array, "candidate entry"]:
-    (key, centre, basis, rows), (number, hazard, parameters, points, last, staying) = shared, draw
+    (key, form, basis, rows, log_gap), (number, hazard, parameters, points, last, staying) = (
+        shared,
+        draw,
+    )
     key = jax.random.fold_in(key, number)
 
     def add(k: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        values = step(jax.random.fold_in(key, k), parameters, points[k], last, staying)
-        centred = step.terms(values) - centre[:, None]
-        moments = expected_moments(rows, hazard.shape, hazard.eta(centred))
-        information = moments.information(centred, basis)
+        values = step(jax.random.fold_in(key, k), parameters, points[k], last, staying, log_gap)
+        design = form.design(values)
+        hazards = form.hazards(hazard, design)
+        moments = expected_moments(rows, hazards.shape, hazards.eta)
+        information = moments.information(design.centred, basis, design.member)
         # A value at which a term is not finite is no value of the covariate.
-        possible = jnp.isfinite(centred).all(axis=0)
+        possible = jnp.isfinite(hazards.eta) & (hazards.shape > 0)
         return carry[0] + jnp.where(possible, information, 0), carry[1] + possible
 
     zero = jnp.zeros((len(basis) * (len(basis) + 1) // 2, last.shape[1]))
@@ -108,11 +120,11 @@ def forecast(
     key: PRNGKeyArray,
 ) -> Forecast:
     """The forecast for the people with these last rows. Call it inside `jax.enable_x64`."""
-    covariates, prior = posterior.covariates, posterior.prior
+    covariates, prior = posterior.covariates, posterior.form.prior
     terms, values = covariates.hazard, posterior.completed(numbers)
     observed = posterior.over_draws(_observed, numbers, None)
 
-    place = [2 + terms.labels.index(label) for label in labels]
+    place = [2 * np.size(prior.rate) + terms.labels.index(label) for label in labels]
     order = np.eye(observed.shape[1])[
         [k for k in range(observed.shape[1]) if k not in place] + place
     ]
@@ -130,16 +142,17 @@ def forecast(
     )
     draws = (
         numbers,
-        take_draws(posterior.hazard, numbers),
+        take_draws(posterior.draws, numbers),
         parameters,
         points[..., : len(step.models)],
         last,
         staying,
     )
     future = Intervals.of(start / prior.time, (start + horizon) / prior.time, 0 * start, np)
+    log_gap = covariates.relative_gap(start - covariates.followup.start[rows])
     offers = map_items(
         Routine(_offers, (step,)),
-        (key, prior.slopes.centre, basis, future),
+        (key, posterior.plain_form, basis, future, log_gap),
         lambda items: jax.tree.map(lambda leaf: leaf[items], draws),
         len(numbers),
         most=_BATCH,
@@ -151,7 +164,7 @@ def _plan_step(
     posterior: HazardPosterior, process: Process, numbers: np.ndarray, values: np.ndarray
 ) -> tuple[Step, list, dict[Any, str]]:
     """The user's processes, then the complete covariates' estimates, then the posterior's own."""
-    covariates, later = posterior.covariates, ~posterior.covariates.followup.first
+    covariates = posterior.covariates
     names = [variable.name for variable in covariates.variables]
 
     def repeat(tree: Any) -> Any:
@@ -162,15 +175,16 @@ def _plan_step(
     fitted = {}
     for model in covariates.forecasting:
         scaling = covariates.scaling(model, values)
-        design = (part[..., later] for part in covariates.design(model, scaling, values))
-        fitted[model] = repeat((model.estimate(scaling, *design), scaling))
+        design = covariates.design(model, scaling, values)
+        fitted[model] = repeat((model.estimate(scaling, design), scaling))
     for model, draws, scaling in zip(
         covariates.imputing, posterior.process, posterior.scalings, strict=True
     ):
-        fitted[model] = take_draws(draws, numbers), repeat(scaling)
+        if not model.entry:
+            fitted[model] = take_draws(draws, numbers), repeat(scaling)
     fitted = {model: own for model, own in fitted.items() if model.name not in process}
     given = tuple(Given(names.index(name), own) for name, own in process.items() if name in names)
     sources = {name: "stays as it is" for k, name in enumerate(names) if k != covariates.clock}
     sources |= {model.name: "follows its fitted Markov model" for model in fitted}
     sources |= {names[own.index]: "follows the given process" for own in given}
-    return Step(covariates.hazard, given, tuple(fitted)), list(fitted.values()), sources
+    return Step(covariates.variables, given, tuple(fitted)), list(fitted.values()), sources

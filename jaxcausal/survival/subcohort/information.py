@@ -3,6 +3,7 @@
 With s = (1, log t, terms), a row's information is ∫ s sᵀ h(t) dt if it has been observed, and
 ∫ s sᵀ h(t) S(t)/S(start) dt if it is yet to come. Either is the row's expected events times s̄ s̄ᵀ,
 where s̄ has the mean of log t, plus the variance of log t in that one place. Times are divided by τ.
+With strata, the first two entries of s are given for each stratum, and are 0 but for the row's own.
 
 Their sum is equation (6) of Reinikainen and Karvanen (2022). In their coordinates, with the shape and
 the scale, the observed information can be indefinite; in these it cannot.
@@ -30,22 +31,33 @@ class Moments(NamedTuple):
     variance: Float[Array, " row"]
 
     def information(
-        self, terms: Float[Array, "term row"], basis: Float[Array, "size size"]
+        self,
+        terms: Float[Array, "term row"],
+        basis: Float[Array, "size size"],
+        member: Float[Array, "stratum row"] | None = None,
     ) -> Float[Array, "entry row"]:
         """The lower triangle of each row's information, for the features `basis` · s."""
-        s = basis @ jnp.vstack([jnp.ones_like(self.mean), self.mean, terms])
+        s, timing = (basis @ own for own in self._features(terms, member))
         pairs = zip(*np.tril_indices(len(basis)), strict=True)
         return jnp.stack(
-            [
-                self.events * (s[i] * s[j] + basis[i, 1] * basis[j, 1] * self.variance)
-                for i, j in pairs
-            ]
+            [self.events * (s[i] * s[j] + timing[i] * timing[j] * self.variance) for i, j in pairs]
         )
 
-    def total(self, terms: Float[Array, "term row"]) -> Float[Array, "size size"]:
-        """The information of all the rows."""
-        s = jnp.vstack([jnp.ones_like(self.mean), self.mean, terms])
-        return ((s * self.events) @ s.T).at[1, 1].add(self.events @ self.variance)
+    def total(
+        self, terms: Float[Array, "term row"], member: Float[Array, "stratum row"] | None = None
+    ) -> Float[Array, "size size"]:
+        """The information of all the rows, whose strata `member` gives as indicators."""
+        s, timing = self._features(terms, member)
+        return (s * self.events) @ s.T + jnp.diag(
+            jnp.sum(timing * self.events * self.variance, axis=1)
+        )
+
+    def _features(self, terms: Array, member: Array | None) -> tuple[Array, Array]:
+        """Each row's s̄, and the indicator of where log t is in it."""
+        own = jnp.ones((1, 1)) if member is None else member
+        level = jnp.broadcast_to(own, (len(own), len(self.mean)))
+        timing = jnp.pad(own, ((len(own), len(terms)), (0, 0)))
+        return jnp.vstack([level, level * self.mean, terms]), timing
 
 
 def observed_moments(rows: Intervals, shape: Array, eta: Array) -> Moments:

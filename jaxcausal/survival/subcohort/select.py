@@ -44,7 +44,8 @@ def select(
     _check_request(n, horizon, budget, price)
     _check_fits(posteriors, process)
     labels, size = _targets(posteriors, target), padded_size(len(people), 3)
-    entries = sum((len(p.covariates.hazard.labels) + 2.5) ** 2 / 2 for p in posteriors)
+    parameters = (len(p.form.terms.labels) + 2 * np.size(p.form.prior.rate) for p in posteriors)
+    entries = sum((count + 0.5) ** 2 / 2 for count in parameters)
     draws = int(np.clip(_ENTRIES / (size * entries), FEWEST_DRAWS, MOST_DRAWS))
     require_memory(
         3 * 4 * size * entries * draws,
@@ -138,6 +139,11 @@ def _check_request(n: int | None, horizon: float, budget: float | None, price: n
 
 
 def _check_fits(posteriors: Sequence[HazardPosterior], process: Process) -> None:
+    if any(posterior.form.spline is not None for posterior in posteriors):
+        raise ValueError(
+            "A selection forecasts with a Weibull baseline and constant effects. Choose with such a fit, "
+            "which may have splines of covariates and strata(), and analyse with any."
+        )
     first, *others = (posterior.covariates.followup for posterior in posteriors)
     for other in others:
         if not (
@@ -163,15 +169,35 @@ def _check_fits(posteriors: Sequence[HazardPosterior], process: Process) -> None
 def _targets(
     posteriors: Sequence[HazardPosterior], target: str | Sequence[str] | None
 ) -> list[list[str]]:
-    """Each model's terms that matter, whatever their spacing."""
+    """Each model's terms that matter, whatever their spacing. A spline or factor brings all its columns."""
     labels = [posterior.covariates.hazard.labels for posterior in posteriors]
     if target is not None:
-        wanted = {
-            "".join(str(name).split()) for name in ([target] if isinstance(target, str) else target)
-        }
-        if unknown := wanted - {"".join(label.split()) for own in labels for label in own}:
+        wanted = {_squeezed(name) for name in ([target] if isinstance(target, str) else target)}
+        names = [_names(posterior) for posterior in posteriors]
+        if unknown := wanted.difference(*(own for each in names for own in each)):
             raise ValueError(f"The target {sorted(unknown)} is not among the terms {labels}.")
-        labels = [[label for label in own if "".join(label.split()) in wanted] for own in labels]
+        labels = [
+            [label for label, own in zip(*pair, strict=True) if own & wanted]
+            for pair in zip(labels, names, strict=True)
+        ]
     if not all(labels):
         raise ValueError("Each model needs at least one term among the targets.")
     return labels
+
+
+def _squeezed(name: object) -> str:
+    return "".join(str(name).split())
+
+
+def _names(posterior: HazardPosterior) -> list[set[str]]:
+    """For each coefficient, its own label and that of the term as it was written."""
+    covariates = posterior.covariates
+    written, columns = (
+        covariates.formula.terms.terms,
+        covariates.formula.columns(covariates.variables),
+    )
+    return [
+        {_squeezed(term), _squeezed(covariates.hazard.labels[k])}
+        for (term, _), own in zip(written, columns, strict=True)
+        for k in own
+    ]

@@ -217,7 +217,8 @@ def describe(
 def _last_values(posterior: HazardPosterior, people: Int[np.ndarray, " candidate"]) -> pd.DataFrame:
     covariates, followup = posterior.covariates, posterior.covariates.followup
     rows, values = np.flatnonzero(followup.last)[people], covariates.carried.copy()
-    values[covariates.unknown] += posterior.imputed.mean(axis=(0, 1), dtype=float)
+    source, means = covariates.source, posterior.imputed.mean(axis=(0, 1), dtype=float)
+    values[source >= 0] += means[source[source >= 0]]
     columns = {followup.stop_name: followup.stop[rows]}
     for k, variable in enumerate(covariates.variables):
         if k != covariates.clock:

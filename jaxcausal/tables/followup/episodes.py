@@ -1,11 +1,13 @@
 """Intervals at risk, from a table of visits and a table of people."""
 
 from collections.abc import Hashable, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from jaxcausal.tables.errors import DataError, refuse, show
+from jaxcausal.tables.followup.rounds import halfway, infer_rounds
 from jaxcausal.tables.values.columns import read_numbers, require_columns
 from jaxcausal.tables.values.plausibility import Accepted, refuse_implausible
 from jaxcausal.tables.visits import Visits, read_people, read_visits
@@ -21,15 +23,16 @@ def episodes(
     time: Hashable,
     exit: Hashable,
     event: Hashable,
-    rounds: Sequence[float],
-    tolerance: float,
+    rounds: Sequence[float] | None,
+    tolerance: float | None,
     accepted: Accepted,
-) -> pd.DataFrame:
-    """A row per visit or missed round. See `FollowUp.from_visits`."""
+) -> tuple[pd.DataFrame, tuple[float, ...]]:
+    """A row per visit or missed round, and the rounds. See `FollowUp.from_visits`."""
     require_columns(visits, [id, time])
     if shared := [name for name in visits if name in people and name != id]:
         raise DataError(f"Both tables have the columns {shared}. Keep each in one of them.")
-    if not (tolerance >= 0 and all(0 <= due < np.inf for due in rounds)):
+    given = [tolerance or 0, *(() if rounds is None else rounds)]
+    if not all(own >= 0 for own in given) or np.inf in given[1:]:
         raise ValueError("rounds and tolerance must be numbers from 0 up.")
     visits, people = visits.dropna(how="all"), people.dropna(how="all")
     seen = read_visits(visits[id], visits[time])
@@ -51,7 +54,12 @@ def episodes(
             f"end of follow-up, on the clock of {time!r}."
         ),
     )
-    absent, due = _missed(seen, end - rounding, rounds, tolerance)
+    if rounds is None:
+        planned = infer_rounds(seen, end)
+        reach = halfway(planned) if tolerance is None else (tolerance, tolerance)
+    else:
+        planned, reach = np.unique(np.asarray(rounds, float)), (tolerance or 0, tolerance or 0)
+    absent, due = _missed(seen, end - rounding, planned, *reach)
     person, start = np.append(seen.person, absent), np.append(seen.time, due)
     order = np.lexsort((start, person))
     source = np.append(seen.order, np.full(len(absent), -1))[order]
@@ -65,7 +73,7 @@ def episodes(
     table = people.iloc[person].reset_index(drop=True).join(table)
     table[time], table[exit] = start, stop
     table[event] = np.where(ends, read_numbers(table[event], str), 0)
-    return table
+    return table, tuple(planned.tolist())
 
 
 def _align(people: pd.DataFrame, id: Hashable, ids: pd.Index) -> pd.DataFrame:
@@ -84,13 +92,12 @@ def _align(people: pd.DataFrame, id: Hashable, ids: pd.Index) -> pd.DataFrame:
 
 
 def _missed(
-    seen: Visits, end: np.ndarray, rounds: Sequence[float], tolerance: float
+    seen: Visits, end: np.ndarray, rounds: np.ndarray, early: Any, late: Any
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Who was followed at a round but had no visit then, and when it was due."""
-    due = -seen.latest(-seen.time)[:, None] + np.unique(np.asarray(rounds, float))
-    near = np.abs(seen.time[:, None] - due[seen.person]) <= tolerance + ROUNDING * np.abs(
-        due[seen.person]
-    )
+    """Who was followed at a round but had no visit so `early` or `late`, and when it was due."""
+    due = seen.earliest(seen.time)[:, None] + rounds
+    delay, rounding = seen.time[:, None] - due[seen.person], ROUNDING * np.abs(due[seen.person])
+    near = (-early - rounding <= delay) & (delay <= late + rounding)
     attended = np.zeros(due.shape, bool)
     np.logical_or.at(attended, seen.person, near)
     missed = ~attended & (due < end[:, None])

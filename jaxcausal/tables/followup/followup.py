@@ -37,6 +37,7 @@ class FollowUp:
         start, stop, event: Each row's values.
         lost: Whether each person is lost to follow-up.
         thinned: Whether these are only some of the table's people, as after matching.
+        rounds: Those that `from_visits` was given or found, as times since the first visit.
         accept: For each column named in `accept=`, its real values, or None if all are.
         set_aside: Every row that is not used, under its own index label, with the `reason`.
 
@@ -52,6 +53,7 @@ class FollowUp:
     stop: Float[np.ndarray, " row"]
     event: Bool[np.ndarray, " row"]
     thinned: bool = False
+    rounds: tuple[float, ...] = ()
     accept: Mapping[Hashable, tuple[Any, ...] | None] = MappingProxyType({})
 
     def __init__(
@@ -112,8 +114,8 @@ class FollowUp:
         exit: Hashable,
         event: Hashable,
         lost: Hashable | None = None,
-        rounds: Sequence[float] = (),
-        tolerance: float = 0,
+        rounds: Sequence[float] | None = None,
+        tolerance: float | None = None,
         accept: Accept = None,
     ) -> Self:
         """Intervals from each visit to the next, and from the last to the person's exit.
@@ -128,10 +130,17 @@ class FollowUp:
             lost, accept: As for `FollowUp`.
             rounds: When measurements were due, as times since each person's first visit. Someone
                 still followed who has no visit at one gets a row with empty covariates, to be imputed.
-            tolerance: How far from a round its visit may be.
+                By default the rounds are the times at which the visits gather. With `[]` there are
+                none, and every value stays in force until the next visit.
+            tolerance: How far from a round its visit may be. By default, 0 if the rounds are given,
+                and otherwise half of the way to the next one.
 
         Returns:
             The follow-up, with a row for each interval.
+
+        Raises:
+            DataError: If `rounds` is not given and the visits show none, yet many values would stay in
+                force for much longer than the usual time between visits.
 
         Example:
             visits = pd.DataFrame({"id": [1, 1, 2], "day": [0, 180, 0], "bmi": [24.1, 25.3, 30.2]})
@@ -142,12 +151,14 @@ class FollowUp:
         require_columns(people, [id, exit, event])
         accepted = Accepted.of(accept, [*visits.columns, *people.columns])
         read_event(people[event].dropna(), read_people(people[id][people[event].notna()])[2])
-        table = episodes(visits, people, id, time, exit, event, rounds, tolerance, accepted)
+        table, planned = episodes(
+            visits, people, id, time, exit, event, rounds, tolerance, accepted
+        )
         # The times have been checked as the user gave them, before visits became stops.
         followup = cls(
             table, id=id, start=time, stop=exit, event=event, lost=lost, accept=[time, exit]
         )
-        followup.accept = accepted.real
+        followup.accept, followup.rounds = accepted.real, planned
         return followup
 
     @property
@@ -244,10 +255,13 @@ class FollowUp:
         self.start = np.where(self.start <= before + rounding, before, self.start)
 
     def __repr__(self) -> str:
+        rounds = ", ".join(f"{due:.4g}" for due in self.rounds)
         return (
             f"FollowUp of {len(self.ids)} people in {len(self.person)} rows, from "
             f"{self.start.min():.6g} to {self.stop.max():.6g}: {self.event.sum()} events, "
             f"{self.lost.sum()} people lost, {len(self.set_aside)} rows set aside"
+            + f"; rounds at {rounds} after the first visit"
+            * bool(rounds)
         )
 
 

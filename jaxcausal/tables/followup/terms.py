@@ -1,7 +1,8 @@
 """A formula bound to the columns of a follow-up."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import jax
@@ -11,18 +12,20 @@ from jaxtyping import Array, Bool, Float
 
 from jaxcausal.runtime.arrays import padded_size
 from jaxcausal.tables.errors import DataError, Locate, refuse
+from jaxcausal.tables.expressions import Factor, Reference
 from jaxcausal.tables.followup.followup import FollowUp
-from jaxcausal.tables.formula import Formula, Reference
+from jaxcausal.tables.formula import Formula, Levels
+from jaxcausal.tables.splines import Basis
 from jaxcausal.tables.values.columns import require_columns
 from jaxcausal.tables.values.plausibility import Accepted
-from jaxcausal.tables.values.variables import Variable, factor_levels, read_variable
+from jaxcausal.tables.values.variables import Kind, Variable, factor_levels, read_variable
 
 _COLLINEAR = 1e-11
 _CHUNK = 2**17
 
 
 def read_covariates(
-    followup: FollowUp, formulas: Iterable[Formula]
+    followup: FollowUp, formulas: Sequence[Formula]
 ) -> tuple[tuple[Variable, ...], Float[np.ndarray, "variable row"]]:
     """The columns that the formulas use: numbers, or positions among levels; NaN where empty."""
     names = list(dict.fromkeys(r.name for formula in formulas for r in formula.references()))
@@ -35,7 +38,11 @@ def read_covariates(
         read_variable(followup.table[name], "covariate", "continuous", followup.locate, clock)
         if name == followup.start_name
         else read_variable(
-            followup.table[name], "covariate", None, followup.locate, Accepted(followup.accept)
+            followup.table[name],
+            "covariate",
+            _kind(followup, name, formulas),
+            followup.locate,
+            Accepted(followup.accept),
         )
         for name in names
     ]
@@ -43,12 +50,43 @@ def read_covariates(
     return tuple(variable for variable, _ in read), values
 
 
+def _kind(followup: FollowUp, name: Hashable, formulas: Sequence[Formula]) -> Kind | None:
+    """Numbers are the labels of levels if they stand inside `C()` or `strata()`."""
+    uses = Counter(
+        type(own)
+        for formula in formulas
+        for own in formula.expressions()
+        if isinstance(column := own.column if isinstance(own, Factor) else own, Reference)
+        and column.name == name
+    )
+    series = followup.table[name]
+    if not uses[Factor] or series.dtype.kind not in "iuf" or series.nunique() <= 2:
+        return None
+    if uses[Reference] > uses[Factor]:
+        raise ValueError(
+            f"Column {name!r} is used both as levels and as a number. Write C({name}) everywhere, or "
+            "copy the column under another name for one of the uses."
+        )
+    return "categorical"
+
+
+def formula_levels(variables: Sequence[Variable]) -> tuple[Levels, Levels]:
+    """The levels of the variables that a formula takes as factors, and of all that have any."""
+    return factor_levels(variables), {str(v.name): v.levels for v in variables if v.levels}
+
+
+@jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Terms:
-    """A formula's terms as a function of some variables' values. It is hashable."""
+    """A formula's terms as a function of some variables' values.
 
-    formula: Formula
-    variables: tuple[Variable, ...]
+    It is a pytree whose only arrays are the `bases` of its splines, so their knots are data. Until
+    those are placed, it is hashable.
+    """
+
+    formula: Formula = field(metadata={"static": True})
+    variables: tuple[Variable, ...] = field(metadata={"static": True})
+    bases: tuple[Basis, ...] = ()
 
     @classmethod
     def of(cls, formula: Formula, variables: tuple[Variable, ...], *, lags: int = 0) -> Self:
@@ -57,7 +95,18 @@ class Terms:
             if any(r.running or r.lag > lags for r in formula.references(term)):
                 allowed = "this row and lag(x), the row before" if lags else "its own row"
                 raise ValueError(f"The term {label!r} is not allowed here: it may use {allowed}.")
-        return cls(formula.with_contrasts(factor_levels(variables)), variables)
+        return cls(formula.with_contrasts(*formula_levels(variables)), variables)
+
+    def placed(
+        self,
+        values: Float[np.ndarray, "variable row"],
+        used: Bool[np.ndarray, " row"] | bool = True,
+    ) -> Self:
+        """The terms with their splines' knots placed on the rows that are `used`, where not missing."""
+        if not self.formula.splines:
+            return self
+        arguments = Terms(self.formula.spline_arguments, self.variables).of_rows(values)
+        return replace(self, bases=self.formula.place(np.where(used, arguments, np.nan)))
 
     @property
     def labels(self) -> list[str]:
@@ -75,23 +124,20 @@ class Terms:
         def column(reference: Reference) -> Array:
             index = names.index(reference.name)
             own = (values if previous is None or not reference.lag else previous)[index]
+            if reference.level is not None and len(self.variables[index].levels) == 2:
+                return own if reference.level else 1 - own  # A share may stand for a level.
             if reference.level is not None:
                 return 1.0 * (own == reference.level)
             return self.variables[index].shown(own)
 
-        terms = self.formula({r: column(r) for r in self.formula.references()})
+        terms = self.formula({r: column(r) for r in self.formula.references()}, self.bases)
         rows = values.shape[1]
         return jnp.array([jnp.broadcast_to(term, rows) for term in terms], values.dtype).reshape(
             -1, rows
         )
 
-    def checked(
-        self,
-        values: Float[np.ndarray, "variable row"],
-        locate: Locate,
-        used: Bool[np.ndarray, " row"] | bool = True,
-    ) -> Float[np.ndarray, "term row"]:
-        """The terms of consecutive rows in double precision, which must be finite where `used`."""
+    def of_rows(self, values: Float[np.ndarray, "variable row"]) -> Float[np.ndarray, "term row"]:
+        """The terms of consecutive rows, in double precision."""
         terms = np.empty((len(self.labels), values.shape[1]))
         with jax.enable_x64(True):
             for rows in _chunks(values.shape[1]):
@@ -99,6 +145,16 @@ class Terms:
                 padded = np.resize(rows, padded_size(len(rows)))
                 found = self(values[:, padded], values[:, padded - 1])
                 terms[:, rows] = np.asarray(found)[:, : len(rows)]
+        return terms
+
+    def checked(
+        self,
+        values: Float[np.ndarray, "variable row"],
+        locate: Locate,
+        used: Bool[np.ndarray, " row"] | bool = True,
+    ) -> Float[np.ndarray, "term row"]:
+        """The terms of consecutive rows, which must be finite where `used`, and are 0 elsewhere."""
+        terms = self.of_rows(values)
         for label, term in zip(self.labels, terms, strict=True):
             refuse(
                 used & ~np.isfinite(term),

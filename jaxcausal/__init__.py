@@ -21,7 +21,7 @@ from jaxcausal.results.archive import FileError
 from jaxcausal.results.summary import ConvergenceWarning, PriorWarning
 from jaxcausal.runtime.hardware import TooLargeError
 from jaxcausal.sampling.priors import Triangular
-from jaxcausal.survival import AssumptionWarning, WeibullPH
+from jaxcausal.survival import WeibullPH
 from jaxcausal.tables.cohort.cohort import Cohort
 from jaxcausal.tables.errors import DataError
 from jaxcausal.tables.followup.followup import FollowUp

@@ -4,7 +4,7 @@ from jaxcausal.survival.model.hazard import BASELINE, Hazard, HazardPrior
 from jaxcausal.survival.model.likelihood import Intervals, PiecewiseWeibull, weibull_log_likelihood
 from jaxcausal.survival.model.smooth import SplinePrior
 from jaxcausal.survival.model.spline import SplineHazard, grid_cells, spline_log_likelihood
-from jaxcausal.survival.results.checks import AssumptionWarning, HazardCheck
+from jaxcausal.survival.results.checks import HazardCheck
 from jaxcausal.survival.results.curves import kaplan_meier
 from jaxcausal.survival.results.fit import WeibullFit
 from jaxcausal.survival.results.imputed import ImputedCovariates
@@ -16,7 +16,6 @@ from jaxcausal.survival.weibull import WeibullPH
 
 __all__ = [
     "BASELINE",
-    "AssumptionWarning",
     "CurveSet",
     "Hazard",
     "HazardCheck",

@@ -10,7 +10,7 @@ import pandas as pd
 from jaxtyping import Float
 from scipy.stats import chi2
 
-from jaxcausal.common.notices import warn
+from jaxcausal.common.notices import AssumptionWarning, warn
 from jaxcausal.results.idata import data_tree
 from jaxcausal.results.result import Result
 from jaxcausal.survival.inference.pointwise import STRETCHES, count_events
@@ -29,15 +29,6 @@ PROPORTIONAL, BASELINE_SHAPE, ALL_TERMS = "proportional hazards", "baseline shap
 _FEWEST_EVENTS, _FEWEST_EXPECTED = 20, 8
 _DRAWS, _IMPUTATIONS, _PERIODS, _STEPS = 192, 3, 6, 16
 _EFFECT_COLUMNS = ["term", "time", "effect", "error", "overall", "relative"]
-
-
-class AssumptionWarning(UserWarning):
-    """The data plainly reject something that the model assumes.
-
-    Example:
-        with warnings.catch_warnings(action="error", category=jc.AssumptionWarning):
-            jc.WeibullPH(study.formula).fit(two_rounds, seed=0)  # stops if hazards are not proportional
-    """
 
 
 @dataclass(frozen=True, eq=False, repr=False)

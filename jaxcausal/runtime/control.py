@@ -37,17 +37,17 @@ def repeat[S](count: Array | int, step: Callable[[Array, S], S], state: S) -> S:
 
 
 def repeat_up_to[S](most: int, count: Array | int, step: Callable[[Array, S], S], state: S) -> S:
-    """`repeat`, for a count of at least 1 and at most `most`.
+    """`repeat`, for a count of at most `most`.
 
     An accelerator takes the shortest of some fixed loops that is long enough, and masks its last trips.
     """
-    if isinstance(count, Fixed) or not is_vectorised():
+    if not is_vectorised():
         return repeat(count, step, state)
 
     def masked(k: Array, state: S) -> S:
         return jax.tree.map(partial(jnp.where, k < count), step(k, state), state)
 
-    lengths = [min(2**power, most) for power in range((most - 1).bit_length() + 1)]
+    lengths = [0, *(min(2**power, most) for power in range((most - 1).bit_length() + 1))]
     loops = [partial(repeat, Fixed(length), masked) for length in lengths]
     return jax.lax.switch(jnp.sum(count > np.array(lengths[:-1])), loops, state)
 

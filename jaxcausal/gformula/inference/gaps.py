@@ -25,6 +25,7 @@ from jaxcausal.gformula.model.layout import Layout
 from jaxcausal.gformula.model.nodes import Form
 from jaxcausal.learners.protocol import Model
 from jaxcausal.runtime.arrays import at, put, single_precision, stack
+from jaxcausal.runtime.control import Fixed, repeat, trips
 from jaxcausal.sampling.variates import open_uniform
 
 _ALONE, _STEP = 0.7, 0.15
@@ -42,7 +43,7 @@ class Gaps(NamedTuple):
         follower: The node that may stay at this one's value, or -1. It has no length if none may.
         rated: The gaps whose acceptance is counted: each node's inner ones, or else its trailing ones.
         visits, length: The nodes with a likelihood, from the first gap on, and their number.
-        passes: How many blocks each person is offered in a sweep.
+        passes: One to find the likelihood, and one for each block that a person is offered in a sweep.
     """
 
     sheet: RegressionLayout
@@ -55,8 +56,8 @@ class Gaps(NamedTuple):
     follower: Int[Array, " _node"]
     rated: Bool[Array, "node person"]
     visits: Visit
-    length: Int[Array, ""]
-    passes: Int[Array, ""]
+    length: Int[Array, ""] | Fixed
+    passes: Int[Array, ""] | Fixed
 
 
 def find_gaps(layout: Layout, located: Sequence[tuple[int, int]]) -> Gaps:
@@ -92,8 +93,8 @@ def find_gaps(layout: Layout, located: Sequence[tuple[int, int]]) -> Gaps:
         np.array([followers.get(k, -1) for k in range(len(nodes) * shaped)], int),
         unknown & (hardness == hardness.max(axis=1, keepdims=True)),
         stack(visits + visits[:1] * (len(nodes) - len(visits))),
-        len(visits),
-        int(np.clip(passes, _FEWEST_PASSES, _MOST_PASSES)),
+        trips(len(visits)),
+        trips(1 + int(np.clip(passes, _FEWEST_PASSES, _MOST_PASSES))),
     )
     return Gaps(*single_precision(gaps))
 
@@ -193,12 +194,12 @@ def _propose(
         log_ratio = jnp.where(offer.redraw & ~changes & (power > 0), -jnp.inf, log_ratio)
 
         value = jnp.where(changes, proposal.value, at(new.value, visit.node))
-        x = place.write(gaps.sheet.encoding, new.x, value, changes)
+        x = place.write(gaps.sheet.encoding, new.x, value, changes, widest=len(visit.binaries) + 1)
         new = Completed(put(new.value, value, visit.node), x)
         return _Histories(new, put(log_density, density, visit.node)), log_ratio
 
     start = current, jnp.zeros_like(offers.uniform[0])
-    return jax.lax.fori_loop(jnp.int32(0), gaps.length, visit_node, start)
+    return repeat(gaps.length, visit_node, start)
 
 
 def update_gaps(
@@ -235,5 +236,5 @@ def update_gaps(
 
     histories = _Histories(completed, jnp.zeros_like(gaps.power))
     start = _PassState(histories, jnp.zeros((2, nodes), jnp.float32), gaps.inners)
-    end = jax.lax.fori_loop(jnp.int32(0), gaps.passes + 1, one_pass, start)
+    end = repeat(gaps.passes, one_pass, start)
     return end.histories.completed, end.counts

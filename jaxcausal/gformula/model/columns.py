@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Float
 from jaxcausal.learners.encoding import Encoding
 from jaxcausal.learners.protocol import Predictors
 from jaxcausal.runtime.arrays import at, put
+from jaxcausal.runtime.hardware import is_vectorised
 
 if TYPE_CHECKING:
     from jaxcausal.gformula.model.nodes import Node
@@ -72,13 +73,32 @@ class HistoryColumns(NamedTuple):
         x: Predictors,
         value: Float[Array, " person"],
         whom: Bool[Array, " person"] | None = None,
+        widest: int | None = None,
     ) -> Predictors:
-        """The history with these values, for everyone or for some."""
+        """The history with these values, for everyone or for some.
 
-        def fill(k: Array, x: Predictors) -> Predictors:
+        Given a bound on the width, `widest`, an accelerator writes all the columns at once.
+        """
+
+        def encode(k: Array) -> Predictors:
             standard = self.standardise(encoding, value, k)
             raw = jnp.where(self.indicates, value == k, self.base + self.stride * value)
-            new = Predictors(standard, at(encoding.ranks, self.column + k)(standard), raw)
+            return Predictors(standard, at(encoding.ranks, self.column + k)(standard), raw)
+
+        if widest is not None and is_vectorised():
+            size = min(widest, len(x.values))
+            start = jnp.minimum(self.column, len(x.values) - size)
+            k = start - self.column + jnp.arange(size, dtype=jnp.int32)
+            own = ((k >= 0) & (k < self.width))[:, None] & (True if whom is None else whom)
+
+            def overwrite(old: Array, new: Array) -> Array:
+                new = jnp.where(own, new, jax.lax.dynamic_slice_in_dim(old, start, size))
+                return jax.lax.dynamic_update_slice_in_dim(old, new, start, 0)
+
+            return jax.tree.map(overwrite, x, jax.vmap(encode)(k))
+
+        def fill(k: Array, x: Predictors) -> Predictors:
+            new = encode(k)
             if whom is not None:
                 new = jax.tree.map(partial(jnp.where, whom), new, at(x, self.column + k))
             return put(x, new, self.column + k)

@@ -36,6 +36,7 @@ from jaxcausal.gformula.simulation.steps import (
 from jaxcausal.learners.protocol import Predictors
 from jaxcausal.runtime.arrays import at, put
 from jaxcausal.runtime.compilation import product
+from jaxcausal.runtime.control import repeat
 from jaxcausal.sampling.variates import open_uniform, to_unit_interval
 
 UNUSUAL_PROBABILITY = 0.001
@@ -132,7 +133,7 @@ def forward_pass(
     totals = jnp.zeros(
         (len(program.steps.wave), len(Totals._fields), len(block.member)), block.noise.dtype
     )
-    people, totals = jax.lax.fori_loop(jnp.int32(0), program.length, advance, (people, totals))
+    people, totals = repeat(program.length, advance, (people, totals))
     return Totals(*jnp.moveaxis(totals, 1, 0)), people
 
 
@@ -247,8 +248,9 @@ def record(
     means = jax.lax.cond(
         step.reported, sums, lambda: jnp.zeros((_MEANS, len(block.member)), value.dtype)
     )
+    widest = len(step.intervention.seen)
     people = Trajectories(
-        step.place.write(program.encoding, people.history, value),
+        step.place.write(program.encoding, people.history, value, widest=widest),
         put(people.alive, status.alive, step.survival.stage),
         put(people.present, status.present, step.attendance.written),
         put(people.natural, natural.value, step.place.column)

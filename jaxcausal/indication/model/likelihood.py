@@ -129,21 +129,16 @@ def passage(run_filter: Any, parameters: Parameters, block: Block) -> Passage:
             jnp.exp(eta),
         ]
     eta, withheld, given, *hazard = (
-        column.astype(jnp.float32).at[cells.row].get(mode="promise_in_bounds") for column in columns
+        cells.of_rows(column.astype(jnp.float32)) for column in columns
     )
     if len(parameters.trend):
         period = np.arange(len(block.log_times))
         basis = np.stack([period == 0, np.log1p(period), period / len(period)])
-        eta += (
-            (parameters.trend @ basis)
-            .astype(eta.dtype)
-            .at[cells.period]
-            .get(mode="promise_in_bounds")
-        )
+        eta += cells.of_periods((parameters.trend @ basis).astype(eta.dtype))
     remaining = jnp.zeros_like(eta)
     if outcome:
         powers = jnp.exp(shape * block.log_times).astype(jnp.float32)
-        remaining = hazard[0] - hazard[1] * powers.at[cells.period].get(mode="promise_in_bounds")
+        remaining = hazard[0] - hazard[1] * cells.of_periods(powers)
 
     first, later = run_filter(parameters.rho, cells.period == 0, eta)
     return Passage(first, later, withheld, given, remaining)
@@ -160,12 +155,7 @@ def log_likelihoods(
 ) -> Float[Array, " person"]:
     """The log-likelihood of each person in a block, and 0 for padding."""
     cells, people = block.cells, len(block.cells.end)
-    by_row = (
-        jnp.zeros(len(cells.person), jnp.float32)
-        .at[cells.row]
-        .add(untreated_weights(parameters, chances))
-    )
-    indicated = jax.ops.segment_sum(by_row.astype(float), cells.person, people)
+    indicated = cells.sum_by_person(untreated_weights(parameters, chances))
     first, never, given, remaining = (
         a.ravel()[cells.end].astype(float)
         for a in (chances.first, chances.later, chances.given, chances.remaining)

@@ -12,6 +12,7 @@ import time
 
 import jax
 import numpy as np
+import pandas as pd
 
 from benchmarks.analyses import ANALYSES, Analysis, quietly
 from jaxcausal.runtime.hardware import vectorised
@@ -19,21 +20,33 @@ from jaxcausal.runtime.hardware import vectorised
 MOST_ERRORS = 5
 
 
+def on_cpu(analysis: Analysis, options: dict[str, int]) -> pd.DataFrame:
+    """The CPU's summary, from another seed."""
+    with jax.default_device(jax.local_devices(backend="cpu")[0]):
+        return quietly(analysis, seed=1, **options)
+
+
+def worst_error(found: pd.DataFrame, reference: pd.DataFrame) -> float:
+    """The largest difference between two summaries' means, in Monte Carlo errors."""
+    error = np.hypot(found["mcse"], reference["mcse"]) + 1e-6 * np.abs(reference["mean"]) + 1e-12
+    return np.max(np.abs((found["mean"] - reference["mean"]) / error).to_numpy())
+
+
 def measure(name: str, analysis: Analysis, batching: bool | None, options: dict[str, int]) -> bool:
     """Print the times, and say whether the answers agree."""
     moments = [time.perf_counter()]
+    runs = []
     for _ in range(2):
         with vectorised(batching):
-            found = quietly(analysis, seed=0, **options)
+            runs.append(quietly(analysis, seed=0, **options))
         moments.append(time.perf_counter())
-    with jax.default_device(jax.local_devices(backend="cpu")[0]):
-        reference = quietly(analysis, seed=1, **options)
+    found, reference = runs[1], on_cpu(analysis, options)
     first, second, cpu = np.diff([*moments, time.perf_counter()])
-    error = np.hypot(found["mcse"], reference["mcse"]) + 1e-6 * np.abs(reference["mean"]) + 1e-12
-    worst = np.max(np.abs((found["mean"] - reference["mean"]) / error).to_numpy())
+    worst = worst_error(found, reference)
     print(
         f"{name}: {first:.1f} s with compilation, then {second:.1f} s; the CPU's check took {cpu:.1f} s. "
-        f"The worst of {len(found)} answers is {worst:.1f} Monte Carlo errors off.",
+        f"The worst of {len(found)} answers is {worst:.1f} Monte Carlo errors off. "
+        f"The two runs gave {'the same' if found.equals(runs[0]) else 'different'} answers.",
         flush=True,
     )
     return bool(worst < MOST_ERRORS)

@@ -169,17 +169,15 @@ def predict(splits: Splits, ranks: Float[Array, "column row"]) -> Float[Array, "
 
 
 def _predict_at_once(splits: Splits, ranks: Float[Array, "column row"]) -> Float[Array, " row"]:
-    """`predict` as one sum over the list, which compiles to one pass over the rows."""
+    """`predict` as one sum over the whole list, which XLA fuses into a kernel or two."""
     column, cut, slope = _path(splits)
     depth = jnp.sum(jnp.arange(len(splits.cut)) >= splits.ends[:, None], axis=0)
     # Beyond the root the gate is held open, by a cut far above every rank.
     on_path = jnp.arange(DEPTH)[:, None] <= depth
     cut, slope = jnp.where(on_path, cut, 1e3), jnp.where(on_path, slope, 1)
     column, cut, slope = jax.lax.optimization_barrier((column, cut, slope))
-    inverse: Array | float = 1.0
-    for up in range(DEPTH):
-        x = jnp.asarray(ranks).at[column[up]].get(mode="promise_in_bounds")
-        inverse *= 1 + jnp.exp((x - cut[up, :, None]) * slope[up, :, None])
+    x = jnp.asarray(ranks).at[column].get(mode="promise_in_bounds")
+    inverse = jnp.prod(1 + jnp.exp((x - cut[..., None]) * slope[..., None]), axis=0)
     return splits.constant + jnp.sum(splits.height[:, None] / inverse, axis=0)
 
 

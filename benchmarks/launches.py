@@ -122,10 +122,12 @@ def main() -> None:
     parser.add_argument("--models", nargs="+", choices=ANALYSES, default=list(ANALYSES))
     print(f"JAX {jax.__version__}")
     for model in parser.parse_args().models:
-        # NUTS makes a job of each chain.
-        each = 1 if model in ("weibull", "indication") else CHAINS
+        # NUTS makes a job of each chain, after a search for the mode that the CPU does best its own way.
+        nuts = model in ("weibull", "indication")
         fit = partial(quietly, ANALYSES[model](1), seed=0, chains=CHAINS)
-        for name, sweep, arguments, x64 in planned_sweeps(fit, each):
+        with vectorised(not nuts):
+            sweeps = planned_sweeps(fit, 1 if nuts else CHAINS)
+        for name, sweep, arguments, x64 in sweeps:
             with jax.enable_x64(x64):
                 work = count_work(compile_for_h100(sweep, arguments))
             print(

@@ -26,7 +26,16 @@ from jaxcausal.runtime.hardware import vectorised
 from jaxcausal.sampling import chains
 
 CHAINS = 4
-_LAUNCHES = {"fusion", "fusion-start", "custom-call", "copy", "sort", "scatter", "triangular-solve", "cholesky"}
+_LAUNCHES = {
+    "fusion",
+    "fusion-start",
+    "custom-call",
+    "copy",
+    "sort",
+    "scatter",
+    "triangular-solve",
+    "cholesky",
+}
 
 
 class Sweep(NamedTuple):

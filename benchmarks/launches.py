@@ -42,6 +42,7 @@ class Sweep(NamedTuple):
     """One sweep of a family of chains, side by side, and whether it is in double precision."""
 
     name: str
+    kernel: chains.Kernel
     function: Callable
     arguments: tuple
     x64: bool
@@ -60,6 +61,7 @@ class Sweep(NamedTuple):
         )
         return cls(
             f"{type(kernel).__name__}({getattr(kernel, 'family', '')}), {count} chains",
+            kernel,
             jax.vmap(sweep, (0, 0, 0, None, None)),
             (jax.random.split(jax.random.key(0), count), *block, common, np.True_),
             jax.enable_x64.value,
@@ -136,7 +138,7 @@ def main() -> None:
         fit = partial(quietly, ANALYSES[model](1), seed=0, chains=CHAINS)
         with vectorised(not nuts):
             sweeps = planned_sweeps(fit, 1 if nuts else CHAINS)
-        for name, sweep, arguments, x64 in sweeps:
+        for name, _, sweep, arguments, x64 in sweeps:
             with jax.enable_x64(x64):
                 work = count_work(compile_for_h100(sweep, arguments))
             print(

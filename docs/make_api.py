@@ -45,7 +45,7 @@ SECTIONS: dict[str, tuple[str, ModuleType | None]] = {
     "Regimes": ("Regime Shift Threshold Set Scale OddsShift Custom History CustomRule", None),
     "G-computation": (
         "GLM NumPyroLearner Strata GFormula GFormulaFit Effects Estimates Check Imputed PooledFit "
-        "side_by_side saie PassInputs forward_pass Totals",
+        "ModelCoefficients side_by_side saie PassInputs forward_pass Totals",
         jc.gformula,
     ),
     "Writing a learner": (

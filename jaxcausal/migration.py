@@ -537,7 +537,7 @@ def _design(formula: _Record, old: _Record) -> Document:
         "interval": old.interval,
     }
     once = {name: None if own is None else own[0, 0, ...] for name, own in repeated.items()}
-    return {"terms": _terms(formula), **once}
+    return {"terms": _terms(formula), "bases": [], **once}
 
 
 def _gformula_fit(old: _Record) -> Document:

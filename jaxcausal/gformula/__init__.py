@@ -3,6 +3,7 @@
 from jaxcausal.gformula.fit import GFormulaFit
 from jaxcausal.gformula.pooled import PooledFit
 from jaxcausal.gformula.results.checks import Check
+from jaxcausal.gformula.results.coefficients import ModelCoefficients
 from jaxcausal.gformula.results.effects import Effects, side_by_side
 from jaxcausal.gformula.results.estimates import Estimates
 from jaxcausal.gformula.results.imputed import Imputed
@@ -33,6 +34,7 @@ __all__ = [
     "GFormulaFit",
     "History",
     "Imputed",
+    "ModelCoefficients",
     "OddsShift",
     "PassInputs",
     "PooledFit",

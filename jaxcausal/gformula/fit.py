@@ -25,6 +25,7 @@ from jaxcausal.gformula.model.incidence import Cause
 from jaxcausal.gformula.model.layout import Layout
 from jaxcausal.gformula.pooled import PooledFit
 from jaxcausal.gformula.results import checks
+from jaxcausal.gformula.results.coefficients import ModelCoefficients, glm_coefficients
 from jaxcausal.gformula.results.idata import fit_tree
 from jaxcausal.gformula.results.imputed import Imputed, check_acceptance
 from jaxcausal.gformula.simulation.histories import PassInputs, pass_inputs, simulate_histories
@@ -96,8 +97,9 @@ class GFormulaFit(FittedModels):
     and on the log scale for a positive variable. A mass, and staying unchanged, have rows of their own,
     such as `dose = 0[5]`; `dose[5]` is then of the other values.
 
-    Its `idata` has those as `fitted_mean` by `model`, and any gaps' acceptance rates. The likelihood
-    and the replicates, `y`, are of each `observation` of the outcome, given the person's history.
+    Its `idata` has those as `fitted_mean` by `model`, the `GLM` learners' `coefficient` by
+    `model_term`, and any gaps' acceptance rates. The likelihood and the replicates, `y`, are of each
+    `observation` of the outcome, given the person's history.
 
     Example:
         print(fit)
@@ -303,7 +305,33 @@ class GFormulaFit(FittedModels):
             print(fit.pointwise("sbp")["log_likelihood"])
         """
         require_unchanged(self.posterior)
-        return fit_tree(self.imputed(), variable)
+        return fit_tree(self.imputed(), glm_coefficients(self.posterior, self.learners), variable)
+
+    @recorded
+    def coefficients(self, model: Hashable | None = None) -> ModelCoefficients:
+        """The coefficients of the `GLM` learners, for one unit of each term.
+
+        Each has a `scale`. That is the response's own "units", or its "log"; or for a binary model
+        the "probit" or "log-odds" of what its name says, such as surviving. A variable whose shape is
+        learned has the "average slope" of its mean in its own units, with its spread held fixed; or,
+        if it takes few values, slopes on a "latent" scale with a standard deviation of about 1.
+
+        Args:
+            model: A model's name in the summary, such as "memory[5]", or a variable's. By default,
+                every model that a `GLM` fitted.
+
+        Returns:
+            The posterior of each model's intercept and slopes, and of a normal model's `noise`.
+
+        Example:
+            coefficients = fit.coefficients("memory[5]")
+        """
+        if (found := glm_coefficients(self.posterior, self.learners, model)) is not None:
+            return found
+        if (every := glm_coefficients(self.posterior, self.learners)) is None:
+            raise ValueError("No model here has coefficients. Fit with jc.GLM() as a learner.")
+        known = every.labels["model"].unique().tolist()
+        raise ValueError(f"The models that a GLM fitted are {known}, and not {model!r}.")
 
     def sites(self, model: str) -> dict[str, np.ndarray]:
         """The draws of a model that NUTS samples, such as a `NumPyroLearner`'s.
@@ -335,7 +363,8 @@ class GFormulaFit(FittedModels):
     def _tree(self, *, pointwise: bool) -> xr.DataTree:
         require_unchanged(self.posterior)
         wanted = pointwise and self._pointwise_size
-        return fit_tree(self.imputed(), self._response if wanted else None)
+        coefficients = glm_coefficients(self.posterior, self.learners)
+        return fit_tree(self.imputed(), coefficients, self._response if wanted else None)
 
     def __repr__(self) -> str:
         layout, schedule = self.posterior.layout, self.posterior.schedule

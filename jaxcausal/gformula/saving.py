@@ -15,6 +15,7 @@ from jaxcausal.gformula.model.layout import Layout
 from jaxcausal.gformula.model.nodes import Form, Node
 from jaxcausal.gformula.pooled import PooledFit
 from jaxcausal.gformula.results.checks import Check
+from jaxcausal.gformula.results.coefficients import ModelCoefficients
 from jaxcausal.gformula.results.effects import Effects
 from jaxcausal.gformula.results.estimates import Estimates
 from jaxcausal.gformula.results.imputed import Imputed
@@ -47,16 +48,17 @@ from jaxcausal.results.document import (
     read_named_arrays,
 )
 from jaxcausal.results.saving import (
+    read_bases,
     read_cohort,
     read_outline,
     require_terms,
+    write_bases,
     write_cohort,
     write_outline,
     write_terms,
 )
 from jaxcausal.sampling.chains import Schedule
-from jaxcausal.tables.formula import Formula
-from jaxcausal.tables.values.variables import factor_levels
+from jaxcausal.tables.formula import Formula, formula_levels
 
 
 def _write_posterior(posterior: CohortPosterior) -> Document:
@@ -141,6 +143,7 @@ def _write_design(formula: Formula, repeated: TermDesign) -> Document:
     design = jax.tree.map(lambda leaf: leaf[0, 0], repeated)
     return {
         "terms": write_terms(formula),
+        "bases": write_bases(design.bases),
         **arrays(
             input_weights=design.select,
             input_constants=design.constant,
@@ -155,7 +158,7 @@ def _write_design(formula: Formula, repeated: TermDesign) -> Document:
     }
 
 
-def _read_design(fields: Fields) -> TermDesign:
+def _read_design(fields: Fields, formula: Formula | None) -> TermDesign:
     return TermDesign(
         select=fields.array("input_weights", "input column"),
         constant=fields.array("input_constants", "input"),
@@ -166,6 +169,7 @@ def _read_design(fields: Fields) -> TermDesign:
         shift=fields.array("response_shift", ""),
         stretch=fields.array("response_stretch", ""),
         interval=fields.optional_array("interval", "2 1"),
+        bases=read_bases(fields, formula),
     )
 
 
@@ -188,10 +192,10 @@ def _read_model(
     if own:
         part.sized(term=len(part.texts("terms")))
     else:
-        formula = Formula.parse(learner.formula).expand(factor_levels(layout.cohort.variables))
+        formula = Formula.parse(learner.formula).expand(*formula_levels(layout.cohort.variables))
         require_terms(part.sized(input=len(formula.references())), formula)
         model = OnFormula(model, formula)
-    design = _read_design(part)
+    design = _read_design(part, None if own else model.formula)
     columns = len(design.centre) + len(design.extra)
     draws = _read_draws(fields.sized(column=columns, coefficient=columns + 1), form, kind)
     lead = schedule.chains, schedule.draws
@@ -322,6 +326,15 @@ def _read_check(fields: Fields) -> Check:
     return Check(own.name, own.labels, own.draws, own.outline, distributions=distributions)
 
 
+def _write_coefficients(coefficients: ModelCoefficients) -> Document:
+    return {"labels": write_table(coefficients.labels), **arrays(draws=coefficients.draws)}
+
+
+def _read_coefficients(fields: Fields) -> ModelCoefficients:
+    labels = read_table(fields.part("labels"))
+    return ModelCoefficients(labels, fields.sized(row=len(labels)).array("draws", "chain draw row"))
+
+
 def kinds(learners: Sequence[LearnerKind]) -> tuple[Kind, ...]:
     """The kinds of result, given the kinds of learner that every package offers."""
     fits = _Fits(learners)
@@ -331,5 +344,6 @@ def kinds(learners: Sequence[LearnerKind]) -> tuple[Kind, ...]:
         Kind("imputed", Imputed, _write_imputed, _read_imputed),
         Kind("effects", Effects, _write_effects, _read_effects),
         Kind("check", Check, _write_check, _read_check),
+        Kind("model_coefficients", ModelCoefficients, _write_coefficients, _read_coefficients),
         Kind("estimates", Estimates, _write_estimates, _read_estimates),
     )

@@ -97,6 +97,9 @@ class Spline(NamedTuple):
         if self.function == "poly":
             return polynomial(values, self.degree)
         inner = self.width - (1 if self.function == "ns" else self.degree)
+        if self.knots and not self.boundary and not len(values):
+            # A term that has no value yet is left out, so any boundary will do.
+            values = np.array([self.knots[0] - 1, self.knots[-1] + 1])
         knots = place_knots(values, inner, self.boundary)
         if self.knots:
             knots[1:-1] = self.knots

@@ -22,6 +22,7 @@ from jaxcausal.tables.expressions import (
     walk,
 )
 from jaxcausal.tables.splines import Basis
+from jaxcausal.tables.values.variables import Variable, factor_levels
 
 type Levels = Mapping[str, tuple[Any, ...]]
 """Some columns' levels, by name."""
@@ -154,6 +155,11 @@ class Formula:
             functools.reduce(jnp.multiply, (evaluate(part, known) for part in parts))
             for _, parts in self.terms
         ]
+
+
+def formula_levels(variables: Sequence[Variable]) -> tuple[Levels, Levels]:
+    """The levels of the variables that a formula takes as factors, and of all that have any."""
+    return factor_levels(variables), {str(v.name): v.levels for v in variables if v.levels}
 
 
 def _spelling(factor: Any, text: str) -> str:

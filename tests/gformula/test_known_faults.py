@@ -133,7 +133,7 @@ def test_options_reach_the_samplers():
         BinaryKernel("logit"),
         BinaryKernel("probit"),
     )
-    assert dict(fit.idata.posterior.sizes) == {"chain": 3, "draw": 130, "model": 12}
+    assert dict(fit.idata.posterior["fitted_mean"].sizes) == {"chain": 3, "draw": 130, "model": 12}
 
 
 @pytest.mark.slow

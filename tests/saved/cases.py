@@ -187,6 +187,10 @@ def ask_effects(fit, **options):
     return {"effects": fit.compare(regimes, people=512, **options, **QUIET)}
 
 
+def ask_events(fit):
+    return ask_effects(fit) | {"coefficients": fit.coefficients("dose")}
+
+
 def ask_gaps(fit):
     effects = ask_effects(fit, strata=jc.Strata(gap=0.1), dropout_shift=-0.3)["effects"]
     return {
@@ -291,7 +295,7 @@ CASES = {
     "flagged": (flagged, ask_groups),
     "competing": (competing, ask_effects),
     "hazard": (hazard, ask_effects),
-    "events": (events, ask_effects),
+    "events": (events, ask_events),
     "shapes": (shapes, ask_shapes),
     "pooled": (pooled, ask_effects),
     "trimmed": (trimmed, ask_effects),

@@ -14,15 +14,17 @@ from jaxcausal.gformula.model.nodes import Node
 from jaxcausal.learners.conditional import Conditional
 from jaxcausal.learners.encoding import Encoding
 from jaxcausal.learners.protocol import Columns, Model, Predictors, Regression, SiteDraw
+from jaxcausal.runtime.arrays import single_precision
 from jaxcausal.runtime.compilation import product
 from jaxcausal.sampling.coefficients import orthogonalise
 from jaxcausal.tables.cohort.histories import offset_error
 from jaxcausal.tables.errors import refuse, show
-from jaxcausal.tables.formula import Formula, Reference
-from jaxcausal.tables.values.variables import factor_levels
+from jaxcausal.tables.expressions import Reference
+from jaxcausal.tables.formula import Formula, formula_levels
+from jaxcausal.tables.splines import Basis
 
 _PADDING = 16
-_ROUNDING = 1e-6
+ROUNDING = 1e-6
 
 
 class TermDesign(NamedTuple):
@@ -35,6 +37,7 @@ class TermDesign(NamedTuple):
         extra: Constant terms that follow: the waves' indicators, and padding.
         shift, stretch: From the model's standardised response to the equation's.
         interval: For a timed model, the times of the wave before and of this one, from the first.
+        bases: Those of the formula's splines.
     """
 
     select: Float[Array | np.ndarray, "input column"]
@@ -46,6 +49,7 @@ class TermDesign(NamedTuple):
     shift: Any = np.float32(0)
     stretch: Any = np.float32(1)
     interval: Float[Array | np.ndarray, "2 1"] | None = None
+    bases: tuple[Basis, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -58,7 +62,9 @@ class OnFormula:
     def raw_terms(self, design: TermDesign, x: Predictors) -> Float[Array, "term row"]:
         """The terms as the formula gives them, and 0 where they are not available."""
         inputs = product(design.select, jnp.asarray(x.raw)) + design.constant[:, None]
-        terms = self.formula(dict(zip(self.formula.references(), inputs, strict=True)))
+        terms = self.formula(
+            dict(zip(self.formula.references(), inputs, strict=True)), design.bases
+        )
         rows = x.values.shape[1]
         stacked = jnp.array([jnp.broadcast_to(term, rows) for term in terms], inputs.dtype)
         return jnp.where(design.available[:, None], stacked.reshape(-1, rows), 0)
@@ -122,7 +128,7 @@ def read_formula(layout: Layout, text: str, node: Node) -> Formula:
             plain = len(parts) == 1 and isinstance(parts[0], Reference)
             if not plain and any(r.name == variable.name for r in formula.references(term)):
                 raise offset_error(variable, f"The term {label!r}")
-    return formula.expand(factor_levels(variables))
+    return formula.expand(*formula_levels(variables))
 
 
 def _locate(layout: Layout, index: int, reference: Reference) -> tuple[np.ndarray, float] | None:
@@ -164,7 +170,7 @@ def _orthogonalise(terms: Float[np.ndarray, "term row"]) -> tuple[np.ndarray, np
 
     Otherwise x and x² are nearly collinear, and independent priors on their slopes forbid a curve.
     """
-    centre, mix = terms.sum(axis=1) / max(terms.shape[1], 1), orthogonalise(terms, _ROUNDING)
+    centre, mix = terms.sum(axis=1) / max(terms.shape[1], 1), orthogonalise(terms, ROUNDING)
     for k in np.flatnonzero(mix.any(axis=1)):
         mix[k] *= terms[k].std() / Encoding.of(terms[k, None]).scale[0]
     return centre, mix
@@ -184,7 +190,7 @@ def _plain_design(layout: Layout, formula: Formula, equation: Equation) -> TermD
     )
 
 
-def _checked_terms(
+def used_terms(
     layout: Layout, model: OnFormula, design: TermDesign, equation: Equation
 ) -> np.ndarray:
     """The unstandardised terms in the rows that are used."""
@@ -200,13 +206,30 @@ def _checked_terms(
     return terms[:, used]
 
 
+def _place_splines(
+    layout: Layout, model: OnFormula, equations: Sequence[Equation]
+) -> tuple[Basis, ...]:
+    """The splines' bases, with knots at quantiles of all the rows that the equations use."""
+    if not model.formula.splines:
+        return ()
+    arguments, values = OnFormula(model.inner, model.formula.spline_arguments), []
+    for equation in equations:
+        design = _plain_design(layout, arguments.formula, equation)
+        found = np.asarray(arguments.raw_terms(design, equation.data.x), float)
+        values.append(
+            np.where(design.available[:, None], found, np.nan)[:, equation.data.weight > 0]
+        )
+    return single_precision(model.formula.place(np.hstack(values)))
+
+
 def pool(
     layout: Layout, model: OnFormula, equations: Sequence[Equation], *, timed: bool
 ) -> tuple[Regression, Columns, list[TermDesign]]:
     """One regression for one or more equations' rows, end to end, and each equation's design."""
-    designs = [_plain_design(layout, model.formula, equation) for equation in equations]
+    bases = _place_splines(layout, model, equations)
+    designs = [_plain_design(layout, model.formula, own)._replace(bases=bases) for own in equations]
     pairs = list(zip(designs, equations, strict=True))
-    terms = np.hstack([_checked_terms(layout, model, *pair) for pair in pairs])
+    terms = np.hstack([used_terms(layout, model, *pair) for pair in pairs])
     centre, mix = _orthogonalise(terms)
 
     # Every wave's response goes on the scale of the first.
@@ -218,7 +241,8 @@ def pool(
     extra = 2 * np.eye(len(equations), width) * (np.arange(width) > 0)
     for k, design in enumerate(designs):
         parts = centre, mix, extra[k], shift[k], stretch[k]
-        designs[k] = TermDesign(*design[:3], *(np.asarray(part, np.float32) for part in parts))
+        single = (np.asarray(part, np.float32) for part in parts)
+        designs[k] = TermDesign(*design[:3], *single)._replace(bases=bases)
         if timed:
             # The hazard's own shape takes the place of an intercept for each wave.
             span = np.subtract(layout.span(layout.nodes[equations[k].node]), layout.cohort.waves[0])

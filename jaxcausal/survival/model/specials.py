@@ -10,8 +10,7 @@ from jaxtyping import Float
 
 from jaxcausal.tables.errors import DataError
 from jaxcausal.tables.expressions import Call, Expression, Factor
-from jaxcausal.tables.followup.terms import formula_levels
-from jaxcausal.tables.formula import Formula, level_name
+from jaxcausal.tables.formula import Formula, formula_levels, level_name
 from jaxcausal.tables.values.variables import Variable
 
 MOST_STRATA = 50

@@ -14,11 +14,11 @@ from jaxcausal.runtime.arrays import padded_size
 from jaxcausal.tables.errors import DataError, Locate, refuse
 from jaxcausal.tables.expressions import Factor, Reference
 from jaxcausal.tables.followup.followup import FollowUp
-from jaxcausal.tables.formula import Formula, Levels
+from jaxcausal.tables.formula import Formula, formula_levels
 from jaxcausal.tables.splines import Basis
 from jaxcausal.tables.values.columns import require_columns
 from jaxcausal.tables.values.plausibility import Accepted
-from jaxcausal.tables.values.variables import Kind, Variable, factor_levels, read_variable
+from jaxcausal.tables.values.variables import Kind, Variable, read_variable
 
 _COLLINEAR = 1e-11
 _CHUNK = 2**17
@@ -68,11 +68,6 @@ def _kind(followup: FollowUp, name: Hashable, formulas: Sequence[Formula]) -> Ki
             "copy the column under another name for one of the uses."
         )
     return "categorical"
-
-
-def formula_levels(variables: Sequence[Variable]) -> tuple[Levels, Levels]:
-    """The levels of the variables that a formula takes as factors, and of all that have any."""
-    return factor_levels(variables), {str(v.name): v.levels for v in variables if v.levels}
 
 
 @jax.tree_util.register_dataclass

@@ -11,7 +11,7 @@ from jaxcausal.indication import specification
 from jaxcausal.indication.inference.joint import IndicationModel
 from jaxcausal.indication.model.lanes import lane_for_each
 from jaxcausal.learners.probit import latent_responses
-from jaxcausal.runtime.control import largest_in_block
+from jaxcausal.runtime.control import if_needed, largest_in_block
 from jaxcausal.runtime.hardware import vectorised
 from jaxcausal.sampling.target import Target
 from jaxcausal.trees import flatten, predict
@@ -40,6 +40,13 @@ def test_a_branch_on_the_largest_in_a_block_stays_a_branch():
     np.testing.assert_array_equal(nested(values), values)
     np.testing.assert_array_equal(nested(values - 1), 1 - values)
     assert choose(1) == -1
+
+
+@pytest.mark.parametrize("needed", [[False, False], [True, False], [True, True]])
+def test_each_item_gets_its_own_alternative(needed):
+    choose = jax.vmap(lambda needed, value: if_needed(needed, jnp.square, jnp.negative, value))
+    found = as_accelerator(choose, np.array(needed), np.array([2, 3]))
+    np.testing.assert_array_equal(found, np.where(needed, [4, 9], [-2, -3]))
 
 
 @pytest.mark.parametrize("soft", [True, False])

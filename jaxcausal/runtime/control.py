@@ -6,6 +6,7 @@ And under `vmap`, a branch whose choice differs between items computes every alt
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -50,6 +51,19 @@ def repeat_up_to[S](most: int, count: Array | int, step: Callable[[Array, S], S]
     lengths = [0, *(min(2**power, most) for power in range((most - 1).bit_length() + 1))]
     loops = [partial(repeat, Fixed(length), masked) for length in lengths]
     return jax.lax.switch(jnp.sum(count > np.array(lengths[:-1])), loops, state)
+
+
+def if_needed[R](
+    needed: Array, costly: Callable[..., R], cheap: Callable[..., R], *arguments: Any
+) -> R:
+    """`jax.lax.cond`, but items that run side by side compute `costly` only if one of them needs it."""
+    if not is_vectorised():
+        return jax.lax.cond(needed, costly, cheap, *arguments)
+
+    def both(*arguments: Any) -> R:
+        return jax.tree.map(partial(jnp.where, needed), costly(*arguments), cheap(*arguments))
+
+    return jax.lax.cond(largest_in_block(needed), both, cheap, *arguments)
 
 
 @jax.custom_batching.custom_vmap

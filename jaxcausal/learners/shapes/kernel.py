@@ -137,8 +137,8 @@ def _likelihood(
     )
     lower, upper, log_width = cell_ends(y, cell)
     fixed = prior.shape(jnp.zeros(PARAMETERS, y.dtype)).warp
-    pieces = jnp.stack(fixed.pieces(jnp.concatenate([lower, upper])))
-    within, terms = jnp.stack(fixed.within(y)).astype(y.dtype), prior.spread.terms(data.x)
+    pieces = fixed.pieces(jnp.concatenate([lower, upper]))
+    within, terms = fixed.within(y), prior.spread.terms(data.x)
 
     def latent_under(parameters: Parameters) -> _Latent:
         shape = prior.shape(parameters)

@@ -133,8 +133,7 @@ class ShapePrior(NamedTuple):
 
     def _standard_warp(self, slopes: Float[Array, " piece"]) -> Warp:
         """The warp under which the knots have the mean and the spread of their normal scores."""
-        passed = np.tri(KNOTS, KNOTS - 1, -1, np.float32) * jnp.diff(self.knots)
-        both = jnp.stack([product(passed, slopes[1:-1]), jnp.asarray(self.scores)])
+        both = jnp.stack([Warp(self.knots, slopes, 0, self.room).heights, jnp.asarray(self.scores)])
         means = jnp.sum(self.shares * both, axis=1)
         variances = jnp.sum(self.shares * (both - means[:, None]) ** 2, axis=1)
         factor = jnp.sqrt(variances[1] / variances[0])

@@ -70,7 +70,7 @@ class Mixed(NamedTuple):
         """The quantile function. Each atom takes its place among the other values."""
         atoms = jnp.nan_to_num(self.atoms)
         lower = jnp.sum(self.shares * (atoms < atoms[:, None]), axis=1)
-        starts = lower + self.remainder * jax.lax.map(self.rest.cdf, atoms)
+        starts = lower + self.remainder * self.rest.cdf(atoms)
         passed = probability > starts + self.shares
         own = (probability - jnp.sum(self.shares * passed, axis=0)) / self.remainder
         drawn = self.rest.quantile(jnp.clip(own, _RAREST, 1 - _RAREST))

@@ -90,4 +90,4 @@ class Warped(Conditional):
     def _points(self, weight: np.ndarray, z: Float[Array | np.ndarray, "point *row"]) -> Points:
         latent = self.latent.mean[:, None] + self.latent.sd[:, None] * z
         weights = self.latent.weight[:, None] * weight.astype(np.float32)
-        return weights.reshape(-1, 1), self.warp.inverse(latent.ravel()).reshape(weights.size, -1)
+        return weights.reshape(-1, 1), self.warp.inverse(latent.reshape(weights.size, -1))

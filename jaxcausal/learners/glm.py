@@ -15,6 +15,7 @@ from jaxcausal.learners.families import Gaussian, Logit, Probit
 from jaxcausal.learners.long_study import old_means
 from jaxcausal.learners.probit import Outcomes
 from jaxcausal.learners.protocol import Columns, Family, Model, Predictors, Regression
+from jaxcausal.learners.screening import confounders
 from jaxcausal.runtime.compilation import product
 from jaxcausal.sampling.hamiltonian import Hamiltonian, Phase, hamiltonian_step
 from jaxcausal.sampling.variates import log_gamma, normal_quantile, open_uniform
@@ -25,6 +26,7 @@ type Link = Literal["probit", "logit"]
 _LEAPS = 8
 _SLOPE_SCALE = {"probit": 0.75, "logit": 1.25}
 _PLAIN = 3
+_CROWD, _ROUNDS, _NARROWEST = 20, 8, 0.02
 _MAX_CONDITION = 5e4
 
 
@@ -137,6 +139,14 @@ class LinearKernel(Model):
         return Gaussian(_score(draw.coefficient, x), draw.noise)
 
 
+def _bystanders(data: Regression, columns: Columns) -> Bool[np.ndarray, " column"]:
+    """The columns of a whole history that are measured once, and neither are nor predict a treatment."""
+    if columns.repeats is None:
+        return np.zeros_like(columns.present)
+    once = np.bincount(columns.repeats.series)[columns.repeats.series] == 1
+    return once & columns.present & ~columns.treatment & ~confounders(data, columns)
+
+
 class BinaryState(NamedTuple):
     """The coefficients, their normal prior, and a root of their approximate posterior covariance."""
 
@@ -153,7 +163,9 @@ class BinaryKernel(Model):
     On standardised columns each slope is Normal(0, 0.75²) for a probit and Normal(0, 1.25²) for a
     logit. The intercept's prior is twice as wide, around the link of (events + ½) / (rows + 1).
     A variable's m ≥ 2 old columns (see `old_means`) share one such slope, from which each may depart
-    by 1/m as much; or freely, if a free slope would be three standard errors from 0.
+    by 1/m as much; or freely, if a free slope would be three standard errors from 0. Where a
+    history has 20 or more columns that are measured once and show no such slope, nor predict a
+    treatment, their prior's spread is estimated from them: wide priors on so many would overfit.
     """
 
     link: Link = "probit"
@@ -183,6 +195,15 @@ class BinaryKernel(Model):
 
         mode = find_mode()
         plain = np.abs(mode) > _PLAIN * np.sqrt(np.diag(np.linalg.inv(curvature(mode))))
+        crowd = np.append(False, _bystanders(data, columns)) & ~plain
+        if crowd.sum() >= _CROWD:
+            for _ in range(_ROUNDS):
+                # MacKay's (1992) update of the variance that makes the data most likely.
+                known = 1 - np.diag(np.linalg.inv(curvature(mode))) / scale**2
+                spread = np.sqrt(np.sum(mode[crowd] ** 2) / max(known[crowd].sum(), 1e-9))
+                scale[crowd] = np.clip(spread, _NARROWEST, _SLOPE_SCALE[self.link])
+                precision = np.diag(scale**-2)
+                mode = find_mode()
         shared = np.pad(old_means(columns), ((0, 0), (1, 0)))
         shared = shared[np.count_nonzero(shared, axis=1) > 1]
         own = scale * np.where(shared.any(axis=0) & ~plain, shared.sum(axis=0), 1)

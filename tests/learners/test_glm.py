@@ -1,8 +1,10 @@
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import special, stats
 
 import jaxcausal as jc
+from jaxcausal.gformula.model.layout import Layout
 from jaxcausal.learners import Columns, Predictors, Regression, Repeats
 from jaxcausal.learners.screening import confounders
 from jaxcausal.results.summary import summarise
@@ -80,3 +82,16 @@ def test_old_columns_are_shrunk_unless_their_effect_is_plain():
     state = jc.GLM().model("probit").init(data, columns)
     expected = np.diag([4, 1 / 4, 1, 1]) + np.outer([0, 0.5, 0.5, 0], [0, 0.5, 0.5, 0])
     np.testing.assert_allclose(np.linalg.inv(state.prior_precision), 0.75**2 * expected, rtol=1e-5)
+
+
+def test_a_hundred_irrelevant_columns_do_not_make_risks_extreme():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(500, 101))).add_prefix("x").assign(id=range(500), wave=0)
+    table["y"] = 0.8 * table["x1"] + rng.normal(size=500) > 1.5
+    roles = {"baseline": list(table.filter(like="x"))[1:], "treatment": "x0", "outcome": "y"}
+    equation = Layout(jc.Cohort(table, id="id", time="wave", **roles)).equations[-1]
+    state = jc.GLM().model("probit").init(equation.data, equation.columns)
+    slopes, variances = state.coefficient[1:], np.sum(state.root[1:] ** 2, axis=1)
+    assert slopes[0] == pytest.approx(0.8, abs=3.8 * float(variances[0]) ** 0.5)
+    # What the other columns add to the variance of a new person's score. The noise adds 1.
+    assert np.sum(slopes[1:] ** 2 + variances[1:]) < 0.5

@@ -98,6 +98,7 @@ class LinearKernel(Model):
 
     On standardised data, noise² ~ InverseGamma(1, 10⁻⁴), and each coefficient is Normal(0, g noise²)
     with g = min(25, 50,000 / rows), which keeps collinear columns within reach of float32.
+    Where some rows are very precise, g is lowered in the same way.
     """
 
     def init(self, data: Regression, columns: Columns) -> tuple[LinearDraw, np.ndarray]:
@@ -119,11 +120,11 @@ class LinearKernel(Model):
         noise_key, coefficient_key = jax.random.split(key)
         design = scale[:, None] * _terms(data.x)
         weighted = design * weight
-        root = jnp.linalg.cholesky(
-            product(weighted, design.T) + jnp.eye(len(scale), dtype=scale.dtype)
-        )
+        gram = product(weighted, design.T)
+        ridge = jnp.maximum(jnp.diag(gram) / (2 * _MAX_CONDITION), 1)
+        root = jnp.linalg.cholesky(gram + jnp.diag(ridge))
         mean = cho_solve((root, True), product(weighted, data.y))
-        squares = jnp.sum(weight * (data.y - product(mean, design)) ** 2) + jnp.sum(mean**2)
+        squares = jnp.sum(weight * (data.y - product(mean, design)) ** 2) + jnp.sum(ridge * mean**2)
         log_precision = log_gamma(noise_key, 1 + jnp.sum(data.weight, keepdims=True) / 2)[0]
         noise = jnp.sqrt((1e-4 + squares / 2) * jnp.exp(-log_precision))
         normal = normal_quantile(open_uniform(coefficient_key, scale.shape))

@@ -1,6 +1,7 @@
 """Doses with zeros, counts, stages and standing values, against the truth of their simulator."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,6 +9,10 @@ from scipy.special import expit
 
 import jaxcausal as jc
 from jaxcausal.gformula.model.layout import Layout
+from jaxcausal.gformula.model.mixed import Mixed
+from jaxcausal.learners.shapes.distribution import Warped
+from jaxcausal.learners.shapes.mixture import Mixture
+from jaxcausal.learners.shapes.warp import KNOTS, UNBOUNDED, Warp
 from tests.gformula import helpers
 
 PEOPLE = 1200
@@ -60,6 +65,15 @@ def test_a_cap_on_a_skewed_dose_has_its_true_effect(effects):
     helpers.assert_near(effects, truth, people=PEOPLE, mean=natural["visits"].std(), pcie=3)
 
 
+def test_a_common_mass_is_not_called_rare(fit):
+    rows = (
+        helpers.compare(fit, {"none": jc.Set(0), "cap": jc.Threshold(upper=1.5)})
+        .positivity()
+        .summary()
+    )
+    assert rows.query("measure == 'unusual'")["mean"].max() < 0.01
+
+
 def test_a_floor_at_the_bound_changes_nobody(effects):
     rows = helpers.indexed(effects).loc[(["pcie", "intervened"], "floor"), ["lower", "upper"]]
     assert len(rows) == 4
@@ -103,6 +117,11 @@ def test_the_papers_normal_model_is_there_and_its_miss_is_named():
         helpers.compare(fit, {"cap": jc.Threshold(upper=3)})
 
 
+def standard_normal(rows):
+    warp = Warp(jnp.linspace(-3, 3, KNOTS), jnp.ones(KNOTS + 1), -3.0, jnp.full(2, UNBOUNDED))
+    return Warped(warp, Mixture(jnp.full(2, 0.5), jnp.zeros((2, rows)), jnp.ones((2, rows))))
+
+
 @pytest.mark.parametrize("numbers", [TABLETS, np.arange(3, 40) / 10], ids=["numbers", "steps"])
 def test_rounding_takes_the_nearest_value_that_is_no_atom(numbers):
     rng = np.random.default_rng(0)
@@ -121,11 +140,60 @@ def test_rounding_takes_the_nearest_value_that_is_no_atom(numbers):
     allowed = np.float32(numbers if len(numbers) < 5 else np.arange(60) / 10)[:, None]
     distance = np.where(allowed == np.float32(first), np.inf, np.abs(allowed - value))
     np.testing.assert_array_equal(found, allowed[distance.argmin(axis=0), 0])
+    mixed = Mixed.of(
+        jax.device_put(possible),
+        jax.device_put(layout.predictors),
+        np.full((3, 2000), 0.3),
+        standard_normal(2000),
+    )
+    quantiles = jax.jit(lambda u: jax.lax.map(mixed.quantile, u))(
+        np.linspace(0.001, 0.999, 300)[:, None] + 0 * value
+    )
+    assert (np.diff(quantiles, axis=0) >= 0).all()
+    assert np.mean(quantiles == np.float32(first)) == pytest.approx(0.3, abs=0.005)
     for way, reach in zip((-1, 1), cell, strict=True):
         beyond = np.where(
             (distance < np.inf) & (way * (allowed - found) > 0), np.abs(allowed - found), np.inf
         )
         np.testing.assert_allclose(reach, beyond.min(axis=0) / 2, rtol=1e-4)
+
+
+@pytest.mark.slow
+def test_awkward_columns_keep_their_distributions():
+    """Collinear ages beside very precise rows; a far outlier; and zeros beside many ones and a long tail."""
+    rng, people = np.random.default_rng(0), 1500
+    age, group = rng.normal(60, 8, people), rng.random(people) < 0.15
+    table = pd.DataFrame(
+        {"id": range(people), "wave": 0, "age": age, "later": age + 2, "group": group}
+    )
+    table["steady"] = rng.normal(0, np.where(group, 0.002, 1))
+    table["outlying"] = np.append(10_000, rng.normal(103, 16, people - 1))
+    table["count"] = np.where(
+        rng.random(people) < 0.05, rng.geometric(0.05, people), rng.random(people) < 0.58
+    )
+    names = ["steady", "outlying", "count"]
+    table = table.assign(dose=rng.normal(size=people))
+    waves = pd.concat([table.assign(**dict.fromkeys(names, np.nan)), table.assign(wave=1)])
+    data = jc.Cohort(
+        waves,
+        id="id",
+        time="wave",
+        baseline=["age", "later", "group"],
+        covariates=names[:2],
+        treatment="dose",
+        outcome="count",
+        accept=names,
+    )
+    fit = helpers.fit_glm(data, warmup=300)
+    lives = fit.histories(seed=0, people=2**14).query("wave == 1")
+    assert np.isfinite(fit.summary()["mean"]).all()
+    assert lives["steady"][lives["group"] == 1].std() < 0.1 < 0.8 < lives["steady"].std()
+    tails = [own["outlying"].quantile([0.02, 0.98]) for own in (lives, table)]
+    np.testing.assert_allclose(*tails, atol=8)
+    assert fit.summary().loc["outlying[1]", "mean"] == pytest.approx(
+        table["outlying"].mean(), abs=13
+    )
+    assert (lives["count"] == 0).mean() == pytest.approx((table["count"] == 0).mean(), abs=0.045)
 
 
 def test_a_second_treatment_keeps_its_measured_values_and_their_quantiles():

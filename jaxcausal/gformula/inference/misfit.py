@@ -73,7 +73,7 @@ def warn_of(miss: Miss | None) -> None:
     if miss is not None:
         warn(
             f"The model of {miss.name!r} misses its distribution: {miss.text}. Regimes act on that "
-            "distribution, so their effects may be wrong. See fit.check().distributions, and leave the "
-            "column out of kinds=, or give it a more flexible learner.",
+            "distribution, so their effects may be wrong. See fit.check().distributions, and if the "
+            "column has a kind in kinds= or a learner of its own, try the default.",
             AssumptionWarning,
         )

@@ -70,7 +70,10 @@ class Mixed(NamedTuple):
         """The quantile function. Each atom takes its place among the other values."""
         atoms = jnp.nan_to_num(self.atoms)
         lower = jnp.sum(self.shares * (atoms < atoms[:, None]), axis=1)
-        starts = lower + self.remainder * self.rest.cdf(atoms)
+        thresholds = self.values.thresholds(self.atoms)
+        finite = jnp.isfinite(thresholds)
+        below = jnp.where(finite, self.rest.cdf(jnp.where(finite, thresholds, 0)), thresholds > 0)
+        starts = lower + self.remainder * below
         passed = probability > starts + self.shares
         own = (probability - jnp.sum(self.shares * passed, axis=0)) / self.remainder
         drawn = self.rest.quantile(jnp.clip(own, _RAREST, 1 - _RAREST))

@@ -136,6 +136,18 @@ class PossibleValues(NamedTuple):
 
         return jax.lax.cond(self.discrete, rounded, lambda: jnp.clip(value, self.low, self.high))
 
+    def thresholds(self, atoms: Atoms) -> Atoms:
+        """The continuous value below which draws end up under each atom; or infinity, at a bound."""
+
+        def between() -> Array:
+            below, above = self._around(atoms, atoms)
+            return (below + above) / 2
+
+        def within() -> Array:
+            return jnp.select([atoms <= self.low, atoms >= self.high], [-jnp.inf, jnp.inf], atoms)
+
+        return jax.lax.cond(self.discrete, between, within)
+
     def _around(self, value: People, excluded: Any) -> tuple[Array, Array]:
         """The next possible value down and up that is not excluded; or infinity, if there is none."""
         if not len(self.numbers):

@@ -5,7 +5,8 @@ The knots of the warp are at evenly spaced normal scores z of the response. The 
     base(z) + 0.6 a z + 0.15 b (z² − 1) + a random walk,
 
 so that a = b = 0 leaves the response as it is, a < 0 is a logarithm or a root, and b > 0 is a logit. For
-a variable of a few numbers the base gives their normal scores, and the pieces vary freely around it.
+a variable with many ties the base gives its normal scores, and the pieces vary freely around it. Each
+tail has a slope of its own, which starts low enough to bring far outliers in.
 The warp is standardised, since the regression has a location and a scale of its own.
 
 The residual has two components. The second is the rarer, and a priori the wider. The log of the spread
@@ -35,6 +36,7 @@ PARAMETERS = _WARP + 3 + SPREAD_COLUMNS
 
 _OUTER_SCORE = 2.6
 _TILT, _BEND, _WALK, _FREE = 0.6, 0.15, 0.1, 0.5
+_TIED, _TAIL, _USUAL_EXCESS = 0.1, 0.7, 1.0
 _LOG_ODDS, _LOG_RATIO = (-1.5, 1.0), (0.3, 0.5)
 _SPREAD_SLOPE, _MIN_T, _CLIP = 0.25, 2.5, 3.0
 
@@ -101,7 +103,11 @@ class ShapePrior(NamedTuple):
             low, high = (np.array([shape.low, shape.high]) - centre) / scale
             knots = np.clip(knots, low, high)
             room = np.minimum(1.001 * np.array([knots[0] - low, high - knots[-1]]) + 1e-6, room)
-        base, basis = _slope_prior(knots, scores, free=bool(shape.numbers))
+        y = np.asarray(data.y, float)[np.asarray(data.weight) > 0]
+        tied = np.unique(y, return_counts=True)[1].max(initial=0) > _TIED * len(y)
+        base, basis = _slope_prior(knots, scores, free=shape.discrete and tied and not shape.normal)
+        if not shape.normal:
+            base = _with_outliers(base, knots, scores, y)
         shares = np.diff(ndtr(np.r_[-np.inf, (scores[1:] + scores[:-1]) / 2, np.inf]))
         # A few numbers say little about the residual that their cut points do not.
         mixing = [_LOG_ODDS[1], residual_spread(data, columns.present), _LOG_RATIO[1]]
@@ -145,13 +151,11 @@ def _place_knots(data: Regression, *, discrete: bool) -> tuple[np.ndarray, np.nd
     assert data.cell is not None
     used = np.asarray(data.weight) > 0
     y, cell = np.asarray(data.y, float)[used], np.asarray(data.cell, float)[:, used]
-    places = np.unique(np.append(y - cell[0], y + cell[1]).round(5) if discrete else y)
-    places = places[np.isfinite(places)]
-    y = np.sort(y)
-    below = (
-        np.searchsorted(y, places - 1e-4 * discrete)
-        + np.searchsorted(y, places + 1e-4 * discrete, "right")
-    ) / 2
+    places = np.unique(np.append(y - cell[0], y + cell[1]) if discrete else y)
+    places, y = places[np.isfinite(places)], np.sort(y)
+    # A value that is on a place, but for rounding, counts half.
+    margin = 0.01 * cell.min(initial=1)
+    below = (np.searchsorted(y, places - margin) + np.searchsorted(y, places + margin, "right")) / 2
     scores = ndtri((below + 0.5) / (len(y) + 1))
     kept = np.unique(scores, return_index=True)[1]
     if len(kept) > KNOTS or (len(kept) and not discrete):
@@ -172,13 +176,27 @@ def _slope_prior(
     """The mean of the logs of the warp's slopes, and a root of their covariance."""
     z = np.r_[scores[0] - 0.2, (scores[1:] + scores[:-1]) / 2, scores[-1] + 0.2]
     real = np.r_[True, np.diff(knots) > 0, True]
+    base, pieces = np.zeros(len(z)), np.tri(len(z)) * real
+    pieces = _WALK * (pieces - pieces[np.abs(z).argmin()])
     if free:
         inner = np.log(np.diff(scores)[real[1:-1]] / np.diff(knots)[real[1:-1]])
-        base = np.interp(z, z[1:-1][real[1:-1]], inner)
-        return base, np.hstack([np.zeros((len(z), 2)), _FREE * np.diag(real * 1.0)])
-    walk = np.tri(len(z)) * real
-    walk -= walk[np.abs(z).argmin()]
-    return np.zeros(len(z)), np.column_stack([_TILT * z, _BEND * (z**2 - 1), _WALK * walk])
+        base, pieces = np.interp(z, z[1:-1][real[1:-1]], inner), _FREE * np.diag(real * 1.0)
+    pieces[:, [0, -1]] = _TAIL * np.eye(len(z))[:, [0, -1]]
+    return base, np.column_stack([_TILT * z, _BEND * (z**2 - 1), pieces])
+
+
+def _with_outliers(
+    base: np.ndarray, knots: np.ndarray, scores: np.ndarray, y: np.ndarray
+) -> np.ndarray:
+    """The base, with a flatter tail wherever the values beyond the knots are over a normal score out."""
+    per_score = np.exp(base[1:-1]) @ np.diff(knots) / np.ptp(scores)
+    base = base.copy()
+    for end, excess in (0, knots[0] - y), (-1, y - knots[-1]):
+        if (excess > 0).any():
+            base[end] = min(
+                base[end], np.log(_USUAL_EXCESS * per_score / excess[excess > 0].mean())
+            )
+    return base
 
 
 def _spread_prior(data: Regression, columns: Columns, scores: np.ndarray) -> Spread:

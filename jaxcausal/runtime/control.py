@@ -34,7 +34,7 @@ def repeat[S](count: Array | int, step: Callable[[Array, S], S], state: S) -> S:
     if isinstance(count, Fixed):
         numbers = np.arange(count, dtype=np.int32)
         return jax.lax.scan(lambda state, k: (step(k, state), None), state, numbers)[0]
-    return jax.lax.fori_loop(jnp.int32(0), count, step, state)
+    return jax.lax.fori_loop(jnp.int32(0), jnp.int32(count), step, state)
 
 
 def repeat_up_to[S](most: int, count: Array | int, step: Callable[[Array, S], S], state: S) -> S:

@@ -145,7 +145,11 @@ def beside_r() -> None:
         with warnings.catch_warnings(action="ignore", category=jc.AssumptionWarning):
             result = own.model.fit(since_entry(own.data), seed=0, chains=2, progress=False)
         slopes = result.summary()[: len(own.estimates)]
-        curves = result.standardise(SEXES, times=[5, 10], seed=1).summary()["mean"].to_numpy()
+        curves = (
+            result.standardise(SEXES, times=[5, 10], seed=1, progress=False)
+            .summary()["mean"]
+            .to_numpy()
+        )
         apart = np.abs(slopes["mean"].to_numpy() - own.estimates) / own.errors
         ratios = slopes["sd"].to_numpy() / own.errors
         print(

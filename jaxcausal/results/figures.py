@@ -87,7 +87,7 @@ def plot_profile(
 ) -> Figure:
     """A summary against its index: as a curve if that is numeric, or else as a row per label.
 
-    Rows may have a line at the `neutral` value, and if that is 1, a log scale.
+    The values may have a line at the `neutral` value, and if that is 1, a log scale.
     """
     names = [plain(label, 60) for label in summary.index]
     longest = max(len(line) for name in names for line in name.split("\n"))
@@ -107,14 +107,13 @@ def plot_profile(
         panel.set_yticks(rows, names)
         panel.set(xlabel=plain(title), ylabel=plain(summary.index.name), ylim=(rows[-1] - 0.6, 0.6))
     if neutral is not None:
-        panel.axvline(neutral, color="0.7", linewidth=0.8, zorder=0)
+        (panel.axhline if curve else panel.axvline)(neutral, color="0.7", linewidth=0.8, zorder=0)
     if neutral == 1:
-        panel.set_xscale("log")
-        panel.xaxis.set_major_formatter("{x:g}")
-        low, high = panel.get_xlim()
+        (panel.set_yscale if curve else panel.set_xscale)("log")
+        axis = panel.yaxis if curve else panel.xaxis
+        axis.set_major_formatter("{x:g}")
+        low, high = axis.get_view_interval()
         decades = LogLocator(subs=(1, 2, 5) if high < 500 * low else (1,))
-        panel.xaxis.set_major_locator(
-            MaxNLocator(5, steps=[1, 2, 5]) if high < 8 * low else decades
-        )
+        axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5]) if high < 8 * low else decades)
         panel.minorticks_off()
     return figure

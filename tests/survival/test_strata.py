@@ -55,7 +55,8 @@ def test_each_stratum_has_its_baseline_and_the_spline_its_curve(fit):
     ratios = np.log(fit.hazard_ratio_curve("x", reference=0, values=values).draws)
     truth, errors = 0.4 * values + 0.2 * values**2, np.array([4, 0.6, 4]) / np.sqrt(events)
     assert_recovered(ratios.mean((0, 1)), ratios.std((0, 1)), truth, errors)
-    assert len(fit.hazard_ratio_curve("x").plot().axes[0].lines[0].get_xdata()) == 101
+    (panel,) = fit.hazard_ratio_curve("x").plot().axes
+    assert (panel.get_xscale(), panel.get_yscale()) == ("linear", "log")
 
 
 def test_the_likelihood_and_several_profiles_are_those_of_the_draws(fit):

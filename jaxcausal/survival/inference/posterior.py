@@ -103,8 +103,9 @@ class HazardPosterior:
         function: Callable[[Completed, Any], Any],
         numbers: Int[np.ndarray, " draw"],
         argument: PyTree,
+        report: Callable[[int], Any] | None = None,
     ) -> Any:
-        """`function(completed, argument)` for some draws, in double precision."""
+        """`function(completed, argument)` for some draws, in double precision. `report` counts them."""
         size, room = len(self.exposure.rows.event), padded_size(self.imputed.shape[2], 3)
         carried = pad_to(self.covariates.carried, size, "edge")
         source = pad_to(self.covariates.source.astype(np.int32), size, "edge") if room else None
@@ -116,7 +117,12 @@ class HazardPosterior:
         with jax.enable_x64(True):
             shared = self.plain_form, self.exposure, carried, source, argument
             return map_items(
-                Routine(_of_draw, (function,)), shared, take, len(numbers), most=_BATCH
+                Routine(_of_draw, (function,)),
+                shared,
+                take,
+                len(numbers),
+                most=_BATCH,
+                report=report,
             )
 
     @property

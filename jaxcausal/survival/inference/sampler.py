@@ -148,11 +148,14 @@ def _settle(
     fitted = data._replace(covariates=measured)
     for round_key in jax.random.split(key, _SETTLING):
         preconditioner = find_mode(target.energy(fitted), preconditioner)
-        values, _, fitted = _impute_once(
-            target, round_key, preconditioner.origin, sort_priors(data), plan, values
+        values, _, completed = jax.device_get(
+            _impute_once(target, round_key, preconditioner.origin, sort_priors(data), plan, values)
         )
-    design, filled = jax.device_get((fitted.design, fitted.covariates))
-    return preconditioner, data._replace(design=design, covariates=filled)
+        # Only the designs are taken. The rest would come back in other types, and compile again.
+        pairs = zip(data.covariates, completed.covariates, strict=True)
+        models = tuple(own._replace(design=new.design) for own, new in pairs)
+        data = fitted = data._replace(design=completed.design, covariates=models)
+    return preconditioner, data
 
 
 def first_gaps(
@@ -178,8 +181,8 @@ def first_gaps(
     values = pad_to(np.where(source >= 0, donated[source], covariates.carried), size, "edge")
     position, given = np.asarray(parameters.position), sort_priors(data)
     for round_key in jax.random.split(key, _SETTLING):
-        values = _impute_once(target, round_key, position, given, plan, values)[0]
+        values = np.asarray(_impute_once(target, round_key, position, given, plan, values)[0])
     cells = np.flatnonzero(pad_to(covariates.unknown, size))
     room = padded_size(len(cells), 3)
     carried = pad_to(covariates.carried[covariates.unknown], room)
-    return GapState(parameters, np.asarray(values), np.float64(0), pad_to(cells, room), carried)
+    return GapState(parameters, values, np.float64(0), pad_to(cells, room), carried)

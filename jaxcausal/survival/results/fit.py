@@ -184,6 +184,7 @@ class WeibullFit[Specification](Result):
         times: Any = None,
         reference: Hashable | None = None,
         start: float | None = None,
+        progress: bool = True,
     ) -> Standardised:
         """Survival and its restricted mean, averaged over everyone's first rows with some columns set.
 
@@ -196,6 +197,7 @@ class WeibullFit[Specification](Result):
             times: When to report; by default, at 21 times from `start` to the end of follow-up.
             reference: The regime that the others are compared with; by default, the first.
             start: The time at which everyone is alive; by default, the follow-up's earliest.
+            progress: Whether to show a progress bar.
 
         Returns:
             The posterior of both estimands under each regime, and of their differences.
@@ -204,7 +206,7 @@ class WeibullFit[Specification](Result):
             smoking = {"none": {"smoker": 0}, "all": {"smoker": 1}}
             standardised = hazard_fit.standardise(smoking, times=[65, 75], start=50, seed=1)
         """
-        return standardise(self.posterior, regimes, times, start, reference, as_key(seed))
+        return standardise(self.posterior, regimes, times, start, reference, as_key(seed), progress)
 
     @recorded
     def check(self) -> HazardCheck:

@@ -18,6 +18,7 @@ from jaxcausal.results.idata import data_tree
 from jaxcausal.results.result import Result
 from jaxcausal.results.summary import summarise
 from jaxcausal.runtime.arrays import pad_to, padded_size
+from jaxcausal.runtime.threads import progress_bar
 from jaxcausal.sampling.variates import open_uniform
 from jaxcausal.survival.inference.posterior import Completed, HazardPosterior
 from jaxcausal.survival.results.paths import read_times, read_value, require_hazard, used_columns
@@ -174,6 +175,7 @@ def standardise(
     start: float | None,
     reference: Hashable | None,
     key: PRNGKeyArray,
+    progress: bool,
 ) -> Standardised:
     """Check a request, and average over people for every draw. See `WeibullFit.standardise`."""
     if not isinstance(regimes, Mapping) or not regimes:
@@ -194,7 +196,10 @@ def standardise(
     first, size = np.flatnonzero(followup.first), padded_size(len(followup.ids), 4)
     people = pad_to(first, size, "edge"), 1.0 * (np.arange(size) < len(first))
     argument = key, *people, settings, form.log_time(start), form.log_time(nodes), combine
-    draws = posterior.over_draws(_mean_survival, np.arange(posterior.size), argument)
+    with progress_bar("Standardising", posterior.size, progress) as bar:
+        draws = posterior.over_draws(
+            _mean_survival, np.arange(posterior.size), argument, bar.update
+        )
     survival, mean = np.split(draws.reshape(*posterior.shape, len(regimes), -1), 2, axis=-1)
     survival = np.where(times > start, survival, 1)
     return Standardised(tuple(regimes), reference, float(start), times, survival, mean)

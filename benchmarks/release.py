@@ -40,7 +40,7 @@ for _ in range(2):
     seconds.append(time.process_time() - started)
 labels = summary.iloc[:, : summary.columns.get_loc("mean")]
 rows = labels.astype(str).agg(" ".join, axis=1) if labels.size else summary.index.astype(str)
-print(json.dumps([seconds, list(rows), summary[["mean", "mcse"]].to_numpy().tolist()]))
+print(json.dumps([seconds, list(rows), summary[["mean", "mcse", "sd"]].to_numpy().tolist()]))
 """
 
 
@@ -62,18 +62,20 @@ def measure(name: str, other: Path) -> bool:
     seconds, tables = [], []
     for process in running:
         own, rows, values = json.loads(process.communicate()[0])
-        table = pd.DataFrame(values, rows, ["mean", "mcse"])
+        table = pd.DataFrame(values, rows, ["mean", "mcse", "sd"])
         seconds.append(np.array(own))
         tables.append(table.set_index(table.groupby(level=0).cumcount(), append=True))
     ours, theirs = tables[0].loc[tables[1].index], tables[1]
     error = np.hypot(ours["mcse"], theirs["mcse"]) + 1e-6 * np.abs(theirs["mean"]) + 1e-12
     worst = np.max(np.abs((ours["mean"] - theirs["mean"]) / error).to_numpy())
+    widths = (ours["sd"] / theirs["sd"]).median()
     first, second = (
         f"{a:.1f} s against {b:.1f} s ({a / b:.2f})" for a, b in zip(*seconds, strict=True)
     )
     print(
         f"{name}: {first} with compilation, then {second}. The worst of {len(theirs)} answers is "
-        f"{worst:.1f} Monte Carlo errors off.",
+        f"{worst:.1f} Monte Carlo errors off. "
+        f"The median ratio of standard deviations is {widths:.2f}.",
         flush=True,
     )
     return bool(worst < MOST_ERRORS)

@@ -1,4 +1,4 @@
-"""Simulated cohorts of three waves whose true effects are known by brute force."""
+"""A few fixed worlds of normal variables, for timings and tests. Calibration uses the `generator`."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace

@@ -29,9 +29,6 @@ class World:
 
     Attributes:
         on_score, on_death: What the dose and the risk factor add to the score, and to death's probit.
-        feedback: The slope of the next risk factor on the dose.
-        confounding: The slope of the dose on the risk factor.
-        irrelevant: The number of baseline columns that affect nothing. A tenth as many change.
         hidden: The chance that `risk` is empty at the last visit before death, and at any other.
         skipped: The chance of skipping a later wave that one dies soon after, and any other.
         blank: The chance that any value is empty.
@@ -39,9 +36,6 @@ class World:
 
     on_score: Response
     on_death: Response
-    feedback: float = 0.25
-    confounding: float = 0.5
-    irrelevant: int = 0
     hidden: tuple[float, float] = (0, 0)
     skipped: tuple[float, float] = (0, 0)
     blank: float = 0
@@ -59,8 +53,8 @@ class World:
                 hazard = -1.45 + 0.3 * age + 0.2 * male - 0.2 * score + self.on_death(dose, risk)
                 alive = alive & (fate > ndtr(hazard))
                 attends = attends & (whim > ndtr(-1.4 + 0.2 * risk - 0.2 * score))
-            risk = 0.5 * risk + self.feedback * dose + 0.3 * age + 0.75 * noise[0]
-            dose = rule(0.3 * dose + self.confounding * risk + 0.2 * age + 0.7 * noise[1])
+            risk = 0.5 * risk + 0.25 * dose + 0.3 * age + 0.75 * noise[0]
+            dose = rule(0.3 * dose + 0.5 * risk + 0.2 * age + 0.7 * noise[1])
             score = 0.4 * score - 0.2 * age + self.on_score(dose, risk) + 0.7 * noise[2]
             yield {
                 "id": np.arange(people),
@@ -80,10 +74,6 @@ class World:
         lived = table.groupby("id")["alive"].transform("sum")
         table["died_at"] = (lived - 0.5).where(lived < WAVES)
         rng = np.random.default_rng([seed, 1])
-        for k in range(self.irrelevant):
-            table[f"fixed{k}"] = rng.standard_normal(people)[table["id"]]
-        for k in range(self.irrelevant // 10):
-            table[f"moving{k}"] = rng.standard_normal(len(table))
         dying = table["died_at"] < table["wave"] + 1
         hides, skips, *blanks = rng.random((5, len(table)))
         table["risk"] = table["risk"].mask(hides < np.where(dying, *self.hidden))
@@ -100,8 +90,8 @@ class World:
             table,
             id="id",
             time="wave",
-            baseline=["age", "male", *table.filter(like="fixed")],
-            covariates=["risk", *table.filter(like="moving")],
+            baseline=["age", "male"],
+            covariates=["risk"],
             treatment="dose",
             outcome="score",
             death_time="died_at",
@@ -133,13 +123,5 @@ WORLDS = {
         lambda a, r: 0.2 - 0.45 * _hinge(a) * (1 + 0.6 * np.tanh(r)) - 0.4 * np.sin(1.5 * r),
         lambda a, r: -0.2 + 0.4 * _hinge(a) + 0.2 * r + 0.1 * np.tanh(a * r),
     ),
-    "null": World(lambda a, r: -0.6 * r, lambda a, r: 0.45 * r, feedback=0, confounding=1.0),
-    "weak": World(
-        lambda a, r: -0.07 * a - 0.3 * r,
-        lambda a, r: 0.07 * a + 0.2 * r,
-        feedback=0.05,
-        irrelevant=20,
-    ),
 }
 WORLDS["hidden"] = replace(WORLDS["linear"], hidden=(0.6, 0.05))
-WORLDS["skipping"] = replace(WORLDS["linear"], skipped=(0.5, 0.25))

@@ -13,10 +13,6 @@ from jaxcausal.tables.cohort import ascertainment
 from jaxcausal.tables.cohort.description import count_endings, describe_columns
 from jaxcausal.tables.cohort.endpoints import (
     Endpoints,
-    Flags,
-    Times,
-    after_the_event,
-    later_times,
     read_flags,
     read_times,
 )
@@ -27,25 +23,20 @@ from jaxcausal.tables.cohort.histories import (
     with_offset,
 )
 from jaxcausal.tables.cohort.outline import Outline
+from jaxcausal.tables.cohort.roles import Names, list_roles, read_weights, select_rows
 from jaxcausal.tables.cohort.shapes import with_shapes
+from jaxcausal.tables.cohort.timeline import Read, assign_waves, extend_waves, filled_rows
 from jaxcausal.tables.cohort.vital import read_vital
-from jaxcausal.tables.errors import DataError, refuse, show
-from jaxcausal.tables.values.columns import distinct_values, read_numbers, require_columns
+from jaxcausal.tables.errors import DataError, show
 from jaxcausal.tables.values.frames import as_table
-from jaxcausal.tables.values.plausibility import Accepted, refuse_implausible
-from jaxcausal.tables.values.variables import Kind, Role, Variable, read_variable
+from jaxcausal.tables.values.plausibility import Accepted
+from jaxcausal.tables.values.variables import Kind, read_variable
 from jaxcausal.tables.visits import (
     UNASSIGNED,
     Visits,
     Waves,
-    distinct_waves,
-    planned_waves,
     read_visits,
 )
-
-type Names = Hashable | Iterable[Hashable]
-type Read = list[tuple[Variable, Float[np.ndarray, " row"]]]
-"""Each variable, with its value on each row."""
 
 
 class Cohort(Outline):
@@ -162,10 +153,10 @@ class Cohort(Outline):
                 "Cohorts with outcome=None need deaths or events: give event_time=, event=, "
                 "death_time= or died=."
             )
-        kinds, roles = kinds or {}, _list_roles(baseline, covariates, treatment, outcome)
+        kinds, roles = kinds or {}, list_roles(baseline, covariates, treatment, outcome)
         names = [name for name, _ in roles]
         others = [id, time, *endpoints.columns, *[weights] * (weights is not None)]
-        rows, blank = _select(as_table(table), names, others, kinds)
+        rows, blank = select_rows(as_table(table), names, others, kinds)
         accepted = Accepted.of(accept, names + others[2:])
 
         visits = read_visits(rows[id], rows[time])
@@ -173,15 +164,15 @@ class Cohort(Outline):
         read = [
             read_variable(rows[n], role, kinds.get(n), visits.locate, accepted) for n, role in roles
         ]
-        filled = _filled(read, visits)
+        filled = filled_rows(read, visits)
         flags = read_flags(rows, visits, endpoints, filled, accepted)
         times = read_times(rows, visits, endpoints, flags, accepted)
         self.weights = np.ones(len(self.ids))
         if weights is not None:
-            self.weights = _read_weights(rows[weights], visits, accepted)
+            self.weights = read_weights(rows[weights], visits, accepted)
 
-        timeline, reason = _assign_waves(visits, read, filled, times, flags, waves, tolerance or 0)
-        timeline = _extend(timeline, horizon, endpoints, flags)
+        timeline, reason = assign_waves(visits, read, filled, times, flags, waves, tolerance or 0)
+        timeline = extend_waves(timeline, horizon, endpoints, flags)
         whole = (timeline.times % 1 == 0).all()
         self.waves = pd.Index(timeline.times.astype(int if whole else float), name=time)
 
@@ -409,116 +400,3 @@ class Cohort(Outline):
                 self.accounting().to_string(),
             ]
         )
-
-
-def _assign_waves(
-    visits: Visits,
-    read: Read,
-    filled: Bool[np.ndarray, " row"],
-    times: Times,
-    flags: Flags,
-    planned: Sequence[float] | None,
-    tolerance: float,
-) -> tuple[Waves, np.ndarray]:
-    """The waves with visits, and for each row that none of them takes, the reason."""
-    after = after_the_event(visits, times, flags)
-    if after.all():
-        raise DataError(
-            "Every row is at or after its person's event. Leave event_time= empty for those who had "
-            f"none, and put it on the clock of {visits.time_name!r}."
-        )
-    if planned is None:
-        waves, wave = distinct_waves(visits, ~after)
-    else:
-        waves, wave = planned_waves(visits, ~after, planned, tolerance, filled)
-    # A visit that came early does not count for a wave by whose time the event had happened.
-    overtaken = (wave != UNASSIGNED) & (waves[wave] >= times.event[visits.person])
-    # A row that only pads the panel is no visit, unless its wave measures nothing in anyone.
-    padding = ~filled & np.isin(wave, np.append(wave[filled], UNASSIGNED))
-    # At the first wave, a value that will never change is a measurement too.
-    padding &= (wave != 0) | np.all([np.isnan(x) for v, x in read if v.role != "baseline"], axis=0)
-    # So is a baseline value, for someone with no other visit: they are followed from there.
-    described = np.any([~np.isnan(x) for _, x in read], axis=0)
-    visited = visits.latest(~padding & (wave != UNASSIGNED))[visits.person]
-    padding &= (wave != 0) | visited | ~described
-
-    reason = np.full(len(wave), "", object)
-    reason[wave == UNASSIGNED] = "not the nearest visit within the tolerance of a wave"
-    reason[overtaken] = "its wave is after the event"
-    reason[after] = "after the event"
-    reason[padding] = "nothing is measured"
-    wave = np.where(reason == "", wave, UNASSIGNED)
-    seen = ~padding & ~after
-    return Waves(visits.time_name, waves, len(waves), wave, seen, planned is not None), reason
-
-
-def _extend(
-    timeline: Waves, horizon: float | Iterable[float] | None, endpoints: Endpoints, flags: Flags
-) -> Waves:
-    """The waves with the time points after the last visit."""
-    last = timeline.wave == timeline.visits - 1
-    flagged = bool(np.any(last & ((flags.event == 1) | (flags.death == 1))))
-    later = later_times(timeline.times, horizon, endpoints, flagged_last=flagged)
-    return replace(timeline, times=np.append(timeline.times, later))
-
-
-def _read_weights(
-    series: pd.Series, visits: Visits, accepted: Accepted
-) -> Float[np.ndarray, " person"]:
-    weights = visits.per_person(series.name, read_numbers(series, visits.locate))
-    refuse(
-        ~(weights > 0)[visits.person],
-        series.name,
-        visits.locate,
-        lambda _: "a sampling weight must be a number above 0. Drop the people who have none.",
-    )
-    refuse_implausible(series.name, weights, visits.name_person, accepted)
-    return weights
-
-
-def _list_roles(
-    baseline: Names, covariates: Names, treatment: Names, outcome: Hashable | None
-) -> list[tuple[Hashable, Role]]:
-    """Each variable's name and role, in causal order."""
-    treatments = _as_list("treatment", treatment)
-    if not treatments:
-        raise ValueError("treatment must name at least one column.")
-    return [
-        *((name, "baseline") for name in _as_list("baseline", baseline)),
-        *((name, "covariate") for name in _as_list("covariates", covariates)),
-        *((name, "treatment") for name in treatments),
-        *((name, "outcome") for name in [outcome] if name is not None),
-    ]
-
-
-def _as_list(argument: str, names: Names) -> list[Hashable]:
-    if isinstance(names, set | frozenset):
-        raise TypeError(f"{argument} must be a list, since the order matters.")
-    return list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
-
-
-def _filled(read: Read, visits: Visits) -> Bool[np.ndarray, " row"]:
-    """The rows that hold a measurement: the outcome, or a variable that changes within people."""
-    *others, (_, outcome) = read
-    changing = [x for variable, x in others if variable.role != "baseline" and visits.changes(x)]
-    return np.any(~np.isnan(np.stack([*changing, outcome])), axis=0)
-
-
-def _select(
-    table: pd.DataFrame, variables: list[Hashable], others: list[Hashable], kinds: Mapping
-) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The named columns: the rows that hold anything, and those that are blank."""
-    names = variables + others
-    require_columns(table, names)
-    for name in names:
-        if names.count(name) > 1:
-            raise DataError(f"Column {name!r} is given twice. A column can have only one role.")
-    for name in kinds:
-        if name not in variables:
-            raise DataError(f"kinds names {name!r}, which is not one of the variables {variables}.")
-    rows = table[names]
-    blank = np.all([distinct_values(rows[name])[0] < 0 for name in others[:2]], axis=0)
-    blank[blank] = np.all([distinct_values(rows[name][blank])[0] < 0 for name in names], axis=0)
-    if blank.all():
-        raise DataError("The table has no rows.")
-    return rows[~blank], rows[blank]

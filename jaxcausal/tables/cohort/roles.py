@@ -1,0 +1,73 @@
+"""The columns that a cohort's arguments name, and the role of each."""
+
+from collections.abc import Hashable, Iterable, Mapping
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+
+from jaxcausal.tables.errors import DataError, refuse
+from jaxcausal.tables.values.columns import distinct_values, read_numbers, require_columns
+from jaxcausal.tables.values.plausibility import Accepted, refuse_implausible
+from jaxcausal.tables.values.variables import Role
+from jaxcausal.tables.visits import (
+    Visits,
+)
+
+type Names = Hashable | Iterable[Hashable]
+
+
+def list_roles(
+    baseline: Names, covariates: Names, treatment: Names, outcome: Hashable | None
+) -> list[tuple[Hashable, Role]]:
+    """Each variable's name and role, in causal order."""
+    treatments = _as_list("treatment", treatment)
+    if not treatments:
+        raise ValueError("treatment must name at least one column.")
+    return [
+        *((name, "baseline") for name in _as_list("baseline", baseline)),
+        *((name, "covariate") for name in _as_list("covariates", covariates)),
+        *((name, "treatment") for name in treatments),
+        *((name, "outcome") for name in [outcome] if name is not None),
+    ]
+
+
+def _as_list(argument: str, names: Names) -> list[Hashable]:
+    if isinstance(names, set | frozenset):
+        raise TypeError(f"{argument} must be a list, since the order matters.")
+    return list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+
+
+def select_rows(
+    table: pd.DataFrame, variables: list[Hashable], others: list[Hashable], kinds: Mapping
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The named columns: the rows that hold anything, and those that are blank."""
+    names = variables + others
+    require_columns(table, names)
+    for name in names:
+        if names.count(name) > 1:
+            raise DataError(f"Column {name!r} is given twice. A column can have only one role.")
+    for name in kinds:
+        if name not in variables:
+            raise DataError(f"kinds names {name!r}, which is not one of the variables {variables}.")
+    rows = table[names]
+    blank = np.all([distinct_values(rows[name])[0] < 0 for name in others[:2]], axis=0)
+    blank[blank] = np.all([distinct_values(rows[name][blank])[0] < 0 for name in names], axis=0)
+    if blank.all():
+        raise DataError("The table has no rows.")
+    return rows[~blank], rows[blank]
+
+
+def read_weights(
+    series: pd.Series, visits: Visits, accepted: Accepted
+) -> Float[np.ndarray, " person"]:
+    """Each person's sampling weight."""
+    weights = visits.per_person(series.name, read_numbers(series, visits.locate))
+    refuse(
+        ~(weights > 0)[visits.person],
+        series.name,
+        visits.locate,
+        lambda _: "a sampling weight must be a number above 0. Drop the people who have none.",
+    )
+    refuse_implausible(series.name, weights, visits.name_person, accepted)
+    return weights

@@ -1,0 +1,85 @@
+"""Which wave each of a cohort's rows belongs to, and the time points that follow the last."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from jaxcausal.tables.cohort.endpoints import (
+    Endpoints,
+    Flags,
+    Times,
+    after_the_event,
+    later_times,
+)
+from jaxcausal.tables.errors import DataError
+from jaxcausal.tables.values.variables import Variable
+from jaxcausal.tables.visits import (
+    UNASSIGNED,
+    Visits,
+    Waves,
+    distinct_waves,
+    planned_waves,
+)
+
+type Read = list[tuple[Variable, Float[np.ndarray, " row"]]]
+"""Each variable, with its value on each row."""
+
+
+def filled_rows(read: Read, visits: Visits) -> Bool[np.ndarray, " row"]:
+    """The rows that hold a measurement: the outcome, or a variable that changes within people."""
+    *others, (_, outcome) = read
+    changing = [x for variable, x in others if variable.role != "baseline" and visits.changes(x)]
+    return np.any(~np.isnan(np.stack([*changing, outcome])), axis=0)
+
+
+def assign_waves(
+    visits: Visits,
+    read: Read,
+    filled: Bool[np.ndarray, " row"],
+    times: Times,
+    flags: Flags,
+    planned: Sequence[float] | None,
+    tolerance: float,
+) -> tuple[Waves, np.ndarray]:
+    """The waves with visits, and for each row that none of them takes, the reason."""
+    after = after_the_event(visits, times, flags)
+    if after.all():
+        raise DataError(
+            "Every row is at or after its person's event. Leave event_time= empty for those who had "
+            f"none, and put it on the clock of {visits.time_name!r}."
+        )
+    if planned is None:
+        waves, wave = distinct_waves(visits, ~after)
+    else:
+        waves, wave = planned_waves(visits, ~after, planned, tolerance, filled)
+    # A visit that came early does not count for a wave by whose time the event had happened.
+    overtaken = (wave != UNASSIGNED) & (waves[wave] >= times.event[visits.person])
+    # A row that only pads the panel is no visit, unless its wave measures nothing in anyone.
+    padding = ~filled & np.isin(wave, np.append(wave[filled], UNASSIGNED))
+    # At the first wave, a value that will never change is a measurement too.
+    padding &= (wave != 0) | np.all([np.isnan(x) for v, x in read if v.role != "baseline"], axis=0)
+    # So is a baseline value, for someone with no other visit: they are followed from there.
+    described = np.any([~np.isnan(x) for _, x in read], axis=0)
+    visited = visits.latest(~padding & (wave != UNASSIGNED))[visits.person]
+    padding &= (wave != 0) | visited | ~described
+
+    reason = np.full(len(wave), "", object)
+    reason[wave == UNASSIGNED] = "not the nearest visit within the tolerance of a wave"
+    reason[overtaken] = "its wave is after the event"
+    reason[after] = "after the event"
+    reason[padding] = "nothing is measured"
+    wave = np.where(reason == "", wave, UNASSIGNED)
+    seen = ~padding & ~after
+    return Waves(visits.time_name, waves, len(waves), wave, seen, planned is not None), reason
+
+
+def extend_waves(
+    timeline: Waves, horizon: float | Iterable[float] | None, endpoints: Endpoints, flags: Flags
+) -> Waves:
+    """The waves with the time points after the last visit."""
+    last = timeline.wave == timeline.visits - 1
+    flagged = bool(np.any(last & ((flags.event == 1) | (flags.death == 1))))
+    later = later_times(timeline.times, horizon, endpoints, flagged_last=flagged)
+    return replace(timeline, times=np.append(timeline.times, later))

@@ -25,7 +25,7 @@ def analyse(world: World, model: jc.GFormula) -> pd.DataFrame:
     started, regimes = time.process_time(), {name: own for name, (own, _) in world.regimes.items()}
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         fit = model.fit(
-            world.cohort(), seed=world.seed, chains=1, warmup=200, draws=400, thin=1, progress=False
+            world.cohort(), seed=world.seed, chains=1, warmup=150, draws=400, thin=1, progress=False
         )
         summary = fit.compare(regimes, seed=world.seed, progress=False).summary()
     truth = pd.Series(world.truth(), name="truth").rename_axis(["estimand", "regime"])

@@ -1,20 +1,16 @@
 """Cohorts for the sensitivity analyses that need a refit."""
 
 from collections.abc import Hashable
-from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import PRNGKeyArray
 
-from jaxcausal.gformula.inference.completed import RegressionLayout
-from jaxcausal.gformula.inference.pointwise import combine, replicate
+from jaxcausal.gformula.inference.pointwise import redraw
 from jaxcausal.gformula.inference.posterior import CohortPosterior
 from jaxcausal.gformula.model.layout import Layout
-from jaxcausal.gformula.model.nodes import Form
 from jaxcausal.learners import evaluate
 from jaxcausal.learners.protocol import Predictors
-from jaxcausal.runtime.blocks import Routine, map_draws
 from jaxcausal.sampling.seeds import as_generator
 from jaxcausal.tables.cohort.cohort import Cohort
 
@@ -52,11 +48,6 @@ def trimmed_cohort(
     return cohort.without(lonely, f"trimmed: {name!r} is above {above}, unlike anyone's below it")
 
 
-def _sample(model: Any, form: Form, shared: tuple, item: tuple) -> Float[Array, " row"]:
-    sheet, x, equation, uniform = shared
-    return replicate(model.conditional(item[0], x), form, sheet, x, equation, uniform)
-
-
 def _moved_forward(layout: Layout, values: np.ndarray, waves: int) -> Predictors:
     """The history, with each changing variable's values replaced by those from some waves later."""
     variables, moved = layout.cohort.variables, []
@@ -83,28 +74,19 @@ def imputed_cohort(posterior: CohortPosterior, name: Hashable, key: PRNGKeyArray
             f"{name!r} must be a covariate that is measured after the first wave, but not at the last."
         )
     node, index = past[-1], [variable.name for variable in cohort.variables].index(name)
-    own = [k for k, equation in enumerate(layout.equations) if layout.nodes[equation.node] is node]
-    chain, draw = rng.integers([posterior.schedule.chains, posterior.schedule.draws])
+    draw = int(rng.integers(posterior.schedule.chains * posterior.schedule.draws))
     values = cohort.values.copy()
     for other, row in zip(
-        layout.nodes, layout.completed(posterior.imputed[chain, draw]), strict=True
+        layout.nodes, layout.completed(posterior.imputed[posterior.locate(draw)]), strict=True
     ):
         if other.variable:
             values[cohort.variables.index(other.variable), other.wave, layout.people] = (
                 other.offset + row
             )
-    sheet = RegressionLayout.of(layout)
+    last = next(k for k, other in enumerate(layout.nodes) if other is node)
     for wave in range(node.wave + 1, cohort.visit_waves):
-        x, samples = _moved_forward(layout, values, wave - node.wave), []
-        for k in own:
-            *equation, form = layout.models[k]
-            one = jax.tree.map(lambda leaf: leaf[chain, draw][None, None], posterior.draws[k])
-            uniform = rng.uniform(1e-6, 1 - 1e-6, len(layout.people)).astype(np.float32)
-            shared = sheet, x, tuple(np.int32(equation)), uniform
-            samples.append(
-                map_draws(Routine(_sample, (posterior.models[k], form)), shared, one, most=1)[0, 0]
-            )
-        value = node.offset + combine(node, samples).astype(float)
+        x = _moved_forward(layout, values, wave - node.wave)
+        value = node.offset + redraw(posterior, last, draw, x, rng).astype(float)
         if node.absorbed_by is not None:
             value = np.maximum(value, values[index, wave - 1, layout.people])
         values[index, wave, layout.people] = value

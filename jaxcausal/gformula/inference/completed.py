@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -47,6 +48,10 @@ class RegressionLayout(NamedTuple):
         weight = np.array([node.weight for node in nodes])
         lived = np.array([np.broadcast_to(node.lived, len(layout.people)) for node in nodes])
         return single_precision(cls(layout.encoding, places, stack(layout.possible), weight, lived))
+
+    def only(self, node: int) -> Self:
+        """With one node, numbered 0. Code that takes it is shared by cohorts with other nodes."""
+        return type(self)(self.encoding, *jax.tree.map(lambda leaf: leaf[node, None], self[1:]))
 
     def units(self, node: Array) -> tuple[Array, Array]:
         """The centre and the scale that standardise a numeric node."""

@@ -1,15 +1,18 @@
 """Whether a treatment's models plainly miss its distribution, on which every regime acts."""
 
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
 from jaxcausal.common.notices import AssumptionWarning, warn
-from jaxcausal.gformula.inference.pointwise import combine, evaluate
+from jaxcausal.gformula.inference.pointwise import redraw
 from jaxcausal.gformula.inference.posterior import CohortPosterior
+from jaxcausal.gformula.model.layout import Layout
+from jaxcausal.sampling.seeds import as_generator
 
+_DRAWS = 4
 _PLAIN_MISS, _BY_CHANCE = 0.07, 2.0
 
 type Values = Float[np.ndarray, " person"]
@@ -30,32 +33,48 @@ def worst_miss(posterior: CohortPosterior, with_formulas: Collection[Hashable]) 
     share unchanged. A treatment that looked normal given its whole history is not asked about again,
     unless its learner has a formula.
     """
-    layout, misses = posterior.layout, []
-    for index, node in enumerate(layout.nodes):
-        if node.role != "treatment" or node.given or node.levels or not node.weight.any():
-            continue
-        own = [k for k, model in enumerate(layout.models) if model[0] == index]
-        if node.shape and node.shape.normal and node.name not in with_formulas:
-            continue
-        replicates = combine(node, [evaluate(posterior, k, slice(1)).replicate[:, 0] for k in own])
-        completed = np.array([layout.completed(imputed) for imputed in posterior.imputed[:, 0]])
-        rows, previous = node.weight > 0, layout.previous(index)
-        pair = [np.float32(a[:, rows]).ravel() for a in (completed[:, index], replicates)]
-        weight = np.tile(node.weight[rows], len(completed))
-        found = [_largest_gap(*pair, weight / weight.sum(), node.offset)]
-        if previous is not None:
-            before = completed[:, previous][:, rows].ravel()
-            found.append(
-                (*(np.average(a == np.float32(before), weights=weight) for a in pair), "unchanged")
-            )
-        for observed, modelled, what in found:
-            if (gap := abs(observed - modelled)) > max(
-                _PLAIN_MISS, _BY_CHANCE / node.weight.sum() ** 0.5
-            ):
-                time = f"{layout.cohort.waves.name} {layout.time_label(node)}"
-                text = f"at {time}, {observed:.0%} of values are {what}, but {modelled:.0%} of the model's"
-                misses.append(Miss(gap, node.name, text))
+    layout, schedule, rng = posterior.layout, posterior.schedule, as_generator(posterior.key)
+    asked = [
+        index
+        for index, node in enumerate(layout.nodes)
+        if node.role == "treatment" and not (node.given or node.levels) and node.weight.any()
+        if node.name in with_formulas or not (node.shape and node.shape.normal)
+    ]
+    if not asked:
+        return None
+    draws = np.linspace(0, schedule.chains * schedule.draws - 1, _DRAWS, dtype=int).tolist()
+    completed = np.array([layout.completed(posterior.imputed[posterior.locate(k)]) for k in draws])
+    histories, misses = list(zip(draws, map(layout.encode, completed), strict=True)), []
+    for index in asked:
+        replicates = np.array([redraw(posterior, index, draw, x, rng) for draw, x in histories])
+        misses += _misses(layout, index, completed, replicates)
     return max(misses, key=lambda miss: miss.distance, default=None)
+
+
+def _misses(
+    layout: Layout,
+    index: int,
+    completed: Float[np.ndarray, "draw node person"],
+    replicates: Float[np.ndarray, "draw person"],
+) -> Iterator[Miss]:
+    node, previous = layout.nodes[index], layout.previous(index)
+    rows = node.weight > 0
+    real, modelled = (
+        a[:, rows].astype(np.float32).ravel() for a in (completed[:, index], replicates)
+    )
+    weight = np.tile(node.weight[rows] / node.weight.sum() / _DRAWS, _DRAWS)
+    found = [_largest_gap(real, modelled, weight, node.offset)]
+    if previous is not None:
+        before = completed[:, previous][:, rows].astype(np.float32).ravel()
+        found.append((weight @ (real == before), weight @ (modelled == before), "unchanged"))
+    time = f"{layout.cohort.waves.name} {layout.time_label(node)}"
+    for ours, its, what in found:
+        if (gap := abs(ours - its)) > max(_PLAIN_MISS, _BY_CHANCE / node.weight.sum() ** 0.5):
+            yield Miss(
+                gap,
+                node.name,
+                f"at {time}, {ours:.0%} of values are {what}, but {its:.0%} of the model's",
+            )
 
 
 def _largest_gap(

@@ -83,6 +83,30 @@ def replicate(
     return jnp.where(possible.has_atoms, jnp.where(passes, atom, jnp.nan), passes)
 
 
+def _replicate(model: Any, form: Form, shared: tuple, item: tuple) -> Float[Array, " person"]:
+    sheet, x, level, uniform = shared
+    return replicate(model.conditional(item[0], x), form, sheet, x, (0, level), uniform)
+
+
+def redraw(
+    posterior: CohortPosterior, index: int, draw: int, x: Predictors, rng: np.random.Generator
+) -> Float[np.ndarray, " person"]:
+    """New values of the numbered node, given these histories and one posterior draw."""
+    layout, place, replicates = posterior.layout, posterior.locate(draw), []
+    sheet = RegressionLayout.of(layout).only(index)
+    for model, draws, (node, level, form) in zip(
+        posterior.models, posterior.draws, layout.models, strict=True
+    ):
+        if node == index:
+            one = jax.tree.map(lambda leaf: leaf[place][None, None], draws)
+            uniform = rng.uniform(1e-6, 1 - 1e-6, len(layout.people)).astype(np.float32)
+            shared = sheet, x, np.int32(level), uniform
+            replicates.append(
+                map_draws(Routine(_replicate, (model, form)), shared, one, most=1)[0, 0]
+            )
+    return combine(layout.nodes[index], replicates)
+
+
 def combine(node: Node, replicates: Sequence[np.ndarray]) -> np.ndarray:
     """A node's new values, given a `replicate` of each of its equations."""
     if node.levels:

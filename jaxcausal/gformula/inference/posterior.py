@@ -93,21 +93,18 @@ def sample_posterior(layout: Layout, tasks: list[Task], run: Run) -> CohortPoste
 
 
 def _fitted(model: Any, form: Form, shared: tuple, item: tuple) -> Float[Array, ""]:
-    sheet, now, (node, level) = shared
-    return sheet.fitted_mean(model, form, item[0], now, node, level)
+    sheet, now, level = shared
+    return sheet.fitted_mean(model, form, item[0], now, 0, level)
 
 
 def _sample_apart(layout: Layout, tasks: list[Task], run: Run) -> CohortPosterior:
     schedule = run.schedule
     sampled = run_chains([task.job for task in tasks], run)
     models, draws = _by_equation(layout, tasks, sampled, schedule)
-    shared = RegressionLayout.of(layout), Completed.of(layout)
-    fitted = [
-        map_draws(
-            Routine(_fitted, (model, form)), (*shared, np.int32([node, level])), own, most=_BATCH
-        )
-        for model, own, (node, level, form) in zip(models, draws, layout.models, strict=True)
-    ]
+    sheet, (value, x), fitted = RegressionLayout.of(layout), Completed.of(layout), []
+    for model, own, (node, level, form) in zip(models, draws, layout.models, strict=True):
+        shared = sheet.only(node), Completed(value[node, None], x), np.int32(level)
+        fitted.append(map_draws(Routine(_fitted, (model, form)), shared, own, most=_BATCH))
     shape = schedule.chains, schedule.draws
     imputed, counts = np.zeros((*shape, 0), np.float32), np.zeros((*shape, 2, len(layout.nodes)))
     return CohortPosterior(

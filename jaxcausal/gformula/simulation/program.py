@@ -9,6 +9,7 @@ from jaxtyping import Float, Int, PRNGKeyArray, PyTree
 
 from jaxcausal.gformula.inference.posterior import CohortPosterior
 from jaxcausal.gformula.model.columns import HistoryColumns
+from jaxcausal.gformula.model.formulas import OnFormula
 from jaxcausal.gformula.model.layout import Layout
 from jaxcausal.gformula.model.nodes import Node
 from jaxcausal.gformula.simulation.history import CustomRule
@@ -31,6 +32,7 @@ from jaxcausal.tables.cohort.cohort import Cohort
 
 NATURAL = "natural"
 _TELLING_EVENTS = 10
+_STACK = 16
 
 type Regimes = Mapping[str, Regime | Mapping[Hashable, Regime]]
 
@@ -265,6 +267,9 @@ def make_plan(
     stacks = [
         [d for d, pair in zip(posterior.draws, pairs, strict=True) if pair == m] for m in models
     ]
+    for (model, _), own in zip(models, stacks, strict=True):
+        # Models of the whole history are alike from cohort to cohort, so padding lets them share code.
+        own += own[:1] * (-len(own) % _STACK) * (not isinstance(model, OnFormula))
     competing = () if cohort.competing is None else layout.hazards
     hazards = "competing" in competing, "survival" in competing
     stages, ranks = sum(node.fatal for node in nodes), any(node.responds for node in nodes)

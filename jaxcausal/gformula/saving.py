@@ -195,7 +195,7 @@ def _read_model(
         formula = Formula.parse(learner.formula).expand(*formula_levels(layout.cohort.variables))
         require_terms(part.sized(input=len(formula.references())), formula)
         model = OnFormula(model, formula)
-    design = _read_design(part, None if own else model.formula)
+    design = _read_design(part, model.formula if isinstance(model, OnFormula) else None)
     columns = len(design.centre) + len(design.extra)
     draws = _read_draws(fields.sized(column=columns, coefficient=columns + 1), form, kind)
     lead = schedule.chains, schedule.draws

@@ -129,7 +129,7 @@ def write_bases(bases: Iterable[Basis]) -> list[Document]:
 
 def read_bases(fields: Fields, formula: Formula | None = None) -> tuple[Basis, ...]:
     """The field `bases`, which must suit the splines of the formula, if that is given."""
-    parts, bases = fields.parts("bases", formula and len(formula.splines)), []
+    parts, bases = fields.parts("bases", None if formula is None else len(formula.splines)), []
     for k, part in enumerate(parts):
         if formula is not None:
             part.sized(spline_column=formula.splines[k].width)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 from scipy.interpolate import BSpline
 
 type Derivatives = Callable[[float, int], Float[np.ndarray, " column"]]
@@ -28,7 +28,7 @@ class Basis(NamedTuple):
     knots: Float[Any, " knot"]
     coefficients: Float[Any, "piece power column"]
 
-    def __call__(self, x: Float[Any, " row"], xp: Any = jnp) -> Float[Array, "column row"]:
+    def __call__(self, x: Float[Any, " row"], xp: Any = jnp) -> Float[Any, "column row"]:
         """The columns at these values."""
         origin, own = self.knots[0], self.coefficients[0][..., None]
         for k in range(len(self.knots)):

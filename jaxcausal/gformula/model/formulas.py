@@ -240,9 +240,10 @@ def pool(
     width = most + -(len(terms) + most) % _PADDING
     extra = 2 * np.eye(len(equations), width) * (np.arange(width) > 0)
     for k, design in enumerate(designs):
-        parts = centre, mix, extra[k], shift[k], stretch[k]
-        single = (np.asarray(part, np.float32) for part in parts)
-        designs[k] = TermDesign(*design[:3], *single)._replace(bases=bases)
+        standardised = design._replace(
+            centre=centre, mix=mix, extra=extra[k], shift=shift[k], stretch=stretch[k]
+        )
+        designs[k] = single_precision(standardised)
         if timed:
             # The hazard's own shape takes the place of an intercept for each wave.
             span = np.subtract(layout.span(layout.nodes[equations[k].node]), layout.cohort.waves[0])

@@ -185,7 +185,8 @@ def _of_history(layout: Layout, part: _Part) -> _Predictor:
     """The predictor of a model of the whole history. A factor's levels are compared with its first."""
     centre, scale = layout.encoding[:2]
     slopes, present = part.coefficient[..., 1:] / scale.astype(float), part.equation.columns.present
-    intercept, named = part.coefficient[..., 0] - slopes @ centre, {}
+    intercept = part.coefficient[..., 0] - slopes @ centre
+    named: dict[str, np.ndarray] = {}
     for node in layout.nodes:
         own, varies = slopes[..., list(node.columns)], present[list(node.columns)]
         if not varies.any():

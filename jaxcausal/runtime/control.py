@@ -32,7 +32,7 @@ def trips(count: int) -> int:
 def repeat[S](count: Array | int, step: Callable[[Array, S], S], state: S) -> S:
     """The state after `step(k, state)` for each k from 0 up to `count`, which may be `Fixed`."""
     if isinstance(count, Fixed):
-        numbers = np.arange(count, dtype=np.int32)
+        numbers = jnp.arange(count, dtype=jnp.int32)
         return jax.lax.scan(lambda state, k: (step(k, state), None), state, numbers)[0]
     return jax.lax.fori_loop(jnp.int32(0), jnp.int32(count), step, state)
 

@@ -14,6 +14,7 @@ from jaxcausal.gformula.model.mixed import Mixed, binary_chances
 from jaxcausal.gformula.model.nodes import Form
 from jaxcausal.learners.conditional import unstandardise
 from jaxcausal.runtime.arrays import at
+from jaxcausal.runtime.control import repeat_up_to
 
 _LOG_RESOLUTION = -20.0
 _COPY = 0.3
@@ -171,7 +172,7 @@ def _discrete(
 
     zero = jnp.zeros_like(old)
     start = zero + 1, zero, zero
-    _, level, log_density = jax.lax.fori_loop(jnp.int32(0), visit.count, pass_level, start)
+    _, level, log_density = repeat_up_to(len(visit.binaries), visit.count, pass_level, start)
     absorbed = at(sheet.places, visit.node).absorbed(sheet.encoding, now.x)
     level = jnp.where(absorbed & offer.redraw, 1, level)
     return Proposal(level, jnp.where(absorbed, jnp.log(level), log_density), offer.redraw, zero)

@@ -13,6 +13,7 @@ from jaxcausal.learners.conditional import Rows
 from jaxcausal.learners.protocol import Predictors
 from jaxcausal.learners.shapes.distribution import Points, Warped
 from jaxcausal.runtime.arrays import at, put
+from jaxcausal.runtime.control import repeat_up_to
 
 _RAREST = 2.0**-24
 
@@ -38,7 +39,7 @@ def binary_chances(
         branch = sum(jnp.int32(source > k) for k in binary)
         return put(chances, jax.lax.switch(branch, branches, at(equations, slot)), slot)
 
-    return jax.lax.fori_loop(jnp.int32(0), count, add, chances) if binary else chances
+    return repeat_up_to(len(equations), count, add, chances) if binary else chances
 
 
 class Mixed(NamedTuple):

@@ -18,6 +18,7 @@ from jaxtyping import Array, Bool, Float
 
 from jaxcausal.learners.protocol import AnyArray, Predictors
 from jaxcausal.runtime.arrays import at, single_precision
+from jaxcausal.runtime.control import if_needed
 from jaxcausal.tables.values.shape import MOST_MASSES, MOST_NUMBERS, Shape
 
 if TYPE_CHECKING:
@@ -125,7 +126,7 @@ class PossibleValues(NamedTuple):
             below, above = self._around(value, jnp.concatenate([atoms, value[None]]))
             return jnp.stack([value - below, above - value]) / 2
 
-        return jax.lax.cond(self.discrete, halfway, lambda: jnp.zeros((2, len(value)), value.dtype))
+        return if_needed(self.discrete, halfway, lambda: jnp.zeros((2, len(value)), value.dtype))
 
     def nearest(self, value: People, atoms: Atoms | None = None) -> Array:
         """The possible value that is nearest, and is none of the atoms."""
@@ -134,7 +135,7 @@ class PossibleValues(NamedTuple):
             below, above = self._around(value, () if atoms is None else atoms)
             return jnp.where(value - below < above - value, below, above)
 
-        return jax.lax.cond(self.discrete, rounded, lambda: jnp.clip(value, self.low, self.high))
+        return if_needed(self.discrete, rounded, lambda: jnp.clip(value, self.low, self.high))
 
     def thresholds(self, atoms: Atoms) -> Atoms:
         """The continuous value below which draws end up under each atom; or infinity, at a bound."""
@@ -152,7 +153,7 @@ class PossibleValues(NamedTuple):
         """The next possible value down and up that is not excluded; or infinity, if there is none."""
         if not len(self.numbers):
             return self._steps_around(value, excluded)
-        return jax.lax.cond(self.listed, self._numbers_around, self._steps_around, value, excluded)
+        return if_needed(self.listed, self._numbers_around, self._steps_around, value, excluded)
 
     def _numbers_around(self, value: People, excluded: Any) -> tuple[Array, Array]:
         def narrow(k: Array, ends: tuple[Array, Array]) -> tuple[Array, Array]:

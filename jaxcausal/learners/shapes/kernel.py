@@ -30,6 +30,7 @@ from jaxcausal.learners.shapes.distribution import Warped, cell_ends, opened
 from jaxcausal.learners.shapes.mixture import Mixture, truncated_normal
 from jaxcausal.learners.shapes.prior import PARAMETERS, ShapeDraw, ShapePrior
 from jaxcausal.runtime.compilation import product
+from jaxcausal.runtime.control import if_needed
 from jaxcausal.sampling.hamiltonian import Hamiltonian, Phase, hamiltonian_step
 from jaxcausal.sampling.variates import normal_quantile, open_uniform
 
@@ -102,7 +103,7 @@ class ShapedKernel(Model):
             )
             return _move(log_likelihood, data.weight, *tuned, for_shape), tuned[1]
 
-        parameters, root = jax.lax.cond(state.prior.learns, update, lambda: state[1:3])
+        parameters, root = if_needed(state.prior.learns, update, lambda: state[1:3])
         residual, sd = _draw_residuals(latent_under(parameters), for_latent.reshape(2, -1))
         counts = data.weight > 0
         complete = data._replace(y=jnp.where(counts, normal.mean + residual, 0), cell=None)

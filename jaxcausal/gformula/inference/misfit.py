@@ -44,7 +44,8 @@ def worst_miss(posterior: CohortPosterior, with_formulas: Collection[Hashable]) 
         return None
     draws = np.linspace(0, schedule.chains * schedule.draws - 1, _DRAWS, dtype=int).tolist()
     completed = np.array([layout.completed(posterior.imputed[posterior.locate(k)]) for k in draws])
-    histories, misses = list(zip(draws, map(layout.encode, completed), strict=True)), []
+    histories = list(zip(draws, map(layout.encode, completed), strict=True))
+    misses: list[Miss] = []
     for index in asked:
         replicates = np.array([redraw(posterior, index, draw, x, rng) for draw, x in histories])
         misses += _misses(layout, index, completed, replicates)

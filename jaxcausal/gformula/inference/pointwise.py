@@ -68,7 +68,7 @@ def replicate(
     form: Form,
     sheet: RegressionLayout,
     x: Predictors,
-    equation: tuple[Array, Array],
+    equation: tuple[Any, Array],
     uniform: Float[Array, " person"],
 ) -> Float[Array, " person"]:
     """A new response of the equation with this node and level. An atom's is its value, or else NaN."""

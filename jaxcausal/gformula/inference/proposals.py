@@ -1,18 +1,18 @@
 """New values for one node's gaps, proposed from its own models."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from jaxcausal.gformula.inference.completed import Completed, RegressionLayout
 from jaxcausal.gformula.model.mixed import Mixed, binary_chances
 from jaxcausal.gformula.model.nodes import Form
 from jaxcausal.learners.conditional import unstandardise
+from jaxcausal.learners.protocol import AnyArray
 from jaxcausal.runtime.arrays import at
 from jaxcausal.runtime.control import repeat_up_to
 
@@ -25,15 +25,15 @@ class Visit(NamedTuple):
 
     Attributes:
         source, equation: The position of its model, and of a numeric node's equation in that stack.
-        binary_source, binaries, count: The same for its levels or its atoms, and how many those are.
+        binary_source, binaries, binary_count: The same for its levels or its atoms, and how many those are.
     """
 
-    node: Int[Array | int, ""]
-    source: Int[Array | int, ""]
-    equation: Int[Array | int, ""]
-    binary_source: Int[Array | int, ""]
-    binaries: Int[Array | np.ndarray, " slot"]
-    count: Int[Array | int, ""]
+    node: Int[AnyArray, ""]
+    source: Int[AnyArray, ""]
+    equation: Int[AnyArray, ""]
+    binary_source: Int[AnyArray, ""]
+    binaries: Int[AnyArray, " slot"]
+    binary_count: Int[AnyArray, ""]
 
 
 class Offer(NamedTuple):
@@ -76,11 +76,15 @@ def propose(
     offer: Offer,
 ) -> Proposal:
     """New values from whichever model the node has."""
-    chances = None
+    chances: Any = None
     if any(form == "shaped" for _, form in models):
-        count = visit.count * at(sheet.possible, visit.node).has_atoms
+        count = visit.binary_count * at(sheet.possible, visit.node).has_atoms
         chances = binary_chances(models, draws, visit.binary_source, visit.binaries, count, now.x)
-    offers = {"gaussian": _continuous, "probit": _discrete, "shaped": partial(_shaped, chances)}
+    offers: dict[str, Callable[..., Proposal]] = {
+        "gaussian": _continuous,
+        "probit": _discrete,
+        "shaped": partial(_shaped, chances),
+    }
     sources = [
         partial(offers[form], model, own, sheet)
         for (model, form), own in zip(models, draws, strict=True)
@@ -172,7 +176,7 @@ def _discrete(
 
     zero = jnp.zeros_like(old)
     start = zero + 1, zero, zero
-    _, level, log_density = repeat_up_to(len(visit.binaries), visit.count, pass_level, start)
+    _, level, log_density = repeat_up_to(len(visit.binaries), visit.binary_count, pass_level, start)
     absorbed = at(sheet.places, visit.node).absorbed(sheet.encoding, now.x)
     level = jnp.where(absorbed & offer.redraw, 1, level)
     return Proposal(level, jnp.where(absorbed, jnp.log(level), log_density), offer.redraw, zero)

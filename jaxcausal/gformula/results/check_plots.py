@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -61,7 +62,7 @@ def plot_distributions(
             lines[plain(name)] = intervals(panel, own["time"], own, series).lines[-1]
         panel.plot(rows["time"], rows["observed"], "kx")
         time_axis(panel, outline.waves, _STATISTICS[statistic].format(variable))
-        place = {"loc": "center left", "bbox_to_anchor": (1, 0.5)}
+        place: dict[str, Any] = {"loc": "center left", "bbox_to_anchor": (1, 0.5)}
         panel.legend(lines.values(), lines, fontsize=8, frameon=False, reverse=True, **place)
     figure.suptitle(f"Simulated, with {100 * prob:g}% intervals; crosses are observed", size=10)
     return figure

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -30,12 +30,13 @@ class _Subject(NamedTuple):
     """A simulated node, and what is asked of it.
 
     Attributes:
+        place: Its position among the nodes.
         previous: The node of its previous value, if it has one.
         shares: The values whose shares are wanted.
         repeats: Whether anyone's value was ever seen to stay unchanged.
     """
 
-    index: int
+    place: int
     previous: int | None
     shares: tuple[float, ...]
     repeats: bool
@@ -58,8 +59,8 @@ class _Subject(NamedTuple):
     ) -> Iterator[tuple[str, str, float]]:
         """What each is of, its name and its value, among the people with these weights."""
         counts = weight > 0
-        value, weight = values(self.index)[counts], weight[counts] / weight.sum()
-        quantiles = partial(np.quantile, weights=weight, method="inverted_cdf")
+        value, weight = values(self.place)[counts], weight[counts] / weight.sum()
+        quantiles: Callable[..., Any] = partial(np.quantile, weights=weight, method="inverted_cdf")
         if not node.levels:
             for share, own in zip(_QUANTILES, quantiles(value, _QUANTILES), strict=True):
                 yield "quantile", f"{share:.0%}", node.offset + float(own)
@@ -88,9 +89,9 @@ def check_distributions(
 
     def table(values: Callable[[int], Values], weight: Callable[[int], Values]) -> list[tuple]:
         return [
-            (nodes[own.index].name, layout.cohort.waves[nodes[own.index].wave], *row)
+            (nodes[own.place].name, layout.cohort.waves[nodes[own.place].wave], *row)
             for own in subjects
-            for row in own.statistics(nodes[own.index], values, weight(own.index))
+            for row in own.statistics(nodes[own.place], values, weight(own.place))
         ]
 
     def attenders(index: int) -> Values:
@@ -122,5 +123,5 @@ def check_distributions(
     labels["observed"] = np.mean([[row[-1] for row in own] for own in observed], axis=0)
     numbers = np.arange(schedule.chains * schedule.draws).reshape(schedule.chains, -1)
     numbers = numbers[:, :: -(-numbers.size // _DRAWS)]
-    draws = np.array([[simulated(number) for number in chain] for chain in numbers], float)
+    draws = np.array([[simulated(number) for number in chain] for chain in numbers.tolist()])
     return Estimates("distributions", labels, draws, layout.cohort.outline)

@@ -70,7 +70,10 @@ def natural_value(
         value = law.quantile(noise)
         return Natural(value, *law.moments(uniform, value), noise)
 
-    numeric = {"gaussian": _continuous, "shaped": partial(_shaped, chances)}
+    numeric: dict[str, Callable[..., _Law]] = {
+        "gaussian": _continuous,
+        "shaped": partial(_shaped, chances),
+    }
     laws = [partial(_discrete, chances, program, step, x)] + [
         partial(numeric[form], model, stack, program, step, x)
         for (model, form), stack in zip(simulator.models, draws.models, strict=True)
@@ -104,7 +107,7 @@ def _discrete(
         beyond.append(beyond[-1] * chance)
 
     def quantile(uniform: People) -> People:
-        return sum((uniform > 1 - own).astype(uniform.dtype) for own in beyond)
+        return sum((uniform > 1 - own for own in beyond), jnp.zeros_like(uniform))
 
     def moments(uniform: People, value: People) -> tuple:
         zero = jnp.zeros_like(value)

@@ -95,13 +95,13 @@ class ShapedKernel(Model):
             return jnp.logaddexp(*latent_under(parameters).log_parts)
 
         def update() -> tuple[Array, Array]:
-            tuned = jax.lax.cond(
+            start, root = jax.lax.cond(
                 settled,
                 lambda *kept: kept,
                 partial(_tune, log_likelihood, data.weight),
                 *state[1:3],
             )
-            return _move(log_likelihood, data.weight, *tuned, for_shape), tuned[1]
+            return _move(log_likelihood, data.weight, start, root, for_shape), root
 
         parameters, root = if_needed(state.prior.learns, update, lambda: state[1:3])
         residual, sd = _draw_residuals(latent_under(parameters), for_latent.reshape(2, -1))
@@ -144,7 +144,10 @@ def _likelihood(
     def latent_under(parameters: Parameters) -> _Latent:
         shape = prior.shape(parameters)
         warped = shape.warp.start + product(shape.warp.slopes, pieces)
-        ends, mixture = opened(*jnp.split(warped, 2), cell), shape.latent(mean, noise, terms)
+        ends, mixture = (
+            opened(warped[: len(y)], warped[len(y) :], cell),
+            shape.latent(mean, noise, terms),
+        )
         log_slope = product(jnp.log(shape.warp.slopes), within)
         return _Latent(mixture, *ends, mixture.log_parts(*ends, log_width + log_slope))
 

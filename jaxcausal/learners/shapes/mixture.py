@@ -1,4 +1,4 @@
-"""A mixture of normal distributions in each row, observed exactly or within an interval."""
+"""A mixture of two normal distributions in each row, observed exactly or within an interval."""
 
 from typing import NamedTuple
 
@@ -64,10 +64,11 @@ class Mixture(NamedTuple):
 
     def cdf(self, latent: Array, sign: Array | int = 1) -> Array:
         """The probability below; or, where `sign` is -1, above."""
-        return sum(
+        first, second = (
             weight * _normal_cdf(sign * (latent - mean) / sd)
             for weight, mean, sd in zip(*self, strict=True)
         )
+        return first + second
 
     def quantile(self, probability: Array) -> Array:
         """The quantile function. It lies between the components' own, and is found by bisection."""

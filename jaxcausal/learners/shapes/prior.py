@@ -104,14 +104,14 @@ class ShapePrior(NamedTuple):
             knots = np.clip(knots, low, high)
             room = np.minimum(1.001 * np.array([knots[0] - low, high - knots[-1]]) + 1e-6, room)
         y = np.asarray(data.y, float)[np.asarray(data.weight) > 0]
-        tied = np.unique(y, return_counts=True)[1].max(initial=0) > _TIED * len(y)
+        tied = int(np.unique(y, return_counts=True)[1].max(initial=0)) > _TIED * len(y)
         base, basis = _slope_prior(knots, scores, free=shape.discrete and tied and not shape.normal)
         if not shape.normal:
             base = _with_outliers(base, knots, scores, y)
         shares = np.diff(ndtr(np.r_[-np.inf, (scores[1:] + scores[:-1]) / 2, np.inf]))
         # A few numbers say little about the residual that their cut points do not.
-        mixing = [_LOG_ODDS[1], residual_spread(data, columns.present), _LOG_RATIO[1]]
-        mixing = np.multiply(mixing, not (shape.normal or shape.numbers))
+        mixing = np.array([_LOG_ODDS[1], residual_spread(data, columns.present), _LOG_RATIO[1]])
+        mixing *= not (shape.normal or shape.numbers)
         spread = _spread_prior(data, columns, np.interp(data.y, knots, scores))
         spread = spread._replace(slopes=spread.slopes * (not shape.normal))
         parts = knots, room, scores, shares, base, basis * (not shape.normal), mixing, spread

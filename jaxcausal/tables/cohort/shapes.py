@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -114,7 +115,7 @@ def _is_often_unchanged(
 
 def _bounds(
     distinct: Float[np.ndarray, " value"], counts: Int[np.ndarray, " value"], masses: tuple
-) -> dict[str, float]:
+) -> dict[str, Any]:
     """A mass at either end; or 0, if no value passes it; or the top of a scale that values crowd."""
     least, most, bounds = float(distinct[0]), float(distinct[-1]), {}
     if least >= 0:

@@ -96,7 +96,7 @@ def test_no_loop_in_a_gradient_is_of_unknown_length(name, monkeypatch):
     assert found["switch"] == (name == "indication")
 
 
-def test_no_loop_in_a_simulation_step_is_of_unknown_length():
+def test_no_loop_in_a_simulation_is_of_unknown_length():
     fit = jc.load(Path(__file__).parent / "saved" / "format2" / "events-fit.nc")
     with vectorised(True):
         (simulator, program, population, draw, key), _ = fit.pass_inputs({}, seed=0, people=64)
@@ -104,7 +104,7 @@ def test_no_loop_in_a_simulation_step_is_of_unknown_length():
         simulate = jax.vmap(partial(forward_pass, simulator), (None, None, 0, None, None))
         found = operations(simulate, program, population, draws, key, 0)
     assert found["switch"]
-    assert found["while"] == 1  # the loop over the steps
+    assert not found["while"]
 
 
 @pytest.mark.parametrize("count", [0, 1, 2, 3, 5, 6])

@@ -39,7 +39,14 @@ def test_the_check_shows_a_wrong_model():
     table = stack(
         [{"dose": own, "score": (own > 0) * np.abs(own) + rng.normal(size=3000)} for own in dose]
     )
-    cohort = jc.Cohort(table, id="id", time="wave", treatment="dose", outcome="score")
+    cohort = jc.Cohort(
+        table,
+        id="id",
+        time="wave",
+        treatment="dose",
+        outcome="score",
+        kinds={"dose": "normal", "score": "normal"},
+    )
     summary = (
         fit_glm(cohort, {"score": jc.GLM("abs(dose)")}).check(seed=0, progress=False).summary()
     )

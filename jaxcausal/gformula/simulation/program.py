@@ -27,6 +27,7 @@ from jaxcausal.gformula.simulation.steps import (
 )
 from jaxcausal.runtime.arrays import pad_to, padded_size, single_precision, stack
 from jaxcausal.runtime.blocks import take_draws
+from jaxcausal.runtime.control import trips
 from jaxcausal.sampling.priors import Uncertain
 from jaxcausal.tables.cohort.cohort import Cohort
 
@@ -261,7 +262,7 @@ def make_plan(
     padded = steps + steps[:1] * (len(changes) * len(nodes) - len(steps))
     shift = quantiles(0.0 if dropout_shift is None else dropout_shift, key)
     program = single_precision(
-        Program(stack(padded), len(steps), stack(rules), shift, layout.encoding)
+        Program(stack(padded), trips(len(steps)), stack(rules), shift, layout.encoding)
     )
     count = posterior.schedule.chains * posterior.schedule.draws
     stacks = [

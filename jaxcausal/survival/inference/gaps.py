@@ -15,6 +15,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxcausal.runtime.arrays import at, pad_to, padded_size
+from jaxcausal.runtime.control import repeat_up_to
 from jaxcausal.sampling.variates import open_uniform
 from jaxcausal.survival.model.covariates import Covariates
 from jaxcausal.survival.model.form import Exposure
@@ -159,7 +160,7 @@ def update_gaps(
         shift = this.shifts * (uniform[0, -1] * 2 * this.length).astype(this.offset.dtype)
         phase = (plan.place + this.offset + shift) & (2 * this.length - 1)
         block = plan.unknown & this.redrawn[:, None] & (phase < this.length)
-        proposed = jax.lax.fori_loop(0, this.passes, partial(redraw, block, uniform), values)
+        proposed = repeat_up_to(LONGEST_BLOCK, this.passes, partial(redraw, block, uniform), values)
         new = densities(proposed)
         # The density of a proposed value under its own model cancels against the proposal's.
         gain = new[0] - old[0] + jnp.sum(jnp.where(block, 0, new[1:] - old[1:]), axis=0)

@@ -10,7 +10,11 @@ from scipy import integrate, stats
 
 import jaxcausal as jc
 from benchmarks import survival_studies as studies
-from jaxcausal.survival import SplinePrior, spline_log_likelihood, weibull_log_likelihood
+from jaxcausal.survival import Hazard, SplinePrior, spline_log_likelihood, weibull_log_likelihood
+from jaxcausal.survival.inference.design import prepare
+from jaxcausal.survival.model.covariates import Covariates
+from jaxcausal.survival.model.form import HazardDraw
+from jaxcausal.survival.model.smooth import Departure
 from tests.recovery import assert_recovered
 
 TIMES, DEPARTURE = np.array([0.5, 1, 2, 4.0]), np.array([0.7, -0.3, -0.3 - 0.8 * np.log(2), 0.4])
@@ -85,6 +89,28 @@ def test_a_bathtub_is_recovered_and_a_weibull_fit_of_it_warns():
     hazard, rate = fit.hazard(studies.BASE, times=times).summary(), 0.075 / times**0.5
     rate += 5 / 9 * (times / 9) ** 4
     assert_recovered(hazard["mean"], hazard["sd"], rate, rate / np.sqrt(events / 12))
+
+
+def test_a_baseline_can_fall_faster_than_any_weibull():
+    """The log hazard's slope in log time is the shape less 1, and goes on falling below -1."""
+    followup = jc.FollowUp(studies.trial(0, studies.weibull), id="id", stop="stop", event="event")
+    with jax.enable_x64(True):
+        form = prepare(Covariates.of(followup, "1"), {}, True)[1].form
+        flat, design = Departure(0 * form.spline.spread, 0.0), form.design(np.zeros((0, 1)))
+        for shape, power in (1.5, 1.5), (0.2, 0.2), (0.02, -1.6):
+            hazards = form.hazards(HazardDraw(Hazard(np.zeros(0), shape, 0.3), flat), design)
+            found = hazards.log_hazard(np.array([[0.0], [1.0]])).ravel()
+            np.testing.assert_allclose(found, [0.3, 0.3 + power - 1])
+
+
+@pytest.mark.slow
+def test_survival_that_levels_off_is_recovered():
+    rng, people, relapse = np.random.default_rng(1), 2000, stats.invweibull(2)
+    time = np.where(rng.random(people) < 0.25, relapse.rvs(people, random_state=rng), np.inf)
+    table = pd.DataFrame({"id": range(people), "stop": np.minimum(time, 10), "event": time < 10})
+    times, fit = np.array([0.6, 1, 2, 10]), studies.fit(table, "1", 0, baseline="spline")
+    curve, truth = fit.survival({}, times=times).summary(), 1 - 0.25 * relapse.cdf(times)
+    assert_recovered(curve["mean"], curve["sd"], truth, np.sqrt(truth * (1 - truth) / people))
 
 
 @pytest.mark.slow

@@ -18,7 +18,7 @@ from jaxtyping import Array, Float, Int
 from jaxcausal.sampling.coefficients import Start
 from jaxcausal.survival.model.hazard import Hazard, HazardPrior
 from jaxcausal.survival.model.likelihood import Intervals
-from jaxcausal.survival.model.smooth import ChangePrior, Departure, SplinePrior
+from jaxcausal.survival.model.smooth import ChangePrior, Departure, SplinePrior, tilted
 from jaxcausal.survival.model.specials import Strata
 from jaxcausal.survival.model.spline import SplineHazard, grid_cells
 from jaxcausal.tables.followup.terms import Terms
@@ -158,8 +158,9 @@ class HazardForm:
         if self.spline is None or draw.departure is None or design.curves is None:
             return RowHazards(eta, row_shape, None, 0)
         member, varying, of_row = design.curves
-        departure = member.T @ jnp.atleast_2d(draw.departure.weights @ self.spline.basis)
+        shapes, tilt = tilted(jnp.atleast_1d(shape), self.spline.log_times)
+        departure = member.T @ (tilt + draw.departure.weights @ self.spline.basis)
         if self.changes is not None:
             departure += (varying.T * draw.changes) @ self.changes.basis
-        spline = SplineHazard(self.spline.log_times, jnp.atleast_1d(shape) @ member, departure)
+        spline = SplineHazard(self.spline.log_times, shapes @ member, departure)
         return RowHazards(eta, row_shape, spline, of_row)

@@ -26,6 +26,7 @@ KNOTS, CELLS = 12, 4
 
 TYPICAL_SIZE, SIZE_WIDTH = 0.01, 2.5
 CHANGE_WIDTH = 1.0
+LEAST_SHAPE = 0.2
 _FEWEST_TIMES, _FIRST_SIZE = 5, 0.3
 
 
@@ -44,7 +45,7 @@ class SplinePrior(NamedTuple):
     stays close to a Weibull unless the data say otherwise, and is then free. `of` makes the prior.
 
     Attributes:
-        log_times: The grid, as `SplineHazard` takes it.
+        log_times: The grid, as `SplineHazard` takes it. Its first cell lies before the first event.
         basis: The columns' values on the grid. They hold no constant, and no slope in log time.
         spread: Each column's prior standard deviation, for a size of 1.
         events: The number of events, or that in each stratum. It tunes sampling, and not the prior.
@@ -89,7 +90,10 @@ class SplinePrior(NamedTuple):
         roughness, axes = np.linalg.eigh(bends @ bends.T)
         spread = np.sqrt(1 / roughness / np.sum(1 / roughness))
         counts = np.asarray(len(times) if events is None else events, float)
-        return cls(grid, axes.T @ columns, spread, counts)
+        # The departure goes on straight before the first event, where a hazard may still be rising.
+        basis = axes.T @ columns
+        earlier = basis[:, 0] - CELLS * (basis[:, 1] - basis[:, 0])
+        return cls(np.r_[2 * knots[0] - knots[1], grid], np.c_[earlier, basis], spread, counts)
 
     def sample(self) -> Departure:
         """Sample the departure, inside a NumPyro model.
@@ -149,11 +153,11 @@ class ChangePrior:
         grid: Float[np.ndarray, " grid"],
         times: Float[np.ndarray, " event"],
     ) -> Self:
-        """Splines for the numbered terms, each with its degrees of freedom."""
+        """Splines for the numbered terms, on a `SplinePrior`'s grid. They begin at the first event."""
         logs, terms = np.log(times), [term for term, df in varying for _ in range(df)]
-        splines = (natural_spline(place_knots(logs, df - 1)) for _, df in varying)
+        splines, grid = (natural_spline(place_knots(logs, df - 1)) for _, df in varying), grid[1:]
         basis = np.vstack([_orthonormal(spline(grid, np), grid, logs) for spline in splines])
-        return cls(tuple(terms), basis, CHANGE_WIDTH / term_sds[terms])
+        return cls(tuple(terms), np.c_[basis[:, 0], basis], CHANGE_WIDTH / term_sds[terms])
 
     def sample(self) -> Float[Array, " change"]:
         """The weights, inside a NumPyro model."""
@@ -163,6 +167,19 @@ class ChangePrior:
     def start(self) -> Start:
         """Effects that do not change."""
         return {"changes": (np.zeros(len(self.terms)), 0.4)}
+
+
+def tilted(
+    shape: Float[Array, " stratum"], grid: Float[Any, " grid"]
+) -> tuple[Float[Array, " stratum"], Float[Array, "stratum grid"]]:
+    """The shapes of the Weibulls that some baselines bend around, and what to add to their departures.
+
+    A departure has no slope in log time, and a Weibull falls more slowly than 1/t. But a hazard may fall
+    faster, as when survival levels off. So a shape a below c = `LEAST_SHAPE` stands for the power
+    2c - c²/a of time in t h(t), which joins a smoothly and takes every lower value.
+    """
+    kept, low = jnp.maximum(shape, LEAST_SHAPE), jnp.minimum(shape, LEAST_SHAPE) / LEAST_SHAPE
+    return kept, jnp.log(low)[:, None] + jnp.outer(LEAST_SHAPE * (1 - 1 / low), grid)
 
 
 def _orthonormal(

@@ -58,3 +58,16 @@ def test_the_protocol_of_pbcseq_is_found():
     )
     # Visits were due at six months, at a year, and then yearly.
     assert [round(2 * own) / 2 for own in followup.rounds[:11]] == [0.5, *range(1, 11)]
+
+
+@pytest.mark.parametrize("treated", ["on_drug", "filled"])
+def test_a_model_that_refuses_a_missed_round_names_the_cure(treated):
+    times = np.where(np.arange(PEOPLE)[:, None] % 3, [1.0, 2.0], [np.nan, 2.0])
+    followup = from_times(times, 3)
+    on_drug = followup.last & (followup.person % 2 == 0)
+    followup.table["filled"] = on_drug
+    followup.table["on_drug"] = np.where(followup.table["bmi"].isna(), np.nan, on_drug)
+    with pytest.raises(jc.DataError, match=r"missed a round\. Pass it rounds=\[\]"):
+        jc.Indication("bmi", window=3, horizon=1).fit(followup, treated=treated, seed=0)
+    with pytest.raises(jc.DataError, match=r"missed a round\. Pass it rounds=\[\]"):
+        jc.WeibullPH("I(bmi == 25)").fit(followup, seed=0)

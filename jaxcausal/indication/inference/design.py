@@ -26,6 +26,7 @@ from jaxcausal.sampling.priors import Uncertain
 from jaxcausal.survival import BASELINE, HazardPrior, Intervals
 from jaxcausal.tables.errors import DataError, refuse
 from jaxcausal.tables.followup.followup import FollowUp
+from jaxcausal.tables.followup.rounds import cure_for_empty_rows
 from jaxcausal.tables.followup.terms import Terms, read_covariates, require_identified
 from jaxcausal.tables.formula import Formula
 
@@ -57,6 +58,7 @@ class TermColumns(NamedTuple):
                 lambda _: (
                     "the value is empty. Fill it in, say with the person's last known value. The "
                     "hazard's terms are needed after treatment too: hazard= can name others."
+                    + cure_for_empty_rows(followup.rounds)
                 ),
             )
         terms = Terms.of(formula, variables).placed(values, used)

@@ -10,6 +10,7 @@ from jaxtyping import Bool, Float, Int
 
 from jaxcausal.tables.errors import DataError, refuse, show
 from jaxcausal.tables.followup.followup import FollowUp, read_event
+from jaxcausal.tables.followup.rounds import cure_for_empty_rows
 from jaxcausal.tables.values.columns import require_columns
 
 MAX_IMMORTAL = 0.01
@@ -42,6 +43,12 @@ class Timeline:
         if not isinstance(followup, FollowUp):
             raise TypeError(f"The data must be a jc.FollowUp, not a {type(followup).__name__}.")
         require_columns(followup.table, [treated])
+        refuse(
+            followup.table[treated].isna().to_numpy(),
+            treated,
+            followup.locate,
+            lambda _: "the value is empty. Write 0 or 1." + cure_for_empty_rows(followup.rounds),
+        )
         on, later = read_event(followup.table[treated], followup.locate), ~followup.first
         refuse(
             later & np.roll(on, 1) & ~on,

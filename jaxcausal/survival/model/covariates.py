@@ -16,6 +16,7 @@ from jaxcausal.survival.model.specials import HazardFormula
 from jaxcausal.tables.errors import DataError
 from jaxcausal.tables.expressions import Call, Expression, Reference
 from jaxcausal.tables.followup.followup import FollowUp
+from jaxcausal.tables.followup.rounds import cure_for_empty_rows
 from jaxcausal.tables.followup.terms import Terms, read_covariates
 from jaxcausal.tables.formula import Formula
 from jaxcausal.tables.values.variables import Variable
@@ -204,6 +205,7 @@ class Covariates:
                 f"The term {terms[0]!r} cannot be computed where {variable.name!r} is empty, since "
                 "its missing values are drawn from a normal model. Make the term a column of its own; "
                 f"or, if the numbers stand for levels, write C({variable.name})."
+                + cure_for_empty_rows(self.followup.rounds)
             )
 
     def _floor(self, k: int) -> float | None:

@@ -57,6 +57,15 @@ def infer_rounds(visits: Visits, end: Float[np.ndarray, " person"]) -> Float[np.
     return np.zeros(0)
 
 
+def cure_for_empty_rows(rounds: tuple[float, ...]) -> str:
+    """What to add when an empty value is refused, in a follow-up that has these rounds."""
+    cure = (
+        " FollowUp.from_visits gave an empty row to everyone who missed a round. Pass it rounds=[] to "
+        "keep their last values in force instead."
+    )
+    return cure if rounds else ""
+
+
 def halfway(rounds: Float[np.ndarray, " round"]) -> tuple[np.ndarray, np.ndarray]:
     """Half of the time from the round before, and half of that to the next."""
     before = np.diff(rounds, prepend=0) / 2

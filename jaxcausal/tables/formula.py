@@ -38,9 +38,15 @@ class _Coded(NamedTuple):
 
 @dataclass(frozen=True)
 class Formula:
-    """The right-hand side of a model. Each term is a product of expressions, under its label."""
+    """The right-hand side of a model. Each term is a product of expressions, under its label.
+
+    Attributes:
+        stratified: Columns whose levels have their own intercepts elsewhere in the model. Contrasts are
+            coded as if they were among the terms.
+    """
 
     terms: tuple[tuple[str, tuple[Expression, ...]], ...]
+    stratified: tuple[Reference, ...] = ()
 
     @classmethod
     def parse(
@@ -97,10 +103,14 @@ class Formula:
         self, factors: Levels, levels: Mapping[str, tuple] = {}
     ) -> Iterator[Self]:
         """What each term becomes in `with_contrasts`."""
-        present = {frozenset(), *(frozenset(map(_uncoded, parts)) for _, parts in self.terms)}
+        present = {frozenset(map(_uncoded, parts)) for _, parts in self.terms}
+
+        def covered(margin: frozenset[Expression]) -> bool:
+            return margin in present or margin.issubset(self.stratified)
+
         for label, parts in self.terms:
             whole = frozenset(map(_uncoded, parts))
-            options = [_code(p, factors, levels, whole - {_uncoded(p)} in present) for p in parts]
+            options = [_code(p, factors, levels, covered(whole - {_uncoded(p)})) for p in parts]
             terms = (
                 (label + "".join(o.suffix for o in choice), tuple(o.expression for o in choice))
                 for choice in itertools.product(*options)

@@ -1,13 +1,17 @@
 """Splines and strata in a hazard, and its standardised curves and checks, beside R and by hand."""
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
+from numpyro import handlers
 from scipy import integrate, stats
 
 import jaxcausal as jc
 from benchmarks import survival_data as data
 from benchmarks import survival_studies as studies
+from jaxcausal.survival.inference.design import prepare
+from jaxcausal.survival.model.covariates import Covariates
 from jaxcausal.survival.results.schoenfeld import PartialLikelihood, RiskSets, score_tests
 from tests.recovery import assert_recovered
 
@@ -169,6 +173,34 @@ def test_the_check_has_a_test_and_a_panel_for_each_part(fit):
 def test_a_bad_question_is_named(fit, ask, words):
     with pytest.raises(ValueError, match=words):
         ask(fit)
+
+
+@pytest.mark.parametrize(
+    ("formula", "labels"),
+    [
+        ("x:strata(town)", ["x:strata(town)[a]", "x:strata(town)[b]"]),
+        ("arm:strata(town)", ["arm:strata(town)[T.q][a]", "arm:strata(town)[T.q][b]"]),
+        ("arm * strata(town)", ["arm[T.q]", "arm:strata(town)[T.q][T.b]"]),
+        ("arm + arm:town + strata(town)", ["arm[T.q]", "arm:town[T.q][T.b]"]),
+    ],
+)
+def test_a_product_with_strata_has_their_baselines_and_contrasts(formula, labels):
+    rows = ROWS.assign(arm=np.array(["p", "q"])[ROWS["treated"]])
+    covariates = Covariates.of(jc.FollowUp(rows, id="id", stop="stop", event="event"), formula)
+    form = prepare(covariates, {}, False)[1].form
+    assert form.strata.labels(covariates.variables) == ["town=a", "town=b"]
+    assert form.terms.labels == labels
+
+
+def test_the_prior_of_slopes_by_stratum_is_the_same_from_any_origin():
+    def prior_draw(origin):
+        rows = ROWS.assign(x=ROWS["x"] + origin)
+        followup = jc.FollowUp(rows, id="id", stop="stop", event="event")
+        data = prepare(Covariates.of(followup, "x * strata(town)"), {}, False)[1]
+        return data.form.hazards(handlers.seed(data.form.sample, 0)(), data.design).eta
+
+    with jax.enable_x64(True):
+        np.testing.assert_allclose(prior_draw(2000), prior_draw(0), atol=1e-7)
 
 
 def test_the_score_test_with_changing_covariates_is_that_of_cox_zph():

@@ -16,7 +16,7 @@ from jaxcausal.survival.model.hazard import HazardPrior
 from jaxcausal.survival.model.joint import CovariateData, HazardData, HazardModel
 from jaxcausal.survival.model.process import CovariateModel
 from jaxcausal.survival.model.smooth import ChangePrior, SplinePrior
-from jaxcausal.survival.model.specials import Strata
+from jaxcausal.survival.model.specials import Strata, means_by_stratum
 from jaxcausal.tables.followup.terms import require_identified
 
 
@@ -43,7 +43,7 @@ def _form(
     flexible: bool,
 ) -> HazardForm:
     followup, formula, labels = covariates.followup, covariates.formula, covariates.hazard.labels
-    strata = events = spline = changes = None
+    strata = events = apart = spline = changes = None
     if formula.strata:
         known = np.where(covariates.source >= 0, np.nan, covariates.carried)
         strata = Strata.of(formula.strata, covariates.variables, known)
@@ -51,12 +51,14 @@ def _form(
         require_identified(
             np.vstack([member[1:], terms]), [f"strata({n})" for n in names[1:]] + labels
         )
-        events = member @ followup.event
+        # The baselines take up differences between strata, so the priors are for those within them.
+        apart = means_by_stratum(terms, member) - terms.mean(axis=1, keepdims=True)
+        terms, events = terms - apart @ member, member @ followup.event
     else:
         require_identified(terms, labels)
     prior = HazardPrior.of(terms, labels, followup.start, followup.stop, followup.event, priors)
     if events is not None:
-        prior = prior._replace(rate=np.full(len(events), prior.rate))
+        prior = prior._replace(rate=np.full(len(events), prior.rate), apart=apart)
     if flexible:
         times = followup.stop[followup.event] / prior.time
         spline = SplinePrior.of(times, events)

@@ -69,6 +69,8 @@ class HazardPrior(NamedTuple):
         rate: The log of the crude event rate per τ, which the level's prior is centred on.
             If it is an array, each of that many strata has a shape and a level.
         baseline: The user's priors among `BASELINE`.
+        apart: With strata, the terms' means in each less those in all, as (term, stratum). The prior
+            of a stratum's level is that at its own means.
 
     Example:
         bmi = followup.table[["bmi"]].to_numpy().T
@@ -81,6 +83,7 @@ class HazardPrior(NamedTuple):
     time: Any
     rate: Any
     baseline: dict[str, Any]
+    apart: Any = None
 
     @classmethod
     def of(
@@ -133,11 +136,12 @@ class HazardPrior(NamedTuple):
         shape = self._site("shape", self.baseline.get("shape", dist.LogNormal(0, SHAPE_WIDTH)))
         shift = jnp.log(shape) + shape * jnp.log(self.time) + slopes @ self.slopes.centre
         name, prior = self._chosen_level
+        expected = self.rate if self.apart is None else self.rate - slopes @ self.apart
         if prior is None:
-            level = self.rate + LEVEL_WIDTH * self._site("level", dist.Normal())
+            level = expected + LEVEL_WIDTH * self._site("level", dist.Normal())
         elif _unbounded(name, prior):
             flat = dist.ImproperUniform(dist.constraints.real, (), jnp.shape(self.rate))
-            level = self.rate + LEVEL_WIDTH * numpyro.sample("level", flat)
+            level = expected + LEVEL_WIDTH * numpyro.sample("level", flat)
             log_scale = (shift - level) / shape
             if name == "scale":
                 numpyro.factor(

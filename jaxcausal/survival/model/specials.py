@@ -32,7 +32,7 @@ class HazardFormula:
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """Read the formula. `time_varying(x)` brings `x` with it, and `strata(g):x` is `C(g):x`."""
+        """Read the formula. `time_varying(x)` brings `x` with it, and `x:strata(g)` the strata."""
         terms: dict[tuple[Expression, ...], tuple[str, int]] = {}
         strata: list[Any] = []
         for label, parts in Formula.parse(text, past="", hazard=True).terms:
@@ -44,9 +44,11 @@ class HazardFormula:
                 case _:
                     inner_parts = tuple(own for part in parts for own in _in_product(label, part))
                     terms[inner_parts] = label, terms.get(inner_parts, ("", 0))[1]
+                    strata += (own for part in parts for own in _strata_in(part))
         if any(column.column.lag for column in strata):
             raise ValueError("A hazard's strata() may use only the columns of its own row.")
-        formula = Formula(tuple((label, parts) for parts, (label, _) in terms.items()))
+        labelled = tuple((label, parts) for parts, (label, _) in terms.items())
+        formula = Formula(labelled, tuple(factor.column for factor in strata))
         return cls(formula, tuple(dict.fromkeys(strata)), tuple(df for _, df in terms.values()))
 
     @property
@@ -71,7 +73,11 @@ def _in_product(label: str, part: Expression) -> tuple[Expression, ...]:
             f"The term {label!r} is not allowed: time_varying() must stand alone. For a product of "
             "numbers, write time_varying(I(a * b))."
         )
-    return part.arguments if isinstance(part, Call) and part.function == "strata" else (part,)
+    return _strata_in(part) or (part,)
+
+
+def _strata_in(part: Expression) -> tuple[Expression, ...]:
+    return part.arguments if isinstance(part, Call) and part.function == "strata" else ()
 
 
 @dataclass(frozen=True)
@@ -122,3 +128,10 @@ class Strata:
         """1 where a row is in a stratum, and otherwise 0."""
         matches = values[np.array(self.columns)] == np.array(self.combinations)[..., None]
         return matches.all(axis=1).astype(values.dtype)
+
+
+def means_by_stratum(
+    terms: Float[np.ndarray, "term row"], member: Float[np.ndarray, "stratum row"]
+) -> Float[np.ndarray, "term stratum"]:
+    """Each term's mean in each stratum."""
+    return terms @ member.T / np.maximum(member.sum(axis=1), 1)

@@ -15,6 +15,7 @@ from jaxcausal.results.idata import data_tree
 from jaxcausal.results.result import Result
 from jaxcausal.survival.inference.pointwise import STRETCHES, count_events
 from jaxcausal.survival.inference.posterior import HazardPosterior
+from jaxcausal.survival.model.specials import means_by_stratum
 from jaxcausal.survival.results.curves import kaplan_meier
 from jaxcausal.survival.results.schoenfeld import PartialLikelihood, RiskSets, inverse, score_tests
 
@@ -178,8 +179,13 @@ def _cox_model(
     """Cox's fit of the standardised terms, and its events' times. Changing effects change in steps."""
     form, followup = posterior.form, posterior.covariates.followup
     start, stop, event = followup.start, followup.stop, followup.event
-    spread, stratum = form.prior.slopes.spread, form.member(values).argmax(axis=0)
-    x = form.prior.slopes.centred(form.terms.of_rows(values)) / spread[:, None]
+    spread, member, terms = (
+        form.prior.slopes.spread,
+        form.member(values),
+        form.terms.of_rows(values),
+    )
+    x = (terms - means_by_stratum(terms, member) @ member) / spread[:, None]
+    stratum = member.argmax(axis=0)
     slopes = posterior.draws.weibull.slopes.mean(axis=(0, 1)) * spread
     if form.changes is not None and form.spline is not None:
         points = np.quantile(stop[event], np.linspace(0, 1, 2 * _STEPS + 1))

@@ -1,13 +1,16 @@
 """How a hazard's checks, flexible baseline and imputation do in simulated studies.
 
     uv run python -m benchmarks.survival_studies [--parts r checks bathtub weibull entry uneven]
+        [--first-seed 0]
 
 The first part compares real data's answers with those of R's survival package. Each of the others is of
 100 studies, each fitted with two chains of 500 draws.
 """
 
+import argparse
 import warnings
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -15,7 +18,6 @@ from scipy.special import expit
 
 import jaxcausal as jc
 from benchmarks.survival_data import ANALYSES, SEXES, since_entry
-from benchmarks.timing import run_parts
 
 STUDIES = 100
 SLOPES = {"x": 0.5, "treated": -0.7}
@@ -117,10 +119,10 @@ def judged(summary: pd.DataFrame, truth: object) -> pd.DataFrame:
     )
 
 
-def over_studies(title: str, study: Callable[[int], pd.DataFrame]) -> None:
+def over_studies(title: str, study: Callable[[int], pd.DataFrame], seeds: range) -> None:
     """Print the mean of each study's table, and how many studies gave each kind of warning."""
     tables, warned = [], []
-    for seed in range(STUDIES):
+    for seed in seeds:
         with warnings.catch_warnings(record=True, action="always") as caught:
             tables.append(study(seed))
         warned += {own.category.__name__ for own in caught if issubclass(own.category, UserWarning)}
@@ -161,7 +163,7 @@ def beside_r() -> None:
         )
 
 
-def checks() -> None:
+def checks(seeds: range) -> None:
     def study(seed: int) -> pd.DataFrame:
         table = trial(seed, weibull).assign(centre=lambda rows: rows["id"] % 3)
         tests = fit(table, "ns(x, 3) + treated + strata(centre)", seed).check().summary()
@@ -171,10 +173,10 @@ def checks() -> None:
             .iloc[:, 1:]
         )
 
-    over_studies("The checks, where the model is right", study)
+    over_studies("The checks, where the model is right", study, seeds)
 
 
-def flexible(title: str, cumulative: Cumulative) -> None:
+def flexible(title: str, cumulative: Cumulative, seeds: range) -> None:
     def study(seed: int) -> pd.DataFrame:
         table = trial(seed, cumulative)
         spline = _curve_and_slopes(table, seed, "spline", cumulative)
@@ -184,10 +186,10 @@ def flexible(title: str, cumulative: Cumulative) -> None:
             ratio=spline["width"] / plain["width"]
         )
 
-    over_studies(title, study)
+    over_studies(title, study, seeds)
 
 
-def entry() -> None:
+def entry(seeds: range) -> None:
     def study(seed: int) -> pd.DataFrame:
         table, truth = missing_at_entry(seed), [*ENTRY_SLOPES.values(), 1.4]
         imputed = judged(fit(table, "age + x + stage", seed).summary()[:5], truth)
@@ -195,10 +197,10 @@ def entry() -> None:
             complete = judged(fit(table.dropna(), "age + x + stage", seed).summary()[:5], truth)
         return imputed.join(complete, rsuffix=" (complete cases)")
 
-    over_studies("20% of two covariates missing at entry", study)
+    over_studies("20% of two covariates missing at entry", study, seeds)
 
 
-def uneven() -> None:
+def uneven(seeds: range) -> None:
     def study(seed: int) -> pd.DataFrame:
         table, true = uneven_visits(seed)
         result, missing = fit(table, "x + treated", seed), table["x"].isna()
@@ -208,18 +210,22 @@ def uneven() -> None:
         slopes = judged(result.summary()[:3], [*SLOPES.values(), 1.4])
         return pd.concat([slopes, values.groupby(level=0).mean()])
 
-    over_studies("Uneven visits", study)
+    over_studies("Uneven visits", study, seeds)
 
+
+PARTS: dict[str, Callable[[range], None]] = {
+    "r": lambda _: beside_r(),
+    "checks": checks,
+    "bathtub": partial(flexible, "A spline baseline, for a bathtub-shaped hazard", bathtub),
+    "weibull": partial(flexible, "A spline baseline, for a Weibull hazard", weibull),
+    "entry": entry,
+    "uneven": uneven,
+}
 
 if __name__ == "__main__":
-    run_parts(
-        __doc__,
-        {
-            "r": beside_r,
-            "checks": checks,
-            "bathtub": lambda: flexible("A spline baseline, for a bathtub-shaped hazard", bathtub),
-            "weibull": lambda: flexible("A spline baseline, for a Weibull hazard", weibull),
-            "entry": entry,
-            "uneven": uneven,
-        },
-    )
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--first-seed", type=int, default=0)
+    options = parser.parse_args()
+    for name in options.parts:
+        PARTS[name](range(options.first_seed, options.first_seed + STUDIES))

@@ -138,7 +138,8 @@ class Start:
         names = [node.name for node in self.nodes if node.wave == 0 and not node.responds]
         if not isinstance(by, Hashable) or by not in names:
             raise ValueError(f"by={by!r} must be one of {names}, or a Series indexed by id.")
-        given, gap = self.given[names.index(by)], self.gap[names.index(by)]
+        place = [node.name for node in self.nodes].index(by)
+        given, gap = self.given[place], self.gap[place]
         variable = next(v for v in self.layout.cohort.variables if v.name == by)
         labels = variable.levels
         known, unknown = np.flatnonzero(gap < 0), np.flatnonzero(gap >= 0)

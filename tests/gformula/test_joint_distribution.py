@@ -111,8 +111,6 @@ def statistics(layout, groups, state):
         columns = np.minimum([layout.nodes[k].columns.start for k in node], len(x.values) - 1)
         y = x.values[columns] if family == "gaussian" else 1.0 * (value[node] > level[:, None])
         weight = np.array([layout.nodes[k].weight for k in node])
-        # Attendance is simulated like the rest, but the sweep rightly takes the gaps to be at random.
-        weight *= np.array([[layout.nodes[k].role != "attendance"] for k in node])
         weight *= 1 if family == "gaussian" else value[node] >= level[:, None]
 
         def fit(own, kernel=kernel):
@@ -121,10 +119,16 @@ def statistics(layout, groups, state):
             return jnp.tanh((density + jnp.log(state.noise)) / 3)
 
         fits = weight * jax.lax.map(fit, (states, y))
-        out[family, "fit with gaps"], out[family, "fit"] = fits @ has_gaps, fits @ ~has_gaps
-        out[family, "splits"] = states.trees.split.sum(axis=(1, 2, 3))
-        out[family, "noise"] = jnp.log(states.noise)
-        out[family, "leaf scale"] = jnp.log(states.leaf_scale)
+        # Attendance is simulated from the gaps too, but the sweep rightly takes those to be at random.
+        # So its models are no part of the distribution that is kept.
+        kept = np.array([layout.nodes[k].role != "attendance" for k in node])
+        out[family, "fit with gaps"], out[family, "fit"] = (
+            fits[kept] @ has_gaps,
+            fits[kept] @ ~has_gaps,
+        )
+        out[family, "splits"] = states.trees.split[kept].sum(axis=(1, 2, 3))
+        out[family, "noise"] = jnp.log(states.noise[kept])
+        out[family, "leaf scale"] = jnp.log(states.leaf_scale[kept])
     out["gaps", "value"] = jnp.sum(layout.gaps * jnp.tanh(value), axis=1)
     out["gaps", "size"] = jnp.sum(layout.gaps * jnp.tanh(value) ** 2, axis=1)
     return out

@@ -36,7 +36,7 @@ def analyse(world: World, model: jc.GFormula) -> pd.DataFrame:
 
 
 def report(rows: pd.DataFrame) -> pd.DataFrame:
-    """By feature, for effects and for the natural course: coverage, and the mean of error / sd.
+    """By estimand and feature, for effects and for the natural course: coverage, and the mean of error / sd.
 
     An effect's error is signed so that shrinking it towards 0 is negative, lest regimes that raise and
     lower the dose cancel.
@@ -47,13 +47,13 @@ def report(rows: pd.DataFrame) -> pd.DataFrame:
         of=np.where(natural, "natural course", "effects"),
         coverage=rows["truth"].between(rows["lower"], rows["upper"]),
         bias=direction * (rows["mean"] - rows["truth"]) / rows["sd"],
-        feature=("all;" + rows["features"]).str.split(";"),
+        feature=("all;" + rows["estimand"] + ";" + rows["features"]).str.split(";"),
     ).explode("feature")
     table = (
         rows.pivot_table(["coverage", "bias"], "feature", "of").swaplevel(axis=1).sort_index(axis=1)
     )
-    table.insert(0, "worlds", rows.groupby("feature")["seed"].nunique())
-    return table.sort_values("worlds", ascending=False)
+    table.insert(0, ("worlds", ""), rows.groupby("feature")["seed"].nunique())
+    return table.sort_values(("worlds", ""), ascending=False)
 
 
 def main() -> None:

@@ -38,7 +38,7 @@ def test_the_outcomes_likelihood_is_in_the_users_units(study):
     np.testing.assert_allclose(fit.idata["observed_data"]["y"], table["level"])
     ratio = np.log(fit.idata["posterior_predictive"]["y"].to_numpy() / table["level"].to_numpy())
     assert ratio.std() == pytest.approx(0.4 * 2**0.5, rel=0.04)
-    assert len(az.summary(fit.idata)) == len(fit.summary())
+    assert len(az.summary(fit.idata, var_names="fitted_mean")) == len(fit.summary())
 
 
 @pytest.mark.parametrize(("name", "shares"), [("diet", SHARES), ("attendance", [0.2, 0.8])])

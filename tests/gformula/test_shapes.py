@@ -184,7 +184,7 @@ def test_awkward_columns_keep_their_distributions():
         outcome="count",
         accept=names,
     )
-    fit = helpers.fit_glm(data, warmup=300)
+    fit = helpers.fit_glm(data, warmup=300, draws=1000)
     lives = fit.histories(seed=0, people=2**14).query("wave == 1")
     assert np.isfinite(fit.summary()["mean"]).all()
     assert lives["steady"][lives["group"] == 1].std() < 0.1 < 0.8 < lives["steady"].std()

@@ -471,6 +471,7 @@ def _imputed(old: _Record) -> Document:
             for presence in _absences(cohort, wave)
         ],
         "actuarial": True,
+        "later_treatments_redrawn": True,
         "learned_shapes": _values(()),
         "interval_parts": np.ones(len(cohort.waves) - 1, int),
         "standardisation": _standardisation(columns),

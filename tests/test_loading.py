@@ -229,7 +229,8 @@ def test_a_file_that_names_code_or_other_models_is_refused(tmp_path, name, old, 
 @pytest.mark.parametrize("name", ["trees", "gformula", "weibull", "indication"])
 def test_a_fit_drops_straight_into_arviz(name):
     idata = jc.load(SAVED / f"{name}-fit.nc").idata
-    assert az.plot_trace(idata).viz
+    # ArviZ draws 40 panels at most, and a g-computation's coefficients are more.
+    assert az.plot_trace(idata, var_names="fitted_mean" if name == "gformula" else None).viz
     assert az.plot_ppc_interval(idata).viz
     assert np.isfinite(idata["log_likelihood"].to_dataset().to_dataarray()).all()
     pyplot.close("all")

@@ -71,6 +71,7 @@ def _write_posterior(posterior: CohortPosterior) -> Document:
         "absences": [{"of": presence, "wave": wave} for presence, wave in absences],
         "actuarial": layout.actuarial,
         "learned_shapes": write_values(layout.shaped),
+        "later_treatments_redrawn": layout.redrawn,
         "interval_parts": np.array(layout.interval_parts, int),
         "standardisation": write_encoding(layout.encoding),
         "schedule": {
@@ -104,6 +105,7 @@ def _read_layout(fields: Fields) -> Layout:
         actuarial,
         tuple(parts),
         read_values(fields, "learned_shapes"),
+        fields.get("later_treatments_redrawn", bool),
     )
     fields.sized(column=len(layout.owner), node=len(layout.nodes), gap=int(layout.gaps.sum()))
     layout.keep_encoding(read_encoding(fields.part("standardisation")))

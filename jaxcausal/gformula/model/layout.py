@@ -54,6 +54,7 @@ class Layout:
         parts: Into how many equal parts each interval is cut, each with its own models of survival.
             By default `count_parts` decides, unless the weights are actuarial or none is needed.
         shaped: The variables whose learners learn shapes.
+        redrawn: Whether the first wave's later treatments are drawn from their models, and not kept.
     """
 
     cohort: Cohort
@@ -62,6 +63,7 @@ class Layout:
     actuarial: bool = False
     parts: tuple[int, ...] | None = None
     shaped: tuple[Hashable, ...] = ()
+    redrawn: bool = False
 
     @cached_property
     def people(self) -> np.ndarray:
@@ -91,6 +93,7 @@ class Layout:
             parts=self.interval_parts,
             actuarial=self.actuarial,
             shaped=self.shaped,
+            redrawn=self.redrawn,
         )
 
     @cached_property

@@ -181,6 +181,7 @@ def list_nodes(
     parts: Sequence[int],
     actuarial: bool,
     shaped: Collection[Hashable],
+    redrawn: bool,
 ) -> tuple[Node, ...]:
     """The nodes of some of a cohort's people, who have these sampling weights. See `Layout`."""
     nodes: list[Node] = []
@@ -204,6 +205,8 @@ def list_nodes(
             row = grid[wave, people] - variable.offset
             first = wave == 0 and variable.role != "outcome"
             responds = first and any(n.role == "treatment" for n in nodes)
+            if responds and redrawn:
+                first = responds = False
             constant = np.nanmin(row) == np.nanmax(row) and len(variable.levels) < 2
             if constant:
                 row, responds = np.full_like(row, np.nanmin(row)), False

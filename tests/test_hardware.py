@@ -4,6 +4,7 @@ import re
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -40,7 +41,13 @@ def test_the_accelerators_programs_lower_for_cuda_and_agree_with_the_threaded_on
             results |= {(name, key): result.idata for key, result in found.items()}
             if name == "gformula":
                 assert len(found["fit"].histories(seed=0))
-        return results
+        shaped = jc.load(Path(__file__).parent / "saved" / "format2" / "shapes-fit.nc")
+        with analyses.short_chains():
+            effects = shaped.compare({"cap": jc.Threshold(upper=2)}, people=512, **analyses.QUIET)
+        return results | {
+            ("shapes", "coefficients"): shaped.coefficients().idata,
+            ("shapes", "effects"): effects.idata,
+        }
 
     threaded, lowered, jit = run(), {}, programs.EntryPoint.jit
     monkeypatch.setattr(programs.EntryPoint, "jit", lambda self: Lowering(jit(self), lowered))

@@ -4,6 +4,7 @@ import re
 import socket
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import jax
@@ -33,11 +34,20 @@ class Lowering:
 
 
 def test_the_accelerators_programs_lower_for_cuda_and_agree_with_the_threaded_ones(monkeypatch):
+    first_fits = {}
+
     def run():
         # Chains magnify rounding, so only their first sweeps can agree.
         results = {}
         for name in analyses.MODELS:
             found = analyses.analyse(name, draws=2, warmup=1, thin=1, chains=2)
+            if name == "indication":
+                # One trajectory magnifies the rounding of its float32 gradient, which is compared in
+                # test_accelerator_paths.py. So here both sides answer for the same draws.
+                with analyses.short_chains():
+                    found = analyses.answers(
+                        name, replace(first_fits.setdefault(name, found["fit"]))
+                    )
             results |= {(name, key): result.idata for key, result in found.items()}
             if name == "gformula":
                 assert len(found["fit"].histories(seed=0))

@@ -1,9 +1,11 @@
-"""The manual's examples run. The README's runs from an installed package, in .ci/installed."""
+"""The examples of the manual and the docstrings run. The README's runs in .ci/installed."""
 
 import re
 from pathlib import Path
 
 import pytest
+
+from tests import docstrings
 
 pytestmark = pytest.mark.slow
 
@@ -11,6 +13,7 @@ PAGES = {
     page.name: re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S)
     for page in sorted(Path(__file__).parents[1].glob("docs/*.md"))
 }
+PAGES["docstrings"] = docstrings.examples()
 
 
 @pytest.mark.parametrize("page", [page for page, examples in PAGES.items() if examples])

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import jaxcausal
-from docs import make_api
+from tests import docstrings
 from tests.analyses import run_python
 
 PACKAGE = Path(jaxcausal.__file__).parent
@@ -82,27 +82,15 @@ def test_the_shared_packages_import_only_those_before_them():
             assert all(name[1] in allowed for name in imports(path) if name[0] == "jaxcausal"), path
 
 
-def test_the_api_reference_is_that_of_the_docstrings():
-    assert make_api.PAGE.read_text(encoding="utf-8") == make_api.reference(), "run docs/make_api.py"
-
-
-def documented():
-    """Everything that the API reference lists, by its name there."""
-    for name, (_, value) in make_api.public_names().items():
-        if callable(value):
-            yield name, value
-            yield from ((f"{name}.{key}", own) for key, own in make_api.members(value).items())
-
-
 def lacking(value):
     """What a docstring lacks, or has of arguments that do not exist."""
-    sections = make_api.sections(value)
+    sections = docstrings.sections(value)
     faults = [] if value.__doc__ and sections[""] else ["a description"]
-    if make_api.is_property(value):
+    if docstrings.is_property(value):
         return faults
-    taken = {parameter.name for parameter in make_api.parameters(value) or ()}
+    taken = {parameter.name for parameter in docstrings.parameters(value) or ()}
     heading = "Attributes" if inspect.isclass(value) and "Args" not in sections else "Args"
-    described = set(re.findall(r"\w+", " ".join(make_api.items(sections.get(heading, "")))))
+    described = set(re.findall(r"\w+", " ".join(docstrings.items(sections.get(heading, "")))))
     faults += sorted(taken ^ described if heading == "Args" else taken - described)
     returns = not inspect.isclass(value) and (
         inspect.signature(value).return_annotation not in (None, "None")
@@ -111,7 +99,7 @@ def lacking(value):
 
 
 def test_every_public_docstring_has_its_arguments_what_it_returns_and_an_example():
-    listed = dict(documented())
+    listed = dict(docstrings.documented())
     assert {"GFormulaFit.compare", "PooledFit.compare", "FollowUp.from_visits"} <= set(listed)
     assert {name: faults for name, value in listed.items() if (faults := lacking(value))} == {}
 

@@ -1,11 +1,10 @@
-"""Write api.md from the docstrings: uv run python docs/make_api.py"""
+"""The public names, the sections of their docstrings, and their examples as one program."""
 
 import inspect
 import re
 import textwrap
 from collections.abc import Iterator
 from functools import cached_property
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -13,15 +12,7 @@ import jaxcausal as jc
 from jaxcausal.results.profile import Profile
 from jaxcausal.results.result import Result
 
-PAGE = Path(__file__).with_name("api.md")
-INTRODUCTION = """\
-# API reference
-
-Made from the docstrings by `docs/make_api.py`. All data in the examples are simulated. The examples run
-from top to bottom as one program, so each may use what an earlier one made, such as `cohort` or `fit`. Run
-them in a folder where they may write files. They start with:
-
-```python
+IMPORTS = """\
 import warnings
 from pathlib import Path
 
@@ -33,9 +24,9 @@ import numpyro.distributions as dist
 import pandas as pd
 
 import jaxcausal as jc
-```"""
+"""
 MODULES = jc, jc.datasets, jc.gformula, jc.learners, jc.trees, jc.survival, jc.indication
-SECTIONS: dict[str, tuple[str, ModuleType | None]] = {
+TOPICS: dict[str, tuple[str, ModuleType | None]] = {
     "Simulated data": (
         "ageing_cohort AgeingCohort stroke_cohort StrokeCohort subcohort_study SubcohortStudy "
         "indication_study IndicationStudy",
@@ -66,7 +57,7 @@ SECTIONS: dict[str, tuple[str, ModuleType | None]] = {
     "Every result": ("Result Profile load", None),
     "Priors, warnings and errors": ("Triangular", jc),
 }
-"""Each section's first names, in the order that their examples need, and whose other names follow."""
+"""Each topic's first names, in the order that their examples need, and whose other names follow."""
 
 
 def public_names() -> dict[str, tuple[str, Any]]:
@@ -116,14 +107,6 @@ def parameters(value: Any) -> list[inspect.Parameter] | None:
     ]
 
 
-def signature(name: str, value: Any) -> str:
-    """The call, or the name alone if there is none."""
-    if (given := parameters(value)) is None:
-        return name
-    text = re.sub(r"<module '([\w.]+)'[^>]*>", r"\1", str(inspect.Signature(given)))
-    return name + text.replace("<factory>", "...")
-
-
 def sections(value: Any) -> dict[str, str]:
     """A docstring's sections by heading. The text before the first has the heading ""."""
     headings = r"^(Args|Attributes|Returns|Raises|Example):\n"
@@ -138,62 +121,20 @@ def items(body: str) -> dict[str, str]:
     return dict(line.split(": ", 1) for line in lines)
 
 
-def markdown(value: Any) -> str:
-    """A docstring, with lists for its arguments and a code block for its example."""
-    parts = []
-    for heading, body in sections(value).items():
-        if not heading:
-            parts.append(body)
-        elif heading == "Example":
-            parts.append(f"```python\n{body}\n```")
-        elif heading == "Returns":
-            parts.append(f"*Returns:* {body}")
-        else:
-            listed = (f"- `{names}`: {text}" for names, text in items(body).items())
-            parts += [f"*{heading}:*", "\n".join(listed)]
-    return "\n\n".join(parts)
-
-
-def constant_docstring(name: str) -> str:
-    """The string under a constant's definition, which Python does not keep."""
-    paths = Path(jc.__file__).parent.rglob("*.py")
-    source = "\n".join(path.read_text(encoding="utf-8") for path in paths)
-    (text,) = re.findall(rf'^{name} = .*\n"""([^"]*)"""', source, re.M)
-    return text
-
-
-def entry(name: str, spelling: str, value: Any, shown: list[Any]) -> Iterator[str]:
-    """A constant, a function, or a class with its properties and then its methods.
-
-    A method that two classes share is given under the first, and `shown` lists those given so far.
-    """
-    yield f"### {name}"
-    if not callable(value):
-        yield f"`{spelling} = {value!r}`\n\n{constant_docstring(name)}"
-        return
-    yield f"`{signature(spelling, value)}`"
-    yield markdown(value)
-    own = members(value)
-    if properties := [key for key in own if is_property(own[key])]:
-        yield "*Properties:*"
-        yield "\n".join(f"- `{key}`: {' '.join(markdown(own[key]).split())}" for key in properties)
-    for key, method in own.items():
-        if key not in properties and method not in shown:
-            shown.append(method)
-            yield f"#### {name}.{key}\n\n`{signature(key, method)}`\n\n{markdown(method)}"
-
-
-def reference() -> str:
-    """The page, with every public name once."""
-    parts, left = [INTRODUCTION], public_names()
-    shown: list[Any] = []
-    for title, (first, module) in SECTIONS.items():
-        parts.append(f"## {title}")
+def documented() -> Iterator[tuple[str, Any]]:
+    """Every public function, class, method and property by its name, topic by topic."""
+    left = public_names()
+    for first, module in TOPICS.values():
         for name in [*first.split(), *sorted(module.__all__ if module else ())]:
-            if name in left:
-                parts += entry(name, *left.pop(name), shown)
-    return "\n\n".join(parts) + "\n"
+            if name in left and callable(value := left.pop(name)[1]):
+                yield name, value
+                yield from ((f"{name}.{key}", own) for key, own in members(value).items())
 
 
-if __name__ == "__main__":
-    PAGE.write_text(reference(), encoding="utf-8")
+def examples() -> list[str]:
+    """The examples, in an order in which each may use what an earlier one made."""
+    values: list[Any] = []
+    for _, value in documented():
+        if not is_property(value) and value not in values:  # two classes may share a method
+            values.append(value)
+    return [IMPORTS, *(sections(value)["Example"] + "\n" for value in values)]

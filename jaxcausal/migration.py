@@ -36,7 +36,7 @@ def from_format_1(manifest: Any, stored: np.ndarray) -> Document:
     result = _decode(manifest["result"], listed)
     kind, convert = _RESULTS[result.class_]
     origin = {"calls": result.origin.specification, "seed": result.origin.seed}
-    return {"kind": kind, "origin": origin, **convert(result)}
+    return {"kind": kind, "origin": origin | {"digest": "", "log": []}, **convert(result)}
 
 
 def _decode(node: Any, listed: list[np.ndarray]) -> Any:

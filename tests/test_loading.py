@@ -104,7 +104,7 @@ def test_every_saved_file_keeps_its_summary_and_its_origin(path):
     result = without_learners(path)
     assert_as_recorded(result, path, 1e-5)
     with h5netcdf.File(path, "r") as file:
-        assert (file.attrs["specification"], file.attrs["seed"]) == result.origin
+        assert (file.attrs["specification"], file.attrs["seed"]) == result.origin[:2]
         assert file.attrs["format_version"] == int(path.parent.name.removeprefix("format"))
 
 

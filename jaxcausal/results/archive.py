@@ -19,8 +19,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxcausal.common.files import PathLike, replacing
+from jaxcausal.common.notices import Notice
 from jaxcausal.results.document import Document, DocumentError, Fields, Kind
-from jaxcausal.results.origin import Origin
+from jaxcausal.results.origin import Origin, Step
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -54,18 +55,42 @@ def to_document(result: Any) -> Document:
     kind = next((kind for kind in KINDS.values() if type(result) is kind.result), None)
     if kind is None:
         raise TypeError("it is not one of jaxcausal's own results.")
-    origin = {"calls": result.origin.specification, "seed": result.origin.seed}
-    return {"kind": kind.name, "origin": origin, **kind.write(result)}
+    return {"kind": kind.name, "origin": _write_origin(result.origin), **kind.write(result)}
 
 
 def from_document(document: Document) -> Any:
     """The result in a document, every field of which must be known."""
     fields = Fields(document)
-    result, origin = KINDS[fields.choice("kind", KINDS)].read(fields), fields.part("origin")
-    result = replace(result, origin=Origin(origin.get("calls", str), origin.get("seed", str)))
+    result = KINDS[fields.choice("kind", KINDS)].read(fields)
+    result = replace(result, origin=_read_origin(fields.part("origin")))
     if unknown := list(fields.unread()):
         raise DocumentError(f"the format has no field {', '.join(map(repr, unknown))}")
     return result
+
+
+def _write_origin(origin: Origin) -> Document:
+    steps = [
+        {
+            "name": step.name,
+            "software": step.software,
+            "warnings": [{"kind": own.category, "text": own.message} for own in step.warnings],
+        }
+        for step in origin.steps
+    ]
+    return {"calls": origin.specification, "seed": origin.seed, "digest": origin.fit, "log": steps}
+
+
+def _read_origin(fields: Fields) -> Origin:
+    def read_step(step: Fields) -> Step:
+        heard = [Notice(w.get("kind", str), w.get("text", str)) for w in step.parts("warnings")]
+        return Step(step.get("name", str), step.get("software", str), tuple(heard))
+
+    return Origin(
+        specification=fields.get("calls", str),
+        seed=fields.get("seed", str),
+        fit=fields.get("digest", str),
+        steps=tuple(map(read_step, fields.parts("log"))),
+    )
 
 
 def compact(array: np.ndarray) -> tuple[np.ndarray, list[int]]:
@@ -175,7 +200,8 @@ def write(path: PathLike, result: Any, tree: xr.DataTree) -> None:
             format_version=FORMAT,
             jaxcausal_version=version("jaxcausal"),
             result=type(result).__name__,
-            **result.origin._asdict(),
+            specification=result.origin.specification,
+            seed=result.origin.seed,
         )
         group = file.create_group(_GROUP)
         # NetCDF takes a dimension of length 0 to be unlimited, so there is one spare byte.

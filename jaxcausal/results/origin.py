@@ -2,23 +2,45 @@
 
 import dataclasses
 import functools
+import hashlib
 import inspect
-from collections.abc import Callable, Mapping
+import platform
+from collections.abc import Callable, Iterator, Mapping
+from importlib.metadata import version
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from numpyro.distributions import Distribution
 
+from jaxcausal.common.notices import Notice, kept_warnings, listening
+
 _LONGEST = 12
 _UNRECORDED = "self", "progress", "checkpoint"
 
 
+class Step(NamedTuple):
+    """One call: the function's name, the versions of the software that ran it, and its warnings."""
+
+    name: str
+    software: str
+    warnings: tuple[Notice, ...]
+
+
 class Origin(NamedTuple):
-    """The chain of calls with all their settings, and the last seed. Tables are only named."""
+    """Where a result came from.
+
+    Attributes:
+        specification: The chain of calls with all their settings. Tables are only named.
+        seed: The last seed.
+        fit: A digest of the first fit's summary, which every result made from that fit shares.
+        steps: The calls that led to it, the earliest first. Files of format 1 have none, and no digest.
+    """
 
     specification: str = ""
     seed: str = ""
+    fit: str = ""
+    steps: tuple[Step, ...] = ()
 
 
 def argument_names(prior: Distribution) -> list[str]:
@@ -61,19 +83,47 @@ def _call(name: str, arguments: Mapping[str, Any]) -> str:
     return f"{name}({', '.join(given)})"
 
 
+@functools.cache
+def _software() -> str:
+    packages = {"jaxcausal": "jaxcausal", "JAX": "jax", "NumPyro": "numpyro", "NumPy": "numpy"}
+    listed = [f"{title} {version(name)}" for title, name in packages.items()]
+    return ", ".join([*listed, f"Python {platform.python_version()}"])
+
+
+def _digest(fit: Any) -> str:
+    return hashlib.sha256(fit.summary()["mean"].to_numpy(float).tobytes()).hexdigest()[:16]
+
+
+def _earlier_steps(value: Any) -> Iterator[Step]:
+    """The calls that made an argument: a result, a list or dict of them, or a table that warned."""
+    if isinstance(origin := getattr(value, "origin", None), Origin):
+        yield from origin.steps
+    elif isinstance(value, Mapping | list | tuple):
+        for part in value.values() if isinstance(value, Mapping) else value:
+            yield from _earlier_steps(part)
+    elif warnings := kept_warnings(value):
+        yield Step(type(value).__name__, _software(), warnings)
+
+
 def recorded[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """Give the function's result the `origin` of this call."""
-    signature = inspect.signature(function)
+    signature, name = inspect.signature(function), function.__name__
 
     @functools.wraps(function)
     def call(*arguments: P.args, **keywords: P.kwargs) -> R:
-        result, bound = function(*arguments, **keywords), signature.bind(*arguments, **keywords)
+        with listening() as heard:
+            result = function(*arguments, **keywords)
+        bound = signature.bind(*arguments, **keywords)
         bound.apply_defaults()
         given, owner = bound.arguments, bound.arguments.get("self")
-        text = _call(function.__name__, {k: v for k, v in given.items() if k not in _UNRECORDED})
+        text = _call(name, {k: v for k, v in given.items() if k not in _UNRECORDED})
         before = getattr(owner, "origin", Origin())
-        seed = describe(given["seed"]) if "seed" in given else before.seed
-        origin = Origin(text if owner is None else f"{describe(owner)}.{text}", seed)
+        origin = Origin(
+            specification=text if owner is None else f"{describe(owner)}.{text}",
+            seed=describe(given["seed"]) if "seed" in given else before.seed,
+            fit=_digest(result) if name == "fit" else before.fit,
+            steps=(*dict.fromkeys(_earlier_steps(given)), Step(name, _software(), tuple(heard))),
+        )
         object.__setattr__(result, "origin", origin)
         return result
 

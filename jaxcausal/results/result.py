@@ -27,7 +27,8 @@ class Result(ABC):
     the Monte Carlo error of the mean (`mcse`), the effective sample size (`ess`) and `r_hat`.
 
     Attributes:
-        origin: The `specification` of the calls that made it, and their last `seed`.
+        origin: The `specification` of the calls that made it, their last `seed`, and their `steps`,
+            each with the `software` that ran it and the `warnings` that it raised.
 
     Example:
         print(hazard_fit.origin.specification, hazard_fit.idata["posterior"])

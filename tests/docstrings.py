@@ -40,7 +40,7 @@ TOPICS: dict[str, tuple[str, ModuleType | None]] = {
         jc.gformula,
     ),
     "Writing a learner": (
-        "Encoding Predictors Regression Columns Repeats Learner Model Conditional",
+        "Encoding Predictors Regression Columns Learner Model Conditional",
         jc.learners,
     ),
     "Soft trees": ("SoftBART SoftBARTFit TreeGibbs Forest Trees flatten Splits predict", jc.trees),

@@ -5,7 +5,7 @@ from jaxcausal.learners.encoding import Encoding
 from jaxcausal.learners.families import Gaussian, Logit, Probit
 from jaxcausal.learners.glm import GLM
 from jaxcausal.learners.numpyro_learner import NumPyroLearner
-from jaxcausal.learners.protocol import Columns, Learner, Model, Predictors, Regression, Repeats
+from jaxcausal.learners.protocol import Columns, Learner, Model, Predictors, Regression
 
 __all__ = [
     "GLM",
@@ -20,5 +20,4 @@ __all__ = [
     "Predictors",
     "Probit",
     "Regression",
-    "Repeats",
 ]

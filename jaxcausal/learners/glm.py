@@ -12,7 +12,6 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 from scipy import optimize, special
 
 from jaxcausal.learners.families import Gaussian, Logit, Probit
-from jaxcausal.learners.long_study import old_means
 from jaxcausal.learners.probit import Outcomes
 from jaxcausal.learners.protocol import Columns, Family, Model, Predictors, Regression
 from jaxcausal.learners.screening import confounders
@@ -142,10 +141,9 @@ class LinearKernel(Model):
 
 def _bystanders(data: Regression, columns: Columns) -> Bool[np.ndarray, " column"]:
     """The columns of a whole history that are measured once, and neither are nor predict a treatment."""
-    if columns.repeats is None:
+    if columns.once is None:
         return np.zeros_like(columns.present)
-    once = np.bincount(columns.repeats.series)[columns.repeats.series] == 1
-    return once & columns.present & ~columns.treatment & ~confounders(data, columns)
+    return columns.once & columns.present & ~columns.treatment & ~confounders(data, columns)
 
 
 class BinaryState(NamedTuple):
@@ -163,10 +161,9 @@ class BinaryKernel(Model):
 
     On standardised columns each slope is Normal(0, 0.75²) for a probit and Normal(0, 1.25²) for a
     logit. The intercept's prior is twice as wide, around the link of (events + ½) / (rows + 1).
-    A variable's m ≥ 2 old columns (see `old_means`) share one such slope, from which each may depart
-    by 1/m as much; or freely, if a free slope would be three standard errors from 0. Where a
-    history has 20 or more columns that are measured once and show no such slope, nor predict a
-    treatment, their prior's spread is estimated from them: wide priors on so many would overfit.
+    Where a history has 20 or more columns that are measured once, whose slopes are within three standard
+    errors of 0 and which predict no treatment, their prior's spread is estimated from them: wide priors
+    on so many would overfit.
     """
 
     link: Link = "probit"
@@ -205,11 +202,6 @@ class BinaryKernel(Model):
                 scale[crowd] = np.clip(spread, _NARROWEST, _SLOPE_SCALE[self.link])
                 precision = np.diag(scale**-2)
                 mode = find_mode()
-        shared = np.pad(old_means(columns), ((0, 0), (1, 0)))
-        shared = shared[np.count_nonzero(shared, axis=1) > 1]
-        own = scale * np.where(shared.any(axis=0) & ~plain, shared.sum(axis=0), 1)
-        precision = np.linalg.inv(np.diag(own**2) + (shared * scale).T @ (shared * scale))
-        mode = find_mode()
         root = np.linalg.cholesky(np.linalg.inv(curvature(mode))) * used[:, None]
         return BinaryState._make(a.astype(np.float32) for a in (mode * used, mean, precision, root))
 

@@ -1,7 +1,6 @@
 """What a conditional model must offer to take part in a g-computation."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
@@ -61,45 +60,6 @@ class Regression(NamedTuple):
     cell: Float[AnyArray, "2 row"] | None = None
 
 
-@dataclass(frozen=True, eq=False)
-class AllWaves:
-    """One model's data at each wave after the first, and the columns that are present there."""
-
-    data: tuple[Regression, ...]
-    present: tuple[Bool[np.ndarray, " column"], ...]
-
-
-class Repeats(NamedTuple):
-    """Which columns of a history are one variable, measured again and again.
-
-    Attributes:
-        series: The first column of the same variable, or of the same level of it.
-        age: How many waves before the response it was measured. After the last visit, ages stay as
-            they were at the first time point without one.
-        precedes: Whether it comes before the response, even if it does not vary.
-        own: Whether it is a value of the response's own variable.
-        scale: What it was divided by, to standardise it.
-        all_waves, place: This model at all its waves after the first, and its own place among them.
-
-    Example:
-        jc.learners.Repeats(  # blood pressure at the wave before, and at this one
-            series=np.array([0, 0]),
-            age=np.array([1, 0]),
-            precedes=np.array([True, True]),
-            own=np.array([False, False]),
-            scale=np.array([18.0, 19.0]),
-        )
-    """
-
-    series: Int[np.ndarray, " column"]
-    age: Int[np.ndarray, " column"]
-    precedes: Bool[np.ndarray, " column"]
-    own: Bool[np.ndarray, " column"]
-    scale: Float[np.ndarray, " column"]
-    all_waves: AllWaves | None = None
-    place: int = 0
-
-
 class Columns(NamedTuple):
     """The facts about one model's predictors. What a prior makes of them is up to the learner.
 
@@ -109,7 +69,8 @@ class Columns(NamedTuple):
         lag: How many waves back it was measured: 0 for current and baseline columns.
         treatment: Whether it is a treatment.
         waves: An upper bound on the number of distinct lags, shared by models that compile as one.
-        repeats: Where the predictors are a whole history, which are the same variable at other waves.
+        own: Whether it is a value of the response's own variable. None means that no column is.
+        once: Whether its variable is measured only once. None means that this is not known.
         response: The centre and scale that standardised the response.
         shape: Where the response's shape is learned, what the cohort says of it.
 
@@ -128,7 +89,8 @@ class Columns(NamedTuple):
     lag: Int[np.ndarray, " column"]
     treatment: Bool[np.ndarray, " column"]
     waves: int
-    repeats: Repeats | None = None
+    own: Bool[np.ndarray, " column"] | None = None
+    once: Bool[np.ndarray, " column"] | None = None
     response: tuple[float, float] = 0.0, 1.0
     shape: Shape | None = None
 
@@ -214,6 +176,15 @@ class Model(Protocol):
         Example:
             conditional = kernel.conditional(draw, x)
         """
+
+    @property
+    def on_fixed_data(self) -> "Model":
+        """A kernel for data that will not change between sweeps. By default, this one.
+
+        It has the same posterior and the same form of draw. Its state comes from its own `init`, and
+        may hold what was computed from the data, such as sufficient statistics.
+        """
+        return self
 
     @property
     def runs_users_code(self) -> bool:

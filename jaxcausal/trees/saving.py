@@ -41,7 +41,7 @@ def _read_specification(fields: Fields) -> SoftBART:
 
 
 def _write_draws(draws: Draw) -> Document:
-    splits, trend = draws.splits, draws.tilt
+    splits, trend = draws.splits, draws.noise_trend
     return {
         **arrays(
             split_column=splits.column,
@@ -79,7 +79,7 @@ def _read_draws(fields: Fields) -> Draw:
         bent=fields.array("bent_columns", "chain draw bent", "integer"),
         leaf_scale=fields.array("leaf_scale", each),
         noise=fields.array("noise", each),
-        tilt=fields.optional("noise_trend", _read_trend),
+        noise_trend=fields.optional("noise_trend", _read_trend),
     )
 
 

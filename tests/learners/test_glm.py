@@ -5,7 +5,7 @@ from scipy import special, stats
 
 import jaxcausal as jc
 from jaxcausal.gformula.model.layout import Layout
-from jaxcausal.learners import Columns, Predictors, Regression, Repeats
+from jaxcausal.learners import Columns, Predictors, Regression
 from jaxcausal.learners.screening import confounders
 from jaxcausal.results.summary import summarise
 from jaxcausal.sampling.chains import Job, Run, Schedule, run_chains
@@ -70,18 +70,6 @@ def test_confounders_are_the_earlier_columns_that_predict_a_treatment():
     chosen = confounders(Regression(Predictors(x, x), x[5], np.ones(500)), columns)
     assert chosen[:2].sum() == 1
     assert chosen[2:].tolist() == [False, True, False, False]
-
-
-def test_old_columns_are_shrunk_unless_their_effect_is_plain():
-    rng = np.random.default_rng(0)
-    x = rng.standard_normal((3, 400), np.float32)
-    data = Regression(Predictors(x, x), np.float32(x[1] > rng.normal(size=400)), np.ones(400))
-    none = np.zeros(3, int)
-    repeats = Repeats(none, np.array([3, 2, 1]), none == 0, none > 0, np.ones(3))
-    columns = Columns(none == 0, np.arange(3), none, none > 0, 4, repeats)
-    state = jc.GLM().model("probit").init(data, columns)
-    expected = np.diag([4, 1 / 4, 1, 1]) + np.outer([0, 0.5, 0.5, 0], [0, 0.5, 0.5, 0])
-    np.testing.assert_allclose(np.linalg.inv(state.prior_precision), 0.75**2 * expected, rtol=1e-5)
 
 
 def test_a_hundred_irrelevant_columns_do_not_make_risks_extreme():

@@ -11,7 +11,6 @@ import pytest
 from scipy.special import ndtr
 
 from jaxcausal.learners import Columns, Predictors, Regression
-from jaxcausal.learners.long_study import Shrinkage
 from jaxcausal.learners.screening import confounders
 from jaxcausal.runtime.compilation import compiled
 from jaxcausal.sampling.seeds import as_key
@@ -36,7 +35,6 @@ COLUMNS = Columns(
     treatment=np.isin(np.arange(9), [3, 7]),
     waves=4,
 )
-SHRINKAGE = Shrinkage(old_means=np.isin([np.arange(9)], [6, 7]) / 2)
 
 
 def half_cauchy(rng, scale):
@@ -78,28 +76,19 @@ def random_joint(rng, kernel, start, data):
     leaf_scale = half_cauchy(rng, (1.5 if gaussian else 3) / np.sqrt(kernel.trees))
     cap = 250 * noise / np.sqrt(ROWS)
 
-    # The columns, then the two treatments' bends, and the distant mean.
-    # The later treatment is in the distant past.
+    # The columns, then the two treatments' bends.
     column = np.r_[np.arange(9), 3, 7]
     protected = (COLUMNS.treatment | confounders(data, COLUMNS))[column]
-    distant = protected & (SHRINKAGE.old_means[0, column] > 0)
-    group = np.where(distant, -1, COLUMNS.lag[column] * (kernel.split_prior == "ldart"))
-    hyper = np.r_[
-        np.full(len(start.wave_scale) - 1, 0.03),
-        0.2 / np.sqrt(distant.sum() if kernel.linear else 1),
-    ]
-    wave_scale = half_cauchy(rng, hyper)
+    group = COLUMNS.lag[column] * (kernel.split_prior == "ldart")
+    wave_scale = half_cauchy(rng, np.full(len(start.wave_scale), 0.03))
     scales = wave_scale[group] / np.sqrt(rng.exponential(size=11))
     fixed = np.where(COLUMNS.treatment[column], 0.5, 1)
-    borrows = start.prior.terms.centre[1:].any()
-    scales = np.r_[5 if borrows else 1, np.where(protected & ~distant, fixed, scales), 0.5]
+    scales = np.r_[1, np.where(protected, fixed, scales)]
     terms = len(start.coefficient)
     coefficient = (
-        np.minimum(scales, cap) * rng.standard_normal(13) * np.r_[1, COLUMNS.present[column], 1]
+        np.minimum(scales, cap) * rng.standard_normal(12) * np.r_[1, COLUMNS.present[column]]
     )
-    values = np.vstack(
-        [np.ones(ROWS), x.values, np.hypot(1, x.values[[3, 7]]) - 1.35, x.values[6:8].mean(axis=0)]
-    )
+    values = np.vstack([np.ones(ROWS), x.values, np.hypot(1, x.values[[3, 7]]) - 1.35])
     score = (start.prior.terms.centre + coefficient[:terms]) @ values[:terms]
 
     count, _ = kernel.blocks
@@ -118,11 +107,7 @@ def random_joint(rng, kernel, start, data):
         for target, leaf in zip(trees, drawn, strict=True):
             target[block, :size] = leaf
         score = score + value
-    spread = noise
-    if start.tilt is not None:
-        start = start._replace(tilt=start.tilt._replace(slope=np.float32(rng.standard_normal())))
-        spread = noise * np.exp(start.tilt.slope * (x.ranks[4] - 0.5))
-    y = score + spread * rng.standard_normal(ROWS) if gaussian else rng.random(ROWS) < ndtr(score)
+    y = score + noise * rng.standard_normal(ROWS) if gaussian else rng.random(ROWS) < ndtr(score)
     state = start._replace(
         trees=Trees(*trees),
         contrast=contrast,
@@ -169,17 +154,15 @@ def statistics(kernel, state, data):
         "fit": jnp.tanh((conditional.log_density(data.y) + jnp.log(state.noise)) / 4).sum(),
         "mean": jnp.tanh(conditional.mean).sum(),
     }
-    if state.tilt is not None:
-        values["tilt"] = jnp.stack([state.tilt.slope, state.tilt.slope**2])
     return {name: jnp.atleast_1d(value).astype(float) for name, value in values.items()}
 
 
-def z_scores(kernel, seed=0, shrinkage=SHRINKAGE):
+def z_scores(kernel, seed=0):
     rng = np.random.default_rng(seed)
     ranks = rng.random((9, ROWS), np.float32)
     x = Predictors(np.float32(3.5 * (ranks - 0.5)), ranks)
     data = Regression(x, np.float32(rng.random(ROWS) < 0.3), np.ones(ROWS, np.float32))
-    start = kernel._start(data, COLUMNS, shrinkage)
+    start = kernel.init(data, COLUMNS)
     joint = [random_joint(rng, kernel, start, data) for _ in range(REPLICATES)]
     states, responses = jax.tree.map(lambda *leaves: np.stack(leaves), *joint)
     data = jax.device_put(data)
@@ -250,16 +233,3 @@ def test_a_wrong_acceptance_ratio_is_caught(monkeypatch):
     assert ("splits", 0) in failures(
         z_scores(SoftTreeKernel("gaussian", 4, "uniform", linear=False))
     )
-
-
-@pytest.mark.parametrize(
-    ("family", "extra"),
-    [
-        ("gaussian", {"previous": np.arange(9) == 4}),
-        ("probit", {"borrowed": np.linspace(-0.5, 0.5, 9) * COLUMNS.present}),
-    ],
-)
-def test_a_sweep_of_a_long_study_keeps_the_joint_distribution(family, extra):
-    scores = z_scores(SoftTreeKernel(family, 4, "ldart"), shrinkage=SHRINKAGE._replace(**extra))
-    assert (("tilt", 0) in scores) == (family == "gaussian")
-    assert not failures(scores)

@@ -13,7 +13,7 @@ from jaxcausal.gformula.model.incidence import Cause, count_parts
 from jaxcausal.gformula.model.nodes import Form, Node, Presence, list_absences, list_nodes
 from jaxcausal.gformula.model.values import PossibleValues
 from jaxcausal.learners.encoding import Encoding
-from jaxcausal.learners.protocol import AllWaves, Columns, Family, Predictors, Regression, Repeats
+from jaxcausal.learners.protocol import Columns, Family, Predictors, Regression
 from jaxcausal.runtime.compilation import compiled
 from jaxcausal.tables.cohort.cohort import Cohort
 from jaxcausal.tables.errors import show
@@ -189,7 +189,7 @@ class Layout:
     @cached_property
     def equations(self) -> tuple[Equation, ...]:
         """Every conditional model's data, all in one shape, with the first guess in the gaps."""
-        return tuple(self._link_waves([self._equation(*model) for model in self.models]))
+        return tuple(self._equation(*model) for model in self.models)
 
     def position(self, equation: Equation) -> int:
         """Where an equation is among them."""
@@ -262,20 +262,14 @@ class Layout:
         present = (ranks != ranks[:, :1]).any(axis=1) & precedes
         wave = np.array([owner.wave for owner in self.owner])
         baseline = np.array([owner.role == "baseline" for owner in self.owner])
-        repeats = Repeats(
-            series=self._series,
-            age=min(node.wave, self.cohort.visit_waves) - wave,
-            precedes=np.arange(len(ranks)) < node.columns.start,
-            own=np.array([owner.name == node.name for owner in self.owner]),
-            scale=self.encoding.scale,
-        )
         return Columns(
             present=present,
             variable=np.array([owner.columns.start for owner in self.owner]),
             lag=np.where(baseline, 0, wave[present].max(initial=0) - wave),
             treatment=np.array([owner.role == "treatment" for owner in self.owner]),
             waves=self.cohort.visit_waves,
-            repeats=repeats,
+            own=np.array([owner.name == node.name for owner in self.owner]),
+            once=np.bincount(self._series)[self._series] == 1,
         )
 
     @cached_property
@@ -286,20 +280,3 @@ class Layout:
             (owner.name, column - owner.columns.start) for column, owner in enumerate(self.owner)
         ]
         return np.array([first.setdefault(key, column) for column, key in enumerate(keys)])
-
-    def _link_waves(self, equations: list[Equation]) -> list[Equation]:
-        """Tell each model after the first wave of the same model's data at the other waves."""
-        places: dict[tuple, list[int]] = {}
-        for place, equation in enumerate(equations):
-            if (node := self.nodes[equation.node]).wave:
-                places.setdefault((node.name, node.presence, equation.level), []).append(place)
-        for own in places.values():
-            alike = [equations[place] for place in own]
-            waves = AllWaves(tuple(e.data for e in alike), tuple(e.columns.present for e in alike))
-            for number, (place, equation) in enumerate(zip(own, alike, strict=True)):
-                assert equation.columns.repeats is not None
-                repeats = equation.columns.repeats._replace(all_waves=waves, place=number)
-                equations[place] = equation._replace(
-                    columns=equation.columns._replace(repeats=repeats)
-                )
-        return equations

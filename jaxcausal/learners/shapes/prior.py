@@ -199,6 +199,11 @@ def _with_outliers(
     return base
 
 
+def _latest(among: Bool[np.ndarray, " column"], lag: Int[np.ndarray, " column"]) -> np.ndarray:
+    """The position of the last of these columns that has their least lag, if there are any."""
+    return np.flatnonzero(among & (lag == lag[among].min(initial=lag.max(initial=0))))[-1:]
+
+
 def _spread_prior(data: Regression, columns: Columns, scores: np.ndarray) -> Spread:
     """Choose the columns of the spread. `scores` are the responses' normal scores."""
     used = np.asarray(data.weight) > 0
@@ -212,9 +217,9 @@ def _spread_prior(data: Regression, columns: Columns, scores: np.ndarray) -> Spr
         size = np.argsort(np.argsort(size)) / max(len(size), 1) - 0.5
         t = x @ size / np.sqrt(np.sum(x**2, axis=1) / 12 + 1e-9)
         strength = np.maximum(strength, np.abs(t))
-    own = np.zeros_like(columns.present) if columns.repeats is None else columns.repeats.own
-    for kind in (columns.treatment, own):
-        strength[np.flatnonzero(kind & columns.present)[-1:]] = np.inf
+    for kind in (columns.treatment, columns.own):
+        if kind is not None:
+            strength[_latest(kind & columns.present, columns.lag)] = np.inf
     strength = np.where(columns.present, strength, 0)
     chosen = np.resize(np.argsort(-strength, kind="stable"), SPREAD_COLUMNS)
     counts = (strength[chosen] > _MIN_T) & (np.arange(SPREAD_COLUMNS) < len(x))

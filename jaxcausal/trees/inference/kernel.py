@@ -14,7 +14,6 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxcausal.learners.families import Gaussian, Probit
-from jaxcausal.learners.long_study import Shrinkage
 from jaxcausal.learners.probit import Outcomes, latent_responses
 from jaxcausal.learners.protocol import Columns, Family, Model, Predictors, Regression
 from jaxcausal.learners.screening import residual_spread
@@ -23,9 +22,9 @@ from jaxcausal.sampling.variates import open_uniform
 from jaxcausal.trees.inference import block, moves, scales
 from jaxcausal.trees.model.flat import Splits, flatten, predict
 from jaxcausal.trees.model.forest import NODES, Trees
-from jaxcausal.trees.model.linear import linear_value, term_prior
+from jaxcausal.trees.model.linear import WAVE_SCALE, linear_value, term_prior
 from jaxcausal.trees.model.sparsity import column_probability, initial_sparsity, update_sparsity
-from jaxcausal.trees.model.state import NoiseTrend, Prior, State, noise_factor
+from jaxcausal.trees.model.state import NoiseTrend, Prior, State
 
 type SplitPrior = Literal["ldart", "dart", "uniform"]
 
@@ -42,7 +41,7 @@ class Draw(NamedTuple):
     bent: Int[Array, " treatment"]
     leaf_scale: Float[Array, ""]
     noise: Float[Array, ""]
-    tilt: NoiseTrend | None = None
+    noise_trend: NoiseTrend | None = None
 
 
 class _Fitted(NamedTuple):
@@ -61,16 +60,6 @@ def _update_noise(
 ) -> State:
     """Draw the noise's standard deviation."""
     return scales.update_noise(key, state, jnp.sum(data.weight * residual**2), rows)
-
-
-def _update_noise_trend(
-    key: PRNGKeyArray, state: State, data: Regression, residual: Float[Array, " row"]
-) -> State:
-    """Draw the noise's trend, if it has one, given the residuals with the present trend divided out."""
-    if state.tilt is None:
-        return state
-    tilt = scales.update_tilt(jax.random.fold_in(key, 1), state.tilt, data, residual / state.noise)
-    return state._replace(tilt=tilt)
 
 
 def _rotate(turn: Array, array: Array) -> Array:
@@ -124,15 +113,10 @@ class SoftTreeKernel(Model):
         Example:
             tree_state = tree_kernel.init(data, columns)
         """
-        return self._start(data, columns, Shrinkage.of(columns, self.family))
-
-    def _start(self, data: Regression, columns: Columns, shrinkage: Shrinkage) -> State:
         gaussian = self.family == "gaussian"
         grouping, sparsity = initial_sparsity(columns, by_wave=self.split_prior == "ldart")
         wave = np.asarray(grouping.member)[:, columns.variable]
-        terms, term_scale = term_prior(
-            data, columns, wave, shrinkage, family=self.family, linear=self.linear
-        )
+        terms, term_scale = term_prior(data, columns, wave, family=self.family, linear=self.linear)
         prior = Prior(
             leaf_scale=(1.5 if gaussian else 3) / np.sqrt(self.trees),
             noise_scale=residual_spread(data, columns.present) if gaussian else 1.0,
@@ -147,13 +131,11 @@ class SoftTreeKernel(Model):
             coefficient=np.zeros(len(prior.terms.used)),
             leaf_scale=prior.leaf_scale,
             coefficient_scale=term_scale,
-            wave_scale=terms.group_scale,
+            wave_scale=np.full(len(wave), WAVE_SCALE),
             noise=prior.noise_scale,
             sparsity=sparsity,
             prior=prior,
         )
-        if self.linear and shrinkage.previous is not None:
-            state = state._replace(tilt=NoiseTrend(1.0 * shrinkage.previous, 0.0))
         dtype = data.x.ranks.dtype
         return jax.tree.map(
             lambda leaf: leaf.astype(dtype) if leaf.dtype.kind == "f" else leaf,
@@ -189,15 +171,14 @@ class SoftTreeKernel(Model):
         # One split for the whole sweep, since each is slow to compile.
         keys = jax.random.split(key, (1 + self.blocks[0], 6))
         leaf_keys, sparsity_keys, (noise_key, term_key) = keys[0].reshape(3, 2)
-        rows, spread = jnp.sum(data.weight), noise_factor(state.tilt, data.x)
-        weighted = data._replace(weight=data.weight * precision / spread**2)
+        rows = jnp.sum(data.weight)
+        weighted = data._replace(weight=data.weight * precision)
 
         state, fitted = self._update_trees(keys[1:], state, weighted, rows, known)
         state, stretch = self._update_leaf_scale(leaf_keys, state, weighted, rows, fitted)
         if self.family == "gaussian":
             residual = fitted.residual(data.y, stretch)
             state = _update_noise(noise_key, state, weighted, rows, residual)
-            state = _update_noise_trend(noise_key, state, data, residual * precision**0.5 / spread)
         if self.linear:
             state = scales.update_coefficient_scales(term_key, state, rows)
         if self.split_prior != "uniform":
@@ -216,15 +197,9 @@ class SoftTreeKernel(Model):
         Example:
             tree_draw = jax.jit(tree_kernel.draw)(tree_state)
         """
-        coefficient = state.prior.terms.fold(state.coefficient)
-        return Draw(
-            self._splits(state),
-            coefficient,
-            state.prior.terms.bent,
-            state.leaf_scale,
-            state.noise,
-            state.tilt,
-        )
+        terms = state.prior.terms
+        coefficient = terms.centre + state.coefficient
+        return Draw(self._splits(state), coefficient, terms.bent, state.leaf_scale, state.noise)
 
     def score(self, draw: Draw, x: Predictors) -> Float[Array, " row"]:
         """The sum of the trees and the linear terms.
@@ -258,7 +233,9 @@ class SoftTreeKernel(Model):
         score = self.score(draw, x)
         if self.family == "probit":
             return Probit(score)
-        return Gaussian(score, draw.noise * noise_factor(draw.tilt, x))
+        if draw.noise_trend is None:
+            return Gaussian(score, draw.noise)
+        return Gaussian(score, draw.noise * draw.noise_trend.factor(x))
 
     def _values(self, x: Predictors) -> Float[Array, "column row"]:
         """The columns that have linear terms."""

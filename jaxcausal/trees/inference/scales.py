@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxcausal.learners.protocol import Regression
 from jaxcausal.sampling.variates import lattice_step, open_uniform, resample
-from jaxcausal.trees.model.state import NoiseTrend, State
+from jaxcausal.trees.model.linear import WAVE_SCALE
+from jaxcausal.trees.model.state import State
 
 _CANDIDATES = 15
 
@@ -46,21 +46,6 @@ def update_noise(key: PRNGKeyArray, state: State, squares: Float[Array, ""], row
     return state._replace(noise=state.noise * jnp.exp(step))
 
 
-def update_tilt(
-    key: PRNGKeyArray, tilt: NoiseTrend, data: Regression, standard: Float[Array, " row"]
-) -> NoiseTrend:
-    """Draw the noise's slope, which is Normal(0, 1), given the residuals in units of their noise."""
-    position = tilt.position(data.x)
-
-    def log_density(step: Array) -> Array:
-        change = step[:, None] * position
-        each = change + standard**2 * jnp.expm1(-2 * change) / 2
-        return -jnp.sum(data.weight * each, axis=1) - (tilt.slope + step) ** 2 / 2
-
-    step = lattice_step(key, log_density, 1.5 / jnp.sqrt(data.weight.sum() + 6))
-    return tilt._replace(slope=tilt.slope + step)
-
-
 def update_leaf_scale(
     keys: PRNGKeyArray, state: State, log_likelihood: Callable[[Array], Array], rows: Array
 ) -> tuple[State, Float[Array, ""]]:
@@ -93,16 +78,16 @@ def update_leaf_scale(
 
 
 def update_coefficient_scales(key: PRNGKeyArray, state: State, rows: Array) -> State:
-    """Draw the scale s of each shrunk term, and the scale τ of each wave or other group.
+    """Draw the scale s of each shrunk term, and the scale τ of each wave.
 
     τ is half-Cauchy and (τ / s)² is exponential, so a term is τ times Student's t with 2 degrees of
     freedom: the weak are shrunk together, and the strong are left alone.
     """
-    shrunk, group_scale = state.prior.terms.shrunk, state.prior.terms.group_scale
+    shrunk = state.prior.terms.shrunk
     uniform = open_uniform(key, (sum(shrunk.shape), _CANDIDATES + 1)).astype(state.noise.dtype)
     for_wave, for_term = jnp.split(uniform, [len(shrunk)])
 
-    tau = (group_scale[:, None] * jnp.tan(for_wave * jnp.pi / 2)).at[:, 0].set(state.wave_scale)
+    tau = (WAVE_SCALE * jnp.tan(for_wave * jnp.pi / 2)).at[:, 0].set(state.wave_scale)
     count, precision = shrunk.sum(axis=1), jnp.sum(shrunk / state.coefficient_scale**2, axis=1)
     tau = resample(
         tau, 2 * count[:, None] * jnp.log(tau) - precision[:, None] * tau**2, for_wave[:, 0]

@@ -24,19 +24,17 @@ def widest_prior(noise: Array, rows: Array | int) -> Array:
 
 
 class NoiseTrend(NamedTuple):
-    """How the log of the noise rises with the rank of one column, which `column` marks if any."""
+    """How the log of the noise rises with the rank of one column, which `column` marks if any.
+
+    Only the draws in files of format 1 have one.
+    """
 
     column: Float[AnyArray, " column"]
     slope: Float[AnyArray, ""]
 
-    def position(self, x: Predictors) -> Float[Array, " row"]:
-        """The ranks of the marked column, centred on 0."""
-        return product(self.column, x.ranks - 0.5)
-
-
-def noise_factor(tilt: NoiseTrend | None, x: Predictors) -> Float[Array, " row"] | float:
-    """Each row's noise as a multiple of the model's."""
-    return 1.0 if tilt is None else jnp.exp(tilt.slope * tilt.position(x))
+    def factor(self, x: Predictors) -> Float[Array, " row"]:
+        """Each row's noise as a multiple of the model's."""
+        return jnp.exp(self.slope * product(self.column, x.ranks - 0.5))
 
 
 class Prior(NamedTuple):
@@ -60,11 +58,10 @@ class State(NamedTuple):
     coefficient: Float[AnyArray, " term"]
     leaf_scale: Float[AnyArray, ""]
     coefficient_scale: Float[AnyArray, " term"]
-    wave_scale: Float[AnyArray, " group"]
+    wave_scale: Float[AnyArray, " wave"]
     noise: Float[AnyArray, ""]
     sparsity: Sparsity
     prior: Prior
-    tilt: NoiseTrend | None = None
 
     def leaf_sd(self, rows: Array) -> Array:
         """The prior standard deviation of a leaf."""

@@ -245,6 +245,6 @@ class World:
             )
 
         table = self.table(people)
-        count = self.width - len(Layout(read(table)).owner)
+        count = self.width - Layout(read(table)).history.width
         noise = np.random.default_rng([self.seed, 5]).standard_normal((people, count))
         return read(table.join(pd.DataFrame(noise).add_prefix("noise"), on="id"))

@@ -472,6 +472,8 @@ def _imputed(old: _Record) -> Document:
         ],
         "actuarial": True,
         "later_treatments_redrawn": True,
+        "lags": 0,
+        "lags_kept": 0,
         "learned_shapes": _values(()),
         "interval_parts": np.ones(len(cohort.waves) - 1, int),
         "standardisation": _standardisation(columns),
@@ -538,7 +540,7 @@ def _design(formula: _Record, old: _Record) -> Document:
         "interval": old.interval,
     }
     once = {name: None if own is None else own[0, 0, ...] for name, own in repeated.items()}
-    return {"terms": _terms(formula), "bases": [], **once}
+    return {"terms": _terms(formula), "bases": [], "terms_in_time": None, **once}
 
 
 def _gformula_fit(old: _Record) -> Document:

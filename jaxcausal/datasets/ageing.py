@@ -128,7 +128,7 @@ def _intervention(regime: Regime, seed: Seed) -> Intervene:
             return np.asarray(rule(natural, wave, noise))
         names = [(0, name) for name in BASELINE]
         names += [(k, name) for k in range(len(YEARS)) for name in (*COVARIATES, "sbp", "memory")]
-        listed = tuple((_variable(name), k, range(c, c + 1)) for c, (k, name) in enumerate(names))
+        listed = tuple((_variable(name), k) for k, name in names)
         names = names[: names.index((wave, "sbp"))]
         known, later = listed[: len(names)], listed[len(names) : -2]
         raw = jnp.float32(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import jax
 import numpy as np
@@ -23,6 +23,7 @@ from jaxcausal.gformula.inference.posterior import CohortPosterior, sample_poste
 from jaxcausal.gformula.inference.tasks import identify_tasks, list_tasks
 from jaxcausal.gformula.model.incidence import Cause
 from jaxcausal.gformula.model.layout import Layout
+from jaxcausal.gformula.model.limits import DEFAULT_LAGS, require_room
 from jaxcausal.gformula.pooled import PooledFit
 from jaxcausal.gformula.results import checks
 from jaxcausal.gformula.results.coefficients import ModelCoefficients, glm_coefficients
@@ -37,6 +38,7 @@ from jaxcausal.results.summary import ConvergenceWarning, check_convergence
 from jaxcausal.sampling.chains import Schedule
 from jaxcausal.sampling.seeds import Seed, as_key
 from jaxcausal.tables.cohort.cohort import Cohort
+from jaxcausal.tables.formula import Formula
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -45,17 +47,22 @@ if TYPE_CHECKING:
 def sample_cohort(
     cohort: Cohort,
     learners: Mapping[Hashable, Learner],
+    lags: int,
     seed: Seed,
     schedule: Schedule,
     progress: bool,
     checkpoint: PathLike | None,
 ) -> GFormulaFit:
-    """Sample every model of a cohort."""
+    """Sample every model of a cohort, on a summary with so many `lags`; with 0, on the whole history."""
     schedule.require_room(4 * cohort.gaps.sum())
     shaped = [
         v.name for v in cohort.variables if v.shape and as_learner(learners[v.name]).learns_shapes
     ]
-    layout = Layout(cohort, _hazards(cohort, learners), shaped=tuple(shaped))
+    depth = _deepest_lag(cohort, learners, lags) if lags else 0
+    layout = Layout(
+        cohort, _hazards(cohort, learners), shaped=tuple(shaped), lags=lags, depth=depth
+    )
+    require_room(layout)
     tasks = list_tasks(layout, learners)
     request = identify_tasks(layout, tasks), cohort.content
     run = start_run(request, seed, schedule, progress, checkpoint)
@@ -70,6 +77,17 @@ def sample_cohort(
             )
             break
     return GFormulaFit(learners, posterior)
+
+
+def _deepest_lag(cohort: Cohort, learners: Mapping[Hashable, Learner], lags: int) -> int:
+    """How many lags a summary must keep: those asked for, and any that a formula uses."""
+    formulas = {as_learner(learner).formula for learner in learners.values()}
+    used = [r.lag for text in formulas if text for r in Formula.parse(text).references()]
+    if (deepest := max([lags, *used])) > max(cohort.visit_waves - 1, DEFAULT_LAGS):
+        raise ValueError(
+            f"A lag of {deepest} has no value at any wave, since there are {cohort.visit_waves}."
+        )
+    return deepest
 
 
 def _hazards(cohort: Cohort, learners: Mapping[Hashable, Learner]) -> tuple[Cause, ...]:
@@ -92,10 +110,10 @@ def checked(fit: GFormulaFit) -> GFormulaFit:
 class GFormulaFit(FittedModels):
     """The posterior of every conditional model, which `GFormula.fit` returns.
 
-    Its summary has a row per model, such as `memory[5]`: the mean of its fitted values over the
-    people it was fitted to. That is a probability for a discrete variable, survival or attendance,
-    and on the log scale for a positive variable. A mass, and staying unchanged, have rows of their own,
-    such as `dose = 0[5]`; `dose[5]` is then of the other values.
+    Its summary has a row per model, such as `memory[5]`, or `memory[1..60]` for one that serves many
+    waves: the mean of its fitted values over the rows it was fitted to. That is a probability for a
+    discrete variable, survival or attendance, and on the log scale for a positive variable. A mass, and
+    staying unchanged, have rows of their own, such as `dose = 0[5]`; `dose[5]` is then of the other values.
 
     Its `idata` has those as `fitted_mean` by `model`, the `GLM` learners' `coefficient` by
     `model_term`, and any gaps' acceptance rates. The likelihood and the replicates, `y`, are of each
@@ -112,6 +130,16 @@ class GFormulaFit(FittedModels):
     def cohort(self) -> Cohort:
         """The data."""
         return self.posterior.layout.cohort
+
+    @property
+    def history(self) -> Literal["whole", "summary"]:
+        """The kind of history that the models are of, as `GFormula` describes them."""
+        return "summary" if self.posterior.layout.summarised else "whole"
+
+    @property
+    def lags(self) -> int | None:
+        """How many values before each variable's latest a summary gives the learners."""
+        return self.posterior.layout.lags or None
 
     @cached_property
     def _miss(self) -> Miss | None:
@@ -252,7 +280,17 @@ class GFormulaFit(FittedModels):
             raise ValueError(f"start={start} is not one of the waves {self.cohort.waves.tolist()}.")
         cohort = sensitivity.trimmed_cohort(self.posterior, name, above, first)
         schedule = self.posterior.schedule
-        return checked(sample_cohort(cohort, self.learners, seed, schedule, progress, checkpoint))
+        return checked(
+            sample_cohort(
+                cohort,
+                self.learners,
+                self.posterior.layout.lags,
+                seed,
+                schedule,
+                progress,
+                checkpoint,
+            )
+        )
 
     @recorded
     def impute_forward(
@@ -289,7 +327,11 @@ class GFormulaFit(FittedModels):
             cohort = sensitivity.imputed_cohort(self.posterior, covariate, imputation_key)
             path = None if checkpoint is None else f"{checkpoint}.imputation{number}"
             # One chain cannot be judged alone: convergence is checked on the pooled effects.
-            fits.append(sample_cohort(cohort, self.learners, key, schedule, progress, path))
+            fits.append(
+                sample_cohort(
+                    cohort, self.learners, self.posterior.layout.lags, key, schedule, progress, path
+                )
+            )
         return PooledFit(tuple(fits))
 
     def pointwise(self, variable: Hashable) -> xr.DataTree:
@@ -358,7 +400,7 @@ class GFormulaFit(FittedModels):
     @property
     def _pointwise_size(self) -> int:
         found = observations(self.posterior.layout, self._response)
-        return self.posterior.fitted[..., 0].size * sum(int(rows.sum()) for rows in found.values())
+        return self.posterior.fitted[..., 0].size * sum(map(len, found.values()))
 
     def _tree(self, *, pointwise: bool) -> xr.DataTree:
         require_unchanged(self.posterior)

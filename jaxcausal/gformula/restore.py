@@ -10,7 +10,7 @@ import numpy as np
 from jaxcausal.gformula.fit import GFormulaFit
 from jaxcausal.gformula.inference.densities import density_norms, with_densities
 from jaxcausal.gformula.inference.pointwise import evaluate
-from jaxcausal.gformula.inference.posterior import CohortPosterior
+from jaxcausal.gformula.inference.posterior import MOST_FITTED_ROWS, CohortPosterior
 from jaxcausal.gformula.inference.tasks import Task, list_tasks
 from jaxcausal.gformula.model.formulas import TermDesign
 from jaxcausal.learners.protocol import Learner, as_learner
@@ -73,7 +73,9 @@ def _as_drawn_by(task: Task, saved: Any) -> Any:
 def _reproduces(posterior: CohortPosterior, position: int) -> bool:
     """Whether a model gives the saved fitted means, and any saved densities, under the first draws."""
     evaluated = evaluate(posterior, position, slice(1))
-    pairs = [(evaluated.fitted, posterior.fitted[:, :1, position])]
+    pairs = []
+    if evaluated.log_density.shape[-1] <= MOST_FITTED_ROWS or not posterior.layout.summarised:
+        pairs.append((evaluated.fitted, posterior.fitted[:, :1, position]))
     if posterior.densities and position in posterior.densities:
         pairs.append((density_norms(evaluated), posterior.densities[position]))
     return all(np.allclose(new, old, _TOLERANCE, _TOLERANCE, equal_nan=True) for new, old in pairs)

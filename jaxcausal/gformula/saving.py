@@ -10,6 +10,7 @@ import numpy as np
 from jaxcausal.gformula.fit import GFormulaFit
 from jaxcausal.gformula.inference.posterior import CohortPosterior
 from jaxcausal.gformula.inference.tasks import kernel_of
+from jaxcausal.gformula.model.clock import CLOCK
 from jaxcausal.gformula.model.formulas import OnFormula, TermDesign
 from jaxcausal.gformula.model.layout import Layout
 from jaxcausal.gformula.model.nodes import Form, Node
@@ -72,6 +73,8 @@ def _write_posterior(posterior: CohortPosterior) -> Document:
         "actuarial": layout.actuarial,
         "learned_shapes": write_values(layout.shaped),
         "later_treatments_redrawn": layout.redrawn,
+        "lags": layout.lags,
+        "lags_kept": layout.depth,
         "interval_parts": np.array(layout.interval_parts, int),
         "standardisation": write_encoding(layout.encoding),
         "schedule": {
@@ -82,8 +85,8 @@ def _write_posterior(posterior: CohortPosterior) -> Document:
         },
         "models": [
             {"of": write_value(node.presence or node.name), "wave": node.wave, "level": level}
-            for node in layout.nodes
-            for level, _ in node.parts
+            for (first, *_), level, _ in layout.equations
+            for node in [layout.nodes[first]]
         ],
         **arrays(fitted_means=posterior.fitted, imputed=posterior.imputed, offers=posterior.counts),
         "key": write_key(posterior.key),
@@ -106,8 +109,10 @@ def _read_layout(fields: Fields) -> Layout:
         tuple(parts),
         read_values(fields, "learned_shapes"),
         fields.get("later_treatments_redrawn", bool),
+        fields.get("lags", int),
+        fields.get("lags_kept", int),
     )
-    fields.sized(column=len(layout.owner), node=len(layout.nodes), gap=int(layout.gaps.sum()))
+    fields.sized(column=layout.history.width, node=len(layout.nodes), gap=int(layout.gaps.sum()))
     layout.keep_encoding(read_encoding(fields.part("standardisation")))
     return layout
 
@@ -121,7 +126,7 @@ def _read_posterior(fields: Fields) -> tuple[CohortPosterior, list[tuple[Node, F
         chains=counts.get("chains", int),
         thin=counts.get("thin", int),
     )
-    listed, models = [(node, *part) for node in layout.nodes for part in node.parts], []
+    listed, models = [(layout.nodes[own.node], own.level, own.form) for own in layout.equations], []
     fields.sized(chain=schedule.chains, draw=schedule.draws, model=len(listed))
     for (node, level, form), part in zip(listed, fields.parts("models", len(listed)), strict=True):
         saved = read_value(part, "of"), part.get("wave", int), part.get("level", int)
@@ -156,6 +161,7 @@ def _write_design(formula: Formula, repeated: TermDesign) -> Document:
             response_shift=design.shift,
             response_stretch=design.stretch,
             interval=design.interval,
+            terms_in_time=design.clock,
         ),
     }
 
@@ -172,6 +178,7 @@ def _read_design(fields: Fields, formula: Formula | None) -> TermDesign:
         stretch=fields.array("response_stretch", ""),
         interval=fields.optional_array("interval", "2 1"),
         bases=read_bases(fields, formula),
+        clock=fields.optional_array("terms_in_time", str(CLOCK), "boolean"),
     )
 
 
@@ -188,7 +195,7 @@ def _read_model(
     """A conditional model and its draws. The user's own stays `Unsaved` until it is given again."""
     layout, schedule, own = posterior.layout, posterior.schedule, isinstance(learner, Unsaved)
     model = learner if own else kernel_of(learner, form)
-    part, columns = fields.optional("design", lambda part: part), len(layout.owner)
+    part, columns = fields.optional("design", lambda part: part), layout.history.width
     if part is None:
         return model, _read_draws(fields.sized(coefficient=columns + 1), form, kind)
     if own:
@@ -198,7 +205,7 @@ def _read_model(
         require_terms(part.sized(input=len(formula.references())), formula)
         model = OnFormula(model, formula)
     design = _read_design(part, model.formula if isinstance(model, OnFormula) else None)
-    columns = len(design.centre) + len(design.extra)
+    columns = design.width
     draws = _read_draws(fields.sized(column=columns, coefficient=columns + 1), form, kind)
     lead = schedule.chains, schedule.draws
     return model, (draws, jax.tree.map(lambda x: np.broadcast_to(x, (*lead, *x.shape)), design))
@@ -215,8 +222,8 @@ class _Fits:
 
     def write(self, fit: GFormulaFit) -> Document:
         posterior, document = fit.posterior, _write_posterior(fit.posterior)
-        for position, (index, _, form) in enumerate(posterior.layout.models):
-            node = posterior.layout.nodes[index]
+        for position, (indices, _, form) in enumerate(posterior.layout.equations):
+            node = posterior.layout.nodes[indices[0]]
             model, draws, design = posterior.models[position], posterior.draws[position], None
             if isinstance(model, OnFormula):
                 draws, design = draws[0], _write_design(model.formula, draws[1])

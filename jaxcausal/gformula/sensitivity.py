@@ -28,28 +28,34 @@ def trimmed_cohort(
     """
     layout, cohort = posterior.layout, posterior.layout.cohort
     stride = -(-posterior.schedule.draws // _SCORE_DRAWS)
-    x = layout.encode(layout.completed(np.quantile(posterior.imputed, 0.5, (0, 1), method="lower")))
-    lonely = np.zeros(len(cohort.ids), bool)
+    values = layout.completed(np.quantile(posterior.imputed, 0.5, (0, 1), method="lower"))
+    stored, lonely = layout.encode(values), np.zeros(len(cohort.ids), bool)
     for equation, model, draws in zip(
         layout.equations, posterior.models, posterior.draws, strict=True
     ):
-        node = layout.nodes[equation.node]
-        if node.role == "treatment" and node.name == name and cohort.waves[node.wave] >= start:
-            values = node.offset + node.values
-            if not (values <= above).any():
-                raise ValueError(
-                    f"Nobody has {name!r} at or below {above} in {layout.label(equation)}."
-                )
-            some = jax.tree.map(lambda leaf: leaf[:, ::stride], draws)
-            score = evaluate.over_draws(evaluate.mean, model, some, x).mean(axis=(0, 1))
-            others = score[values <= above]
-            outside = (score < others.min()) | (score > others.max())
-            lonely[layout.people] |= (values > above) & outside
+        indices = [k for k in equation.nodes if cohort.waves[layout.nodes[k].wave] >= start]
+        if layout.nodes[equation.node].name != name or not indices:
+            continue
+        rows, some = layout.history.rows(equation), jax.tree.map(lambda a: a[:, ::stride], draws)
+        scores = evaluate.over_draws(evaluate.mean, model, some, rows.predictors(stored))
+        by_cell = np.full(values.size, np.nan)
+        # Padding shares the first cell, so the rows that count are written last.
+        order = np.argsort(rows.weight > 0, kind="stable")
+        by_cell[rows.cell[order]] = scores.mean(axis=(0, 1))[order]
+        score = by_cell.reshape(values.shape)[indices]
+        seen = np.array([layout.nodes[k].offset + layout.nodes[k].values for k in indices])
+        if not (seen <= above).any():
+            raise ValueError(
+                f"Nobody has {name!r} at or below {above} in {layout.label(equation)}."
+            )
+        others = score[seen <= above]
+        outside = (score < np.nanmin(others)) | (score > np.nanmax(others))
+        lonely[layout.people] |= ((seen > above) & outside).any(axis=0)
     return cohort.without(lonely, f"trimmed: {name!r} is above {above}, unlike anyone's below it")
 
 
-def _moved_forward(layout: Layout, values: np.ndarray, waves: int) -> Predictors:
-    """The history, with each changing variable's values replaced by those from some waves later."""
+def _moved_forward(layout: Layout, values: np.ndarray, waves: int, index: int) -> Predictors:
+    """The history before a node, with each changing variable's values taken from some waves later."""
     variables, moved = layout.cohort.variables, []
     for node in layout.nodes:
         if node.variable is None:
@@ -57,7 +63,7 @@ def _moved_forward(layout: Layout, values: np.ndarray, waves: int) -> Predictors
             continue
         grid = values[variables.index(node.variable)][: node.wave + waves + 1, layout.people]
         moved.append(grid[~np.isnan(grid).all(axis=1)][-1] - node.offset)
-    return layout.encode(np.array(moved))
+    return layout.history.before(layout.encoding, np.array(moved), index)
 
 
 def imputed_cohort(posterior: CohortPosterior, name: Hashable, key: PRNGKeyArray) -> Cohort:
@@ -85,7 +91,7 @@ def imputed_cohort(posterior: CohortPosterior, name: Hashable, key: PRNGKeyArray
             )
     last = next(k for k, other in enumerate(layout.nodes) if other is node)
     for wave in range(node.wave + 1, cohort.visit_waves):
-        x = _moved_forward(layout, values, wave - node.wave)
+        x = _moved_forward(layout, values, wave - node.wave, last)
         value = node.offset + redraw(posterior, last, draw, x, rng).astype(float)
         if node.absorbed_by is not None:
             value = np.maximum(value, values[index, wave - 1, layout.people])

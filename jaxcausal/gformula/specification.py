@@ -3,28 +3,36 @@
 from collections.abc import Hashable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from types import MappingProxyType
+from typing import Literal
 
+from jaxcausal.common.arguments import require_count
 from jaxcausal.common.files import PathLike
 from jaxcausal.common.notices import warn
 from jaxcausal.gformula.fit import GFormulaFit, checked, sample_cohort
+from jaxcausal.gformula.model.limits import DEFAULT_LAGS
 from jaxcausal.learners.protocol import Learner, as_learner
 from jaxcausal.results.origin import recorded
 from jaxcausal.sampling.chains import Schedule
 from jaxcausal.sampling.seeds import Seed
 from jaxcausal.tables.cohort.cohort import Cohort
+from jaxcausal.tables.cohort.histories import FEW_WAVES
 from jaxcausal.tables.errors import DataError
 from jaxcausal.trees import SoftBART
 
 
 @dataclass(frozen=True)
 class GFormula:
-    """G-computation: a model for each variable at each wave, given all that precedes it.
+    """G-computation: a model for each variable, given what precedes it.
 
     Attributes:
         learner: One learner for all, or a dict of them by column name, `"survival"` (of the event, or
             else of death), `"competing"`, `"attendance"` and `"outcome_seen"`. The columns of the
             event and of deaths name their models too. A baseline column's is used only if it has gaps.
         default: The learner for whatever such a dict leaves out.
+        history: With `"whole"`, each variable has a model at each wave, of every earlier value. With
+            `"summary"` it has one for all waves, of the time, recent values and running summaries.
+            By default the history is whole for up to four waves, and a summary for more.
+        lags: How many values before each variable's latest a summary holds; 2 by default.
 
     Example:
         gformula = jc.GFormula(jc.GLM())
@@ -33,6 +41,8 @@ class GFormula:
     learner: Learner | Mapping[Hashable, Learner] = field(default_factory=SoftBART)
     _: KW_ONLY
     default: Learner = field(default_factory=SoftBART)
+    history: Literal["whole", "summary"] | None = None
+    lags: int | None = None
 
     def __post_init__(self) -> None:
         given = [self.learner]
@@ -41,6 +51,10 @@ class GFormula:
             given = list(self.learner.values())
         for learner in (*given, self.default):
             as_learner(learner)
+        if self.history not in ("whole", "summary", None):
+            raise ValueError(f'history must be "whole" or "summary", not {self.history!r}.')
+        if self.lags is not None:
+            require_count("lags", self.lags)
 
     @recorded
     def fit(
@@ -77,9 +91,19 @@ class GFormula:
             raise TypeError(f"fit needs a jc.Cohort, not a {type(cohort).__name__}.")
         schedule = Schedule(draws, warmup, chains, thin)
         learners = self._by_model(cohort)
-        fit = sample_cohort(cohort, learners, seed, schedule, progress, checkpoint)
+        fit = sample_cohort(
+            cohort, learners, self._lags(cohort), seed, schedule, progress, checkpoint
+        )
         self._warn_of_idle_learners(fit)
         return checked(fit)
+
+    def _lags(self, cohort: Cohort) -> int:
+        """Those of the summary, or 0 for the whole history."""
+        if self.history == "summary" or (self.history is None and cohort.visit_waves > FEW_WAVES):
+            return self.lags or DEFAULT_LAGS
+        if self.lags is not None:
+            raise ValueError('lags= is for history="summary". The whole history has every lag.')
+        return 0
 
     def _warn_of_idle_learners(self, fit: GFormulaFit) -> None:
         modelled = {node.name for node in fit.posterior.layout.nodes if node.modelled}

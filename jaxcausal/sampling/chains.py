@@ -1,9 +1,9 @@
 """The one loop that runs every Markov chain."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, Self
 
 import jax
 import jax.numpy as jnp
@@ -33,12 +33,34 @@ class Kernel(Protocol):
         """What is kept of a state."""
 
 
+@dataclass(frozen=True, eq=False)
+class Deferred:
+    """Data that are made when a chain starts and dropped when it ends, since all jobs' would not fit."""
+
+    make: Callable[[], PyTree]
+    shapes: PyTree
+
+    @classmethod
+    def of(cls, make: Callable[[], PyTree], example: PyTree) -> Self:
+        """Given what `make` returns."""
+        return cls(make, jax.eval_shape(lambda data: data, example))
+
+
 class Job(NamedTuple):
     """A posterior to sample: its kernel, the state that its chains start from, and its data."""
 
     kernel: Kernel
     state: PyTree
-    data: PyTree
+    data: PyTree | Deferred
+
+    @property
+    def shapes(self) -> PyTree:
+        """The data, or just their shapes."""
+        return self.data.shapes if isinstance(self.data, Deferred) else self.data
+
+    def load(self) -> PyTree:
+        """The data."""
+        return self.data.make() if isinstance(self.data, Deferred) else self.data
 
 
 @dataclass(frozen=True)
@@ -128,7 +150,7 @@ def families_of(jobs: Sequence[Job]) -> list[dict[int, Job]]:
     """The jobs that can share their compiled code, by their numbers."""
     alike: dict[tuple, dict[int, Job]] = {}
     for number, job in enumerate(jobs):
-        leaves, structure = jax.tree.flatten((job.state, job.data))
+        leaves, structure = jax.tree.flatten((job.state, job.shapes))
         alike.setdefault((job.kernel, structure, *map(np.shape, leaves)), {})[number] = job
     return list(alike.values())
 
@@ -144,7 +166,7 @@ class _Family:
         self.places = [(job, chain) for job in jobs for chain in range(run.schedule.chains)]
         self.rows, job = own_share(len(self.places)), next(iter(jobs.values()))
         plan, place = np.zeros(4, np.int32), np.zeros(2, np.int32)
-        common, (own,) = _divide([job.data])
+        common, (own,) = _divide([job.shapes])
         routine = Routine(_advance, (job.kernel,), chain=True)
         self.blocks = Blocks.plan(
             routine, (run.key, plan, common), (place, job.state, own), len(self.rows), 1
@@ -179,7 +201,7 @@ class _Family:
             states = [jax.tree.unflatten(structure, reached[row].state) for row in rows]
         # Dividing all the jobs' data alike lets their blocks share their code.
         among = list(self.jobs) if self.blocks.size > 1 else places[:, 0].tolist()
-        common, own = _divide([self.jobs[job].data for job in among])
+        common, own = _divide([self.jobs[job].load() for job in among])
         items = places, stack(states), stack([own[among.index(job)] for job in places[:, 0]])
         return self.blocks.share(common), *self.blocks.spread(items)
 

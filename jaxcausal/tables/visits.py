@@ -1,7 +1,9 @@
 """Whose each row is, and which wave it belongs to."""
 
+import reprlib
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,7 +12,7 @@ from jaxtyping import Bool, Float, Int
 from jaxcausal.tables.errors import DataError, Locate, refuse, show
 from jaxcausal.tables.values.columns import distinct_values, read_numbers, refuse_lookalikes
 
-MAX_WAVES = 50
+MAX_WAVES = 600
 UNASSIGNED = -1
 
 
@@ -151,19 +153,32 @@ def planned_waves(
     if not (
         0 < len(planned) <= MAX_WAVES and np.isfinite(planned).all() and np.diff(planned).all()
     ):
-        raise ValueError(f"waves must be 1 to {MAX_WAVES} different numbers, not {waves!r}.")
+        raise ValueError(
+            f"waves must be 1 to {MAX_WAVES} different numbers, not {reprlib.repr(waves)}."
+        )
     if not tolerance >= 0:
         raise ValueError(f"tolerance must be 0 or more, not {tolerance!r}.")
     # Distances are rounded so that 0.9 and 1.1 are equally near to 1.
     unit = np.ptp(planned) or 1.0
-    distances = np.round(np.abs(visits.time[:, None] - planned) / unit, 10)
-    nearest, within = distances.argmin(axis=1), distances <= np.round(tolerance / unit, 10)
-    within &= eligible[:, None]
+
+    def distance(rows: Any, wave: Any) -> np.ndarray:
+        return np.round(np.abs(visits.time[rows] - planned[wave]) / unit, 10)
+
+    after = np.minimum(np.searchsorted(planned, visits.time), len(planned) - 1)
+    before = np.maximum(after - 1, 0)
+    nearest = np.where(distance(..., before) <= distance(..., after), before, after)
+    by_time = np.argsort(visits.time, kind="stable")
+    reach = tolerance + 1e-9 * unit
+    starts, stops = np.searchsorted(visits.time[by_time], [planned - reach, planned + reach])
     wave = np.full(len(nearest), UNASSIGNED)
     taken = np.full(len(visits.ids), -np.inf)
     for k in range(len(planned)):
-        rows = np.flatnonzero(within[:, k] & (nearest <= k) & (visits.time > taken[visits.person]))
-        rows = rows[np.lexsort((distances[rows, k], ~filled[rows]))]
+        rows = np.sort(by_time[starts[k] : stops[k]])
+        within = eligible[rows] & (distance(rows, k) <= np.round(tolerance / unit, 10))
+        rows = rows[
+            within & (nearest[rows] <= k) & (visits.time[rows] > taken[visits.person[rows]])
+        ]
+        rows = rows[np.lexsort((distance(rows, k), ~filled[rows]))]
         people, best = np.unique(visits.person[rows], return_index=True)
         wave[rows[best]], taken[people] = k, visits.time[rows[best]]
     return planned, wave

@@ -132,7 +132,7 @@ def test_late_entrants_and_those_who_return_add_no_immortal_time():
 def test_a_person_with_many_gaps_is_offered_few_at_a_time(normal):
     layout = normal[1].posterior.layout
     gaps = find_gaps(layout, [(0, 0)] * len(layout.equations))
-    alone = _Uniforms(*np.full((4, len(layout.people)), 0.5))
+    alone = _Uniforms(*np.full((4, 1, len(layout.people)), 0.5))
     block, _ = _choose_blocks(gaps, np.zeros(len(layout.people), int), alone)
     assert gaps.inners.max() > 4
     assert (np.sum(block & (gaps.power > 0), axis=0) == (gaps.inners > 0)).all()

@@ -77,8 +77,9 @@ def test_a_hundred_irrelevant_columns_do_not_make_risks_extreme():
     table = pd.DataFrame(rng.normal(size=(500, 101))).add_prefix("x").assign(id=range(500), wave=0)
     table["y"] = 0.8 * table["x1"] + rng.normal(size=500) > 1.5
     roles = {"baseline": list(table.filter(like="x"))[1:], "treatment": "x0", "outcome": "y"}
-    equation = Layout(jc.Cohort(table, id="id", time="wave", **roles)).equations[-1]
-    state = jc.GLM().model("probit").init(equation.data, equation.columns)
+    layout = Layout(jc.Cohort(table, id="id", time="wave", **roles))
+    data = layout.regression(layout.equations[-1])
+    state = jc.GLM().model("probit").init(data, layout.columns(layout.equations[-1], data))
     slopes, variances = state.coefficient[1:], np.sum(state.root[1:] ** 2, axis=1)
     assert slopes[0] == pytest.approx(0.8, abs=3.8 * float(variances[0]) ** 0.5)
     # What the other columns add to the variance of a new person's score. The noise adds 1.

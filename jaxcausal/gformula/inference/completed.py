@@ -2,17 +2,16 @@
 
 from typing import Any, NamedTuple, Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from jaxcausal.gformula.model.columns import HistoryColumns
+from jaxcausal.gformula.model.equations import Rows
 from jaxcausal.gformula.model.layout import Layout
 from jaxcausal.gformula.model.nodes import Form
 from jaxcausal.gformula.model.values import PossibleValues
 from jaxcausal.learners.encoding import Encoding
-from jaxcausal.learners.evaluate import fitted_mean
 from jaxcausal.learners.protocol import AnyArray, Predictors, Regression
 from jaxcausal.runtime.arrays import at, single_precision, stack
 
@@ -20,7 +19,7 @@ _GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
 class Completed(NamedTuple):
-    """Each node's value, and the predictors that they make."""
+    """Each node's value, and the stored history that they make."""
 
     value: Float[AnyArray, "node person"]
     x: Predictors
@@ -28,67 +27,68 @@ class Completed(NamedTuple):
     @classmethod
     def of(cls, layout: Layout) -> Self:
         """With the first guess in the gaps."""
-        return single_precision(cls(np.nan_to_num(layout.guess), layout.predictors))
+        return cls(layout.history.filled(layout.guess), layout.predictors)
 
 
-class RegressionLayout(NamedTuple):
-    """What stays the same whatever is imputed: each node's place, possible values, `weight` and `lived`."""
+class Response(NamedTuple):
+    """What a node's regressions need to know of it, whatever is imputed: one node's, or a stack of all."""
 
-    encoding: Encoding
-    places: HistoryColumns
+    place: HistoryColumns
     possible: PossibleValues
-    weight: Float[AnyArray, "node person"]
-    lived: Float[AnyArray, "node person"]
 
     @classmethod
-    def of(cls, layout: Layout) -> Self:
-        """That of a layout."""
-        nodes = layout.nodes
-        places = stack([HistoryColumns.of(node, nodes) for node in nodes])
-        weight = np.array([node.weight for node in nodes])
-        lived = np.array([np.broadcast_to(node.lived, len(layout.people)) for node in nodes])
-        return single_precision(cls(layout.encoding, places, stack(layout.possible), weight, lived))
+    def of(cls, layout: Layout, index: int) -> Self:
+        """That of the numbered node."""
+        return single_precision(cls(layout.history.place(index), layout.possible[index]))
 
-    def only(self, node: int) -> Self:
-        """With one node, numbered 0. Code that takes it is shared by cohorts with other nodes."""
-        return type(self)(self.encoding, *jax.tree.map(lambda leaf: leaf[node, None], self[1:]))
+    @classmethod
+    def stacked(cls, layout: Layout) -> Self:
+        """Those of every node."""
+        return cls(layout.recorder.places, stack(layout.possible))
 
-    def units(self, node: Array) -> tuple[Array, Array]:
+    def units(self, encoding: Encoding) -> tuple[Array, Array]:
         """The centre and the scale that standardise a numeric node."""
-        return at(self.encoding[:2], at(self.places.column, node))
+        return at(encoding[:2], self.place.column)
 
-    def regression(self, form: Form, now: Completed, node: Array, level: Array) -> Regression:
-        """The data of one equation."""
-        place, weight, lived, value = at((self.places, self.weight, self.lived, now.value), node)
+    def regression(self, encoding: Encoding, form: Form, now: Completed, rows: Rows) -> Regression:
+        """The data of one of the node's equations."""
+        x, value, possible = rows.predictors(now.x), rows.of(now.value), self.possible
+        standard = rows.after(at(now.x.values, self.place.column))
         if form == "gaussian":
-            return Regression(now.x, at(now.x.values, place.column), weight, lived)
-        possible = at(self.possible, node)
-        atoms = possible.atoms(now.x)
-        at_the_atom, counts = possible.part(level, value, atoms)
+            return Regression(x, standard, rows.weight, rows.lived)
+        atoms = possible.atoms(x)
+        at_the_atom, counts = possible.part(rows.level, value, atoms)
         if form == "shaped":
-            cell = possible.cell(value, atoms) / self.units(node)[1]
-            return Regression(now.x, at(now.x.values, place.column), weight * counts, lived, cell)
-        at_risk = (value >= level) & ~place.absorbed(self.encoding, now.x)
+            cell = possible.cell(value, atoms) / self.units(encoding)[1]
+            return Regression(x, standard, rows.weight * counts, rows.lived, cell)
+        at_risk: Bool[Array, " row"] = (value >= rows.level) & ~self.place.absorbed(encoding, x)
         y, at_risk = jnp.where(
             possible.has_atoms,
             jnp.stack([at_the_atom, counts]),
-            jnp.stack([value > level, at_risk]),
+            jnp.stack([value > rows.level, at_risk]),
         )
-        return Regression(now.x, y.astype(value.dtype), weight * at_risk, lived)
+        return Regression(x, y.astype(value.dtype), rows.weight * at_risk, rows.lived)
 
-    def fitted_mean(
-        self, model: Any, form: Form, draw: Any, now: Completed, node: Array, level: Array
-    ) -> Float[Array, ""]:
-        """The weighted mean of an equation's fitted values, standardised.
+    def fitted(
+        self, encoding: Encoding, model: Any, form: Form, draw: Any, data: Regression
+    ) -> Float[Array, " row"]:
+        """Each row's fitted value, standardised, times its weight.
 
         Those of a learned shape are rounded, and come from a stratified sample that varies by row.
         """
-        data = self.regression(form, now, node, level)
+        conditional = model.conditional(draw, data.x)
         if form != "shaped":
-            return fitted_mean(model, draw, data)
-        possible, (centre, scale) = at(self.possible, node), self.units(node)
-        uniform = ((np.arange(len(data.y)) + 0.5) * _GOLDEN_RATIO % 1).astype(np.float32)
-        weight, value = model.conditional(draw, now.x).rescaled(centre, scale).points(uniform)
-        standard = (possible.nearest(value, possible.atoms(now.x)) - centre) / scale
-        total = jnp.sum(data.weight * weight * standard, where=data.weight > 0)
+            return jnp.where(data.weight > 0, data.weight * conditional.mean, 0)
+        centre, scale = self.units(encoding)
+        uniform = (np.arange(len(data.y)) + 0.5) * _GOLDEN_RATIO % 1
+        uniform = uniform.clip(2**-24, 1 - 2**-24).astype(np.float32)
+        weight, value = conditional.rescaled(centre, scale).points(uniform)
+        standard = (self.possible.nearest(value, self.possible.atoms(data.x)) - centre) / scale
+        return jnp.where(data.weight > 0, data.weight * jnp.sum(weight * standard, axis=0), 0)
+
+    def fitted_mean(
+        self, encoding: Encoding, model: Any, form: Form, draw: Any, data: Regression
+    ) -> Float[Array, ""]:
+        """The weighted mean of an equation's fitted values, standardised; 0 if it has no rows."""
+        total = self.fitted(encoding, model, form, draw, data).sum()
         return total / jnp.maximum(data.weight.sum(), 1e-9)

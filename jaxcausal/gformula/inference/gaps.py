@@ -8,6 +8,8 @@ conditional models, and accepts on the likelihood of the rest of their history. 
 - *trailing*, if only vital status follows. These are redrawn from some node to the end, so that
   values imputed after dropout never hold each other in place.
 - *free*, if nothing follows. These are in no likelihood, and are redrawn with every block.
+
+In a summarised history, most inner gaps take their turns in `windows.py`, a block in each window at once.
 """
 
 from collections.abc import Callable, Sequence
@@ -19,13 +21,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
-from jaxcausal.gformula.inference.completed import Completed, RegressionLayout
+from jaxcausal.gformula.inference.completed import Response
 from jaxcausal.gformula.inference.proposals import Offer, Proposal, Visit, propose
+from jaxcausal.gformula.inference.windows import Cut, Windows
 from jaxcausal.gformula.model.layout import Layout
 from jaxcausal.gformula.model.nodes import Form
-from jaxcausal.learners.protocol import Model
+from jaxcausal.gformula.model.recorder import Recorder
+from jaxcausal.learners.protocol import Model, Predictors
 from jaxcausal.runtime.arrays import at, put, single_precision, stack
-from jaxcausal.runtime.control import Fixed, repeat, trips
+from jaxcausal.runtime.control import Fixed, repeat, repeat_up_to, trips
 from jaxcausal.sampling.variates import open_uniform
 
 _ALONE, _STEP = 0.7, 0.15
@@ -36,19 +40,23 @@ class Gaps(NamedTuple):
     """Where the gaps are.
 
     Attributes:
-        unknown, power: Each node's `gaps` and `power`.
-        inner, inners: Each person's inner gaps, listed first, and their number.
+        unknown, power, lived: Each node's `gaps`, `power` and `lived`.
+        inner, inners: The inner gaps that take turns in a person's whole history, listed first, and
+            their number. They are those that no window moves, if the person has any.
         run_end: The next node at which the person is measured.
         trailing: The first node of the person's trailing gaps, and the one after the last.
         follower: The node that may stay at this one's value, or -1. It has no length if none may.
         rated: The gaps whose acceptance is counted: each node's inner ones, or else its trailing ones.
-        visits, length: The nodes with a likelihood, from the first gap on, and their number.
+        visits, length: The nodes with a likelihood or a summary, from the first gap on, and their number.
         passes: One to find the likelihood, and one for each block that a person is offered in a sweep.
+            With windows, those are counted too, and one before and one after them.
     """
 
-    sheet: RegressionLayout
+    recorder: Recorder
+    responses: Response
     unknown: Bool[Array, "node person"]
     power: Float[Array, "node person"]
+    lived: Float[Array, "node person"]
     inner: Int[Array, "node person"]
     inners: Int[Array, " person"]
     run_end: Int[Array, "node person"]
@@ -58,6 +66,7 @@ class Gaps(NamedTuple):
     visits: Visit
     length: Int[Array, ""] | Fixed
     passes: Int[Array, ""] | Fixed
+    windows: Windows | None
 
 
 def find_gaps(layout: Layout, located: Sequence[tuple[int, int]]) -> Gaps:
@@ -72,60 +81,93 @@ def find_gaps(layout: Layout, located: Sequence[tuple[int, int]]) -> Gaps:
     start = np.min(np.where(trailing, index, len(nodes)), axis=0)
     hardness = unknown * (1 + (power > 0) + inner)
 
+    first = unknown.any(axis=1).argmax()
+    # A summary is rebuilt as a pass goes, from the end of the first wave at the latest.
     visits = [
         _visit(layout, located, k)
-        for k in range(unknown.any(axis=1).argmax(), len(nodes))
-        if nodes[k].parts and nodes[k].role != "attendance"
+        for k, node in enumerate(nodes)
+        if (k >= first and node.modelled and node.role != "attendance")
+        or (layout.summarised and node.wave and node.columns)
     ]
     followers = {node.follows: k for k, node in enumerate(nodes)}
     shaped = any(node.form == "shaped" for node in nodes)
-    counts = inner.sum(axis=0)
-    # Nine in ten of the people with inner gaps get an offer for each one, and half of them two.
-    passes = np.max(np.quantile(counts[counts > 0], [0.5, 0.9]) * [2, 1]) if inner.any() else 0
-    gaps = (
-        RegressionLayout.of(layout),
-        unknown,
-        power,
-        np.argsort(~inner, axis=0, kind="stable"),
-        counts,
-        run_end,
-        np.stack([start, np.maximum(start, stop)]),
-        np.array([followers.get(k, -1) for k in range(len(nodes) * shaped)], int),
-        unknown & (hardness == hardness.max(axis=1, keepdims=True)),
-        stack(visits + visits[:1] * (len(nodes) - len(visits))),
-        trips(len(visits)),
-        trips(1 + int(np.clip(passes, _FEWEST_PASSES, _MOST_PASSES))),
+    windows = Windows.of(layout, inner)
+    turns = inner if windows is None else inner & ~windows.gaps
+    counts = turns.sum(axis=0)
+    # Nine in ten of the people with such gaps get an offer for each one, and half of them two.
+    offers = np.max(np.quantile(counts[counts > 0], [0.5, 0.9]) * [2, 1]) if turns.any() else 0
+    passes = 1 + int(np.clip(offers, _FEWEST_PASSES, _MOST_PASSES))
+    turns = np.where(counts > 0, turns, inner)
+    gaps = Gaps(
+        recorder=layout.recorder,
+        responses=Response.stacked(layout),
+        unknown=unknown,
+        power=power,
+        lived=np.array([np.broadcast_to(node.lived, len(counts)) for node in nodes]),
+        inner=np.argsort(~turns, axis=0, kind="stable"),
+        inners=turns.sum(axis=0),
+        run_end=run_end,
+        trailing=np.stack([start, np.maximum(start, stop)]),
+        follower=np.array([followers.get(k, -1) for k in range(len(nodes) * shaped)], int),
+        rated=unknown & (hardness == hardness.max(axis=1, keepdims=True)),
+        visits=stack(visits + visits[:1] * (len(nodes) - len(visits))),
+        length=trips(len(visits)),
+        passes=trips(passes if windows is None else passes + 2 + windows.passes),
+        windows=windows,
     )
-    return Gaps(*single_precision(gaps))
+    return single_precision(gaps)
 
 
 def _visit(layout: Layout, located: Sequence[tuple[int, int]], node: int) -> Visit:
-    own = [(*place, m[2]) for place, m in zip(located, layout.models, strict=True) if m[0] == node]
+    """A node with no model takes any, whose answer counts for nothing."""
+    own = [(*located[k], layout.equations[k].form) for k in layout.equations_of[node]]
     binary = [(source, place) for source, place, form in own if form == "probit"]
     sources, places = zip(*binary or [(0, 0)], strict=True)
-    return Visit(node, *own[0][:2], sources[0], np.resize(places, layout.slots), len(binary))
+    source, place = own[0][:2] if own else (0, 0)
+    return Visit(node, source, place, sources[0], np.resize(places, layout.slots), len(binary))
 
 
 class _Uniforms(NamedTuple):
-    """One pass's variates: for the values, for accepting, for the kind of block, and for its tail."""
+    """One pass's variates: for the values, for accepting, for the kind of block, and for its place."""
 
     value: Float[Array, "node person"]
-    accept: Float[Array, " person"]
-    kind: Float[Array, " person"]
-    tail: Float[Array, " person"]
+    accept: Float[Array, "window person"]
+    kind: Float[Array, "window person"]
+    place: Float[Array, "window person"]
 
     @classmethod
-    def draw(cls, key: PRNGKeyArray, nodes: int, people: int) -> Self:
+    def draw(cls, key: PRNGKeyArray, nodes: int, windows: int, people: int) -> Self:
         """All from one call of the generator, which is slow to compile."""
-        uniform = open_uniform(key, (nodes + 3, people))
-        return cls(uniform[:nodes], *uniform[nodes:])
+        uniform = open_uniform(key, (nodes + 3 * windows, people))
+        return cls(uniform[:nodes], *uniform[nodes:].reshape(3, windows, people))
 
 
 class _Histories(NamedTuple):
-    """Everyone's completed history, and each node's term in its log-likelihood."""
+    """Everyone's completed values, and each one's term in their log-likelihood."""
 
-    completed: Completed
+    value: Float[Array, "node person"]
     log_density: Float[Array, "node person"]
+
+
+class _Block(NamedTuple):
+    """Who gets a new value of each node, and the size of any random step. Neither depends on the values."""
+
+    redraw: Bool[Array, "node person"]
+    step: Float[Array, "node person"]
+
+
+class _BeforeWindows(NamedTuple):
+    """What the exact test of the windows' moves needs.
+
+    Attributes:
+        histories: Those to go back to.
+        log_ratio: That of their likelihood within windows, π*, to the exact one.
+        accepted: How many values of each person and node the windows have accepted.
+    """
+
+    histories: _Histories
+    log_ratio: Float[Array, " person"]
+    accepted: Float[Array, "node person"]
 
 
 class _PassState(NamedTuple):
@@ -134,24 +176,34 @@ class _PassState(NamedTuple):
     histories: _Histories
     counts: Float[Array, "2 node"]
     turn: Int[Array, " person"]
+    before_windows: _BeforeWindows | None
 
 
-def _choose_blocks(
-    gaps: Gaps, turn: Int[Array, " person"], uniforms: _Uniforms
-) -> tuple[Bool[Array, "node person"], Float[Array, "node person"]]:
-    """Each person's block, and the size of any random step. Neither depends on the values."""
-    index, kind = jnp.arange(len(gaps.unknown))[:, None], uniforms.kind
+def _step_size(kind: Array) -> Array:
+    """The share of its spread by which a value steps, or 0 if it is drawn afresh."""
+    return jnp.where(kind < _STEP, jnp.exp(-5 * kind / _STEP), 0)
+
+
+def _choose_blocks(gaps: Gaps, turn: Int[Array, " person"], uniforms: _Uniforms) -> _Block:
+    """One block for each person, anywhere in their history."""
+    index, kind, place = jnp.arange(len(gaps.unknown))[:, None], uniforms.kind[0], uniforms.place[0]
     some = gaps.inners > 0
     first = jnp.take_along_axis(gaps.inner, turn[None] % jnp.maximum(gaps.inners, 1), axis=0)
     last = jnp.where(kind < _ALONE, first + 1, jnp.take_along_axis(gaps.run_end, first, axis=0))
     start, stop = gaps.trailing
     # Half the time all the trailing gaps go. Beside an inner one, a quarter of the time none do.
-    tail = start + jnp.floor(jnp.maximum(2 * uniforms.tail - 1, 0) * (stop - start) * (1 + some))
-    step = jnp.where(some & (kind < _STEP), jnp.exp(-5 * kind / _STEP), 0)
+    tail = start + jnp.floor(jnp.maximum(2 * place - 1, 0) * (stop - start) * (1 + some))
+    step = some * _step_size(kind)
     # The barrier keeps XLA from recomputing these for every node.
     first, last, tail, step = jax.lax.optimization_barrier((first, last * some, tail, step))
     block = gaps.unknown & (((index >= first) & (index < last)) | (index >= tail))
-    return block, jnp.where(index == first, step, 0)
+    return _Block(block, jnp.where(index == first, step, 0))
+
+
+def _choose_in_windows(gaps: Gaps, cut: Cut, uniforms: _Uniforms) -> _Block:
+    """One block in each of a person's windows."""
+    first, block = cut.blocks(gaps.run_end, uniforms.place, uniforms.kind < _ALONE)
+    return _Block(block, jnp.where(first, _step_size(uniforms.kind)[cut.window], 0))
 
 
 def _later_values(
@@ -171,35 +223,63 @@ def _later_values(
 
 
 def _propose(
-    source: Callable[[Visit, Completed, Offer], Proposal],
+    source: Callable[[Visit, Response, Predictors, Offer], Proposal],
     gaps: Gaps,
-    current: _Histories,
+    x: Predictors,
     offers: Offer,
-) -> tuple[_Histories, Float[Array, " person"]]:
-    """New histories, node by node in order of time, and each person's log acceptance ratio.
+    cut: Cut | None,
+) -> tuple[_Histories, Float[Array, "window person"]]:
+    """New histories, node by node in order of time, and each block's log acceptance ratio.
 
     A value drawn from its own model cancels from the ratio. Every other node adds the change in its
-    log-density. `offers` has a row for each node.
+    log-density. `offers` has a row for each node, and `x` is the history at the first wave.
     """
 
-    def visit_node(k: Array, carry: tuple[_Histories, Array]) -> tuple[_Histories, Array]:
-        (new, log_density), log_ratio = carry
+    def visit_node(k: Array, carry: tuple[_Histories, Predictors, Array]) -> tuple:
+        new, x, log_ratio = carry
         visit = at(gaps.visits, k)
-        offer, power, place = at((offers, gaps.power, gaps.sheet.places), visit.node)
-        proposal = source(visit, new, offer)
+        offer, power, response = at((offers, gaps.power, gaps.responses), visit.node)
+        window: Array | int = 0
+        if cut is not None:
+            window, earlier = (
+                at(cut.window, visit.node),
+                at(gaps.visits.node, jnp.maximum(k - 1, 0)),
+            )
+            opens = window > jnp.where(k > 0, at(cut.window, earlier), 0)
+            x = repeat_up_to(1, opens.astype(jnp.int32), lambda *_: at(cut.starts, window), x)
+        x = response.place.begin(x)
+        proposal = source(visit, response, x, offer)
 
         density = jnp.where(power > 0, power * proposal.log_density, 0)
-        log_ratio += jnp.where(proposal.drawn, proposal.correction, density - offer.log_density)
+        change = jnp.where(proposal.drawn, proposal.correction, density - offer.log_density)
         changes = offer.redraw & jnp.isfinite(proposal.value)
-        log_ratio = jnp.where(offer.redraw & ~changes & (power > 0), -jnp.inf, log_ratio)
+        change = jnp.where(offer.redraw & ~changes & (power > 0), -jnp.inf, change)
 
-        value = jnp.where(changes, proposal.value, at(new.value, visit.node))
-        x = place.write(gaps.sheet.encoding, new.x, value, changes, widest=len(visit.binaries) + 1)
-        new = Completed(put(new.value, value, visit.node), x)
-        return _Histories(new, put(log_density, density, visit.node)), log_ratio
+        value = jnp.where(changes, proposal.value, offer.old)
+        return (
+            put(new, _Histories(value, density), visit.node),
+            gaps.recorder.write(x, visit.node, value),
+            put(log_ratio, at(log_ratio, window) + change, window),
+        )
 
-    start = current, jnp.zeros_like(offers.uniform[0])
-    return repeat(gaps.length, visit_node, start)
+    zeros = jnp.zeros((1 if cut is None else len(cut.moving), offers.old.shape[1]), x.values.dtype)
+    start = _Histories(offers.old, offers.log_density), x, zeros
+    new, _, log_ratio = repeat(gaps.length, visit_node, start)
+    return new, log_ratio
+
+
+def _test_windows(
+    before: _BeforeWindows,
+    opening: Bool[Array, ""],
+    closing: Bool[Array, ""],
+    old: _Histories,
+    log_ratio: Float[Array, " person"],
+    uniform: Float[Array, " person"],
+) -> tuple[_BeforeWindows, Bool[Array, " person"]]:
+    """What to keep as the windows open, and whose moves fail the exact test as they close."""
+    fails = closing & ~(jnp.log(uniform) < log_ratio + before.log_ratio)
+    opened = jax.tree.map(partial(jnp.where, opening), (old, log_ratio), before[:2])
+    return _BeforeWindows(*opened, before.accepted), fails
 
 
 def update_gaps(
@@ -207,34 +287,73 @@ def update_gaps(
     models: Sequence[tuple[Model, Form]],
     draws: Sequence[PyTree],
     gaps: Gaps,
-    completed: Completed,
-) -> tuple[Completed, Float[Array, "2 node"]]:
-    """Offer everyone several blocks. Also returns how many values were offered, and accepted."""
-    source = partial(propose, models, draws, gaps.sheet)
+    value: Float[Array, "node person"],
+    stored: Predictors,
+) -> tuple[Float[Array, "node person"], Float[Array, "2 node"]]:
+    """Offer everyone several blocks. Returns every node's values, and how many were offered and accepted.
+
+    The first pass draws only the free gaps, and so finds the likelihood under the new models. If there
+    are windows, the next finds that within them; then they make their offers; and then a pass finds the
+    exact likelihood again, to test those. The other passes offer one block each. One loop runs them all,
+    so that the models are compiled once.
+    """
+    source = partial(propose, models, draws, gaps.recorder.encoding)
     free, (nodes, people) = gaps.unknown & (gaps.power == 0), gaps.unknown.shape
+    x, windows = gaps.recorder.first_wave(stored), gaps.windows
+    cut = windows and Cut.draw(jax.random.fold_in(key, 2**30), windows, gaps.recorder, value)
+    closing = 0 if windows is None else 2 + windows.passes
 
     def one_pass(number: Array, state: _PassState) -> _PassState:
-        uniforms = _Uniforms.draw(jax.random.fold_in(key, number), nodes, people)
-        block, step = _choose_blocks(gaps, state.turn, uniforms)
-        # The first pass draws only the free gaps, and so finds the likelihood under the new models.
-        first = number == 0
-        redraw, (completed, log_density) = free | (block & ~first), state.histories
-        later = _later_values(gaps, completed.value, redraw)
-        offers = Offer(redraw, step * ~first, uniforms.value, later, log_density)
-        proposed, log_ratio = _propose(source, gaps, state.histories, offers)
-        accept = first | (jnp.log(uniforms.accept) < log_ratio)
-
-        offered = offers.redraw & gaps.rated & (free == first)
-        counts = jnp.stack([offered, offered & accept]).sum(axis=2, dtype=state.counts.dtype)
-        # The first pass chooses no block, so its variate is spare to say where the turns begin.
-        first_turn = (uniforms.kind * gaps.inners).astype(state.turn.dtype)
-        return _PassState(
-            histories=jax.tree.map(partial(jnp.where, accept), proposed, state.histories),
-            counts=state.counts + counts,
-            turn=jnp.where(first, first_turn, state.turn + 1),
+        count = 1 if windows is None else windows.count
+        uniforms = _Uniforms.draw(jax.random.fold_in(key, number), nodes, count, people)
+        old, before, own_cut = state.histories, state.before_windows, None
+        within = (number > 0) & (number < closing)
+        offering = (number > closing) | (within & (number > 1))
+        if cut is None:
+            block = _choose_blocks(gaps, state.turn, uniforms)
+        else:
+            own_cut = cut._replace(window=cut.window * within)
+            block = jax.lax.cond(
+                within,
+                partial(_choose_in_windows, gaps, cut),
+                partial(_choose_blocks, gaps, state.turn),
+                uniforms,
+            )
+        redraw = (free & ~within) | (block.redraw & offering)
+        later = _later_values(gaps, old.value, redraw)
+        offers = Offer(
+            old.value,
+            gaps.lived,
+            redraw,
+            block.step * offering,
+            uniforms.value,
+            later,
+            old.log_density,
         )
+        proposed, log_ratio = _propose(source, gaps, x, offers, own_cut)
+        accept = ~offering | (jnp.log(uniforms.accept) < log_ratio)
+        accept = accept if own_cut is None else accept[own_cut.window]
+        new = jax.tree.map(partial(jnp.where, accept), proposed, old)
 
-    histories = _Histories(completed, jnp.zeros_like(gaps.power))
-    start = _PassState(histories, jnp.zeros((2, nodes), jnp.float32), gaps.inners)
+        offered = redraw & gaps.rated & jnp.where(free, number == 0, offering)
+        accepted = (offered & accept).astype(state.counts.dtype)
+        if before is not None:
+            total, uniform = log_ratio.sum(axis=0), uniforms.accept[0]
+            before, fails = _test_windows(
+                before, number == 1, number == closing, old, total, uniform
+            )
+            new = jax.tree.map(partial(jnp.where, fails), before.histories, new)
+            before = before._replace(accepted=before.accepted + within * accepted)
+            accepted -= fails * before.accepted
+        counts = jnp.stack([offered.sum(axis=1), accepted.sum(axis=1)], dtype=accepted.dtype)
+        # The first pass chooses no block, so its variate is spare to say where the turns begin.
+        first_turn = (uniforms.kind[0] * gaps.inners).astype(state.turn.dtype)
+        turn = jnp.where(number == 0, first_turn, state.turn + 1)
+        return _PassState(new, state.counts + counts, turn, before)
+
+    zeros = jnp.zeros_like(gaps.power)
+    histories = _Histories(value, zeros)
+    before = windows and _BeforeWindows(histories, zeros[0], zeros)
+    start = _PassState(histories, jnp.zeros((2, nodes), jnp.float32), gaps.inners, before)
     end = repeat(gaps.passes, one_pass, start)
-    return end.histories.completed, end.counts
+    return end.histories.value, end.counts

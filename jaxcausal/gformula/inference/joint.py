@@ -10,13 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
-from jaxcausal.gformula.inference.completed import Completed, RegressionLayout
+from jaxcausal.gformula.inference.completed import Completed
 from jaxcausal.gformula.inference.gaps import Gaps, find_gaps, update_gaps
 from jaxcausal.gformula.inference.tasks import Task
+from jaxcausal.gformula.model.equations import Rows
 from jaxcausal.gformula.model.formulas import TermDesign
 from jaxcausal.gformula.model.layout import Layout
 from jaxcausal.gformula.model.nodes import Form
-from jaxcausal.learners.protocol import AnyArray, Model
+from jaxcausal.learners.protocol import AnyArray, Model, Regression
 from jaxcausal.runtime.arrays import at, padded_size, stack
 from jaxcausal.runtime.blocks import each
 from jaxcausal.runtime.control import largest_in_block
@@ -25,10 +26,12 @@ from jaxcausal.sampling.chains import Job, Schedule
 
 
 class Members(NamedTuple):
-    """The equations of some tasks that compile as one. No gap depends on a task that is `aside`."""
+    """The equations of some tasks that compile as one, led by (task, equation).
 
-    node: Int[AnyArray, "task equation"]
-    level: Int[AnyArray, "task equation"]
+    No gap depends on a task that is `aside`.
+    """
+
+    rows: Rows
     design: TermDesign | None
     aside: Bool[AnyArray, " task"]
 
@@ -77,22 +80,33 @@ class JointKernel:
         self, key: PRNGKeyArray, state: JointState, data: JointData, settled: Bool[Array, ""]
     ) -> JointState:
         """One sweep. What only the draws need is left to the sweeps that are kept."""
-        keys = jax.random.split(key, (len(data.groups) + 1, max(len(m.node) for m in data.groups)))
+        keys = jax.random.split(key, (len(data.groups) + 1, max(len(m.aside) for m in data.groups)))
         # The chains of a block are equally far on, so they keep the same sweeps.
-        sheet, kept, updated = data.gaps.sheet, largest_in_block(state.wait) == 0, []
+        gaps, kept, updated = data.gaps, largest_in_block(state.wait) == 0, []
         for k, (model, members) in enumerate(zip(self.models, data.groups, strict=True)):
-            update = partial(_update_task, *model, sheet, state.completed, settled, kept)
+            update = partial(_update_task, *model, gaps, state.completed, settled, kept)
             own = state.states[k], state.draw.models[k]
-            updated.append(each(update, (keys[k, : len(members.node)], own, members)))
+            updated.append(each(update, (keys[k, : len(members.aside)], own, members)))
         states, draws = zip(*updated, strict=True)
         by_equation = list(map(_by_equation, draws, data.groups))
-        completed, counts = update_gaps(
-            keys[-1, 0], self.models, by_equation, data.gaps, state.completed
-        )
+        distinct = list(dict.fromkeys(self.models))
+        stacks = [
+            jax.tree.map(
+                lambda *parts: jnp.concatenate(parts),
+                *(
+                    own
+                    for other, own in zip(self.models, by_equation, strict=True)
+                    if other == model
+                ),
+            )
+            for model in distinct
+        ]
+        value, counts = update_gaps(keys[-1, 0], distinct, stacks, gaps, *state.completed)
+        completed = Completed(value, gaps.recorder.encode(value))
 
         def fitted() -> tuple[Array, ...]:
             groups = zip(self.models, by_equation, data.groups, strict=True)
-            return tuple(_fitted(*model, sheet, completed, *rest) for model, *rest in groups)
+            return tuple(_fitted(*model, gaps, completed, *rest) for model, *rest in groups)
 
         means = jax.lax.cond(kept, fitted, lambda: state.draw.fitted)
         draw = JointDraw(draws, means, completed.value.ravel()[state.cells], counts)
@@ -103,10 +117,15 @@ class JointKernel:
         return state.draw
 
 
+def _regression(gaps: Gaps, form: Form, now: Completed, rows: Rows) -> Regression:
+    """The data of one equation."""
+    return at(gaps.responses, rows.node).regression(gaps.recorder.encoding, form, now, rows)
+
+
 def _update_task(
     model: Any,
     form: Form,
-    sheet: RegressionLayout,
+    gaps: Gaps,
     now: Completed,
     settled: Array,
     kept: Array,
@@ -116,7 +135,8 @@ def _update_task(
     key, (state, draw), members = task
 
     def update() -> tuple[PyTree, PyTree]:
-        parts = [sheet.regression(form, now, *pair) for pair in zip(*members[:2], strict=True)]
+        count = len(members.rows.node)
+        parts = [_regression(gaps, form, now, at(members.rows, k)) for k in range(count)]
         kernel, data = model, parts[0]
         if members.design is not None:
             designs = [at(members.design, k) for k in range(len(parts))]
@@ -132,39 +152,46 @@ def _update_task(
 def _fitted(
     model: Model,
     form: Form,
-    sheet: RegressionLayout,
+    gaps: Gaps,
     now: Completed,
     draws: PyTree,
     members: Members,
 ) -> Float[Array, "task equation"]:
     def mean(equation: tuple) -> Array:
-        draw, node, level = equation
-        return sheet.fitted_mean(model, form, draw, now, node, level)
+        draw, rows = equation
+        response, data = at(gaps.responses, rows.node), _regression(gaps, form, now, rows)
+        return response.fitted_mean(gaps.recorder.encoding, model, form, draw, data)
 
-    means = each(mean, (draws, members.node.ravel(), members.level.ravel()))
-    return means.reshape(members.node.shape).astype(jnp.float32)
+    means = each(mean, (draws, _end_to_end(members.rows)))
+    return means.reshape(members.rows.node.shape).astype(jnp.float32)
+
+
+def _end_to_end(tree: PyTree) -> PyTree:
+    """Arrays led by (task, equation), as led by equation."""
+    return jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), tree)
 
 
 def _by_equation(draws: PyTree, members: Members) -> PyTree:
     if members.design is None:
         return draws
-    return (
-        jax.tree.map(partial(jnp.repeat, repeats=members.node.shape[1], axis=0), draws),
-        jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), members.design),
-    )
+    repeat = partial(jnp.repeat, repeats=members.rows.node.shape[1], axis=0)
+    return jax.tree.map(repeat, draws), _end_to_end(members.design)
 
 
 def joint_job(layout: Layout, groups: Sequence[Sequence[Task]], schedule: Schedule) -> Job:
-    """The chain for these tasks. Those in a group share a model and a number of equations."""
+    """The chain for these tasks. Those in a group share a model and the shapes of their equations."""
+    models = tuple((tasks[0].model, tasks[0].equations[0].form) for tasks in groups)
+    stacks: dict[tuple, list[int]] = {model: [] for model in models}
+    for model, tasks in zip(models, groups, strict=True):
+        stacks[model] += [layout.position(e) for task in tasks for e in task.equations]
     located = {
-        layout.position(equation): (source, place)
-        for source, tasks in enumerate(groups)
-        for place, equation in enumerate(e for task in tasks for e in task.equations)
+        position: (source, place)
+        for source, positions in enumerate(stacks.values())
+        for place, position in enumerate(positions)
     }
     members = tuple(
         Members(
-            np.array([[e.node for e in task.equations] for task in tasks], np.int32),
-            np.array([[e.level for e in task.equations] for task in tasks], np.int32),
+            stack([stack([layout.history.rows(e) for e in task.equations]) for task in tasks]),
             stack([stack(task.designs) for task in tasks]),
             np.array([layout.nodes[t.equations[0].node].role == "attendance" for t in tasks]),
         )
@@ -176,7 +203,7 @@ def joint_job(layout: Layout, groups: Sequence[Sequence[Task]], schedule: Schedu
     cells = np.resize(cells, padded_size(len(cells)))
     draw = JointDraw(
         tuple(stack([_blank_draw(tasks[0].job)] * len(tasks)) for tasks in groups),
-        tuple(np.zeros(group.node.shape, np.float32) for group in members),
+        tuple(np.zeros(group.rows.node.shape, np.float32) for group in members),
         np.zeros(len(cells), np.float32),
         np.zeros((2, len(layout.nodes)), np.float32),
     )
@@ -187,8 +214,7 @@ def joint_job(layout: Layout, groups: Sequence[Sequence[Task]], schedule: Schedu
         draw,
         np.int32((schedule.warmup - 1) % schedule.thin),
     )
-    kernel = JointKernel(tuple((t[0].model, t[0].equations[0].form) for t in groups))
-    return Job(kernel, state, JointData(members, gaps, np.int32(schedule.thin)))
+    return Job(JointKernel(models), state, JointData(members, gaps, np.int32(schedule.thin)))
 
 
 def _blank_draw(job: Job) -> PyTree:

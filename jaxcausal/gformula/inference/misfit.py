@@ -9,13 +9,16 @@ from jaxtyping import Float
 from jaxcausal.common.notices import AssumptionWarning, warn
 from jaxcausal.gformula.inference.pointwise import redraw
 from jaxcausal.gformula.inference.posterior import CohortPosterior
+from jaxcausal.gformula.model.equations import Equation, Rows
 from jaxcausal.gformula.model.layout import Layout
 from jaxcausal.sampling.seeds import as_generator
 
 _DRAWS = 4
 _PLAIN_MISS, _BY_CHANCE = 0.07, 2.0
 
-type Values = Float[np.ndarray, " person"]
+type Values = Float[np.ndarray, " row"]
+type _Sample = Float[np.ndarray, "3 row"]
+"""Each row's real value, the model's, and the real one before."""
 
 
 class Miss(NamedTuple):
@@ -33,44 +36,41 @@ def worst_miss(posterior: CohortPosterior, with_formulas: Collection[Hashable]) 
     share unchanged. A treatment that looked normal given its whole history is not asked about again,
     unless its learner has a formula.
     """
-    layout, schedule, rng = posterior.layout, posterior.schedule, as_generator(posterior.key)
-    asked = [
-        index
-        for index, node in enumerate(layout.nodes)
-        if node.role == "treatment" and not (node.given or node.levels) and node.weight.any()
+    layout, rng = posterior.layout, as_generator(posterior.key)
+    asked = {
+        equation: layout.history.rows(equation)
+        for equation in layout.equations
+        for node in [layout.nodes[equation.node]]
+        if node.role == "treatment" and not (node.given or node.levels or equation.level)
         if node.name in with_formulas or not (node.shape and node.shape.normal)
+    }
+    asked = {equation: rows for equation, rows in asked.items() if rows.weight.any()}
+    samples: dict[Equation, list[_Sample]] = {equation: [] for equation in asked}
+    for draw in posterior.evenly_spaced(_DRAWS).tolist() if asked else ():
+        values = layout.completed(posterior.imputed[posterior.locate(draw)])
+        stored, earlier = layout.encode(values), values[[k or 0 for k in layout.previous]]
+        for equation, rows in asked.items():
+            modelled = redraw(posterior, equation.node, draw, rows.predictors(stored), rng)
+            each = np.array([rows.of(values), modelled, rows.of(earlier)], np.float32)
+            samples[equation].append(each[:, rows.weight > 0])
+    misses = [
+        miss
+        for equation, rows in asked.items()
+        for miss in _misses(layout, equation, rows, np.hstack(samples[equation]))
     ]
-    if not asked:
-        return None
-    draws = np.linspace(0, schedule.chains * schedule.draws - 1, _DRAWS, dtype=int).tolist()
-    completed = np.array([layout.completed(posterior.imputed[posterior.locate(k)]) for k in draws])
-    histories = list(zip(draws, map(layout.encode, completed), strict=True))
-    misses: list[Miss] = []
-    for index in asked:
-        replicates = np.array([redraw(posterior, index, draw, x, rng) for draw, x in histories])
-        misses += _misses(layout, index, completed, replicates)
     return max(misses, key=lambda miss: miss.distance, default=None)
 
 
-def _misses(
-    layout: Layout,
-    index: int,
-    completed: Float[np.ndarray, "draw node person"],
-    replicates: Float[np.ndarray, "draw person"],
-) -> Iterator[Miss]:
-    node, previous = layout.nodes[index], layout.previous(index)
-    rows = node.weight > 0
-    real, modelled = (
-        a[:, rows].astype(np.float32).ravel() for a in (completed[:, index], replicates)
-    )
-    weight = np.tile(node.weight[rows] / node.weight.sum() / _DRAWS, _DRAWS)
+def _misses(layout: Layout, equation: Equation, rows: Rows, sample: _Sample) -> Iterator[Miss]:
+    node, (real, modelled, before) = layout.nodes[equation.node], sample
+    weight = np.resize(rows.weight[rows.weight > 0].astype(float), len(real))
+    weight /= weight.sum()
     found = [_largest_gap(real, modelled, weight, node.offset)]
-    if previous is not None:
-        before = completed[:, previous][:, rows].astype(np.float32).ravel()
+    if layout.previous[equation.node] is not None:
         found.append((weight @ (real == before), weight @ (modelled == before), "unchanged"))
-    time = f"{layout.cohort.waves.name} {layout.time_label(node)}"
+    time = f"{layout.cohort.waves.name} {layout.times_label(equation)}"
     for ours, its, what in found:
-        if (gap := abs(ours - its)) > max(_PLAIN_MISS, _BY_CHANCE / node.weight.sum() ** 0.5):
+        if (gap := abs(ours - its)) > max(_PLAIN_MISS, _BY_CHANCE / rows.weight.sum() ** 0.5):
             yield Miss(
                 gap,
                 node.name,

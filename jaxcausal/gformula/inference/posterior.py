@@ -1,25 +1,29 @@
 """The draws of every conditional model, and of the gaps."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray, PyTree
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from jaxcausal.common.arguments import require_count
-from jaxcausal.gformula.inference.completed import Completed, RegressionLayout
+from jaxcausal.gformula.inference.completed import Response
 from jaxcausal.gformula.inference.joint import joint_job
 from jaxcausal.gformula.inference.tasks import Task
+from jaxcausal.gformula.model.equations import Equation
 from jaxcausal.gformula.model.layout import Layout
 from jaxcausal.gformula.model.nodes import Form
 from jaxcausal.learners.protocol import SiteDraw
+from jaxcausal.runtime.arrays import single_precision
 from jaxcausal.runtime.blocks import Routine, map_draws
 from jaxcausal.runtime.programs import STORE
 from jaxcausal.sampling.chains import Run, Schedule, run_chains
 
 _BATCH = 50
+MOST_FITTED_ROWS = 2**15
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +56,8 @@ class CohortPosterior:
     @property
     def means(self) -> Float[np.ndarray, "chain draw equation"]:
         """`fitted`, in the units of the history's columns."""
-        return self.layout.unstandardise(self.fitted)
+        centre, scale = np.transpose([self.layout.units(own) for own in self.layout.equations])
+        return centre + scale * self.fitted
 
     @property
     def site_draws(self) -> dict[str, SiteDraw]:
@@ -62,20 +67,25 @@ class CohortPosterior:
             label: own for label, own in zip(self.labels, found, strict=True) if own is not None
         }
 
-    def completions(self, node: int, most: int = 100) -> Float[np.ndarray, "draw person"]:
-        """A node's values, with its gaps filled by each of some evenly spaced draws."""
-        gaps, count = self.layout.gaps, self.schedule.chains * self.schedule.draws
-        first, draws = gaps[:node].sum(), np.arange(0, count, -(-count // most))
-        values = np.tile(self.layout.nodes[node].values, (len(draws), 1))
-        own = self.imputed[..., first : first + gaps[node].sum()]
-        values[:, gaps[node]] = own[np.divmod(draws, self.schedule.draws)]
-        return values
+    @cached_property
+    def _first_gaps(self) -> Int[np.ndarray, " node"]:
+        """Where each node's gaps start among the imputed values."""
+        return np.cumsum([0, *self.layout.gaps.sum(axis=1)])
 
-    def completed(self, most: int) -> list[Float[np.ndarray, "node person"]]:
-        """Every node's values, under each of some evenly spaced draws of the gaps; or once, with none."""
+    def evenly_spaced(self, most: int) -> Int[np.ndarray, " draw"]:
+        """The numbers of some draws from all through the chains."""
         count = self.schedule.chains * self.schedule.draws
-        draws = range(0, count if self.imputed.size else 1, -(-count // most))
-        return [self.layout.completed(self.imputed[self.locate(draw)]) for draw in draws]
+        return np.arange(0, count, -(-count // most))
+
+    def imputed_at(self, node: int, most: int = 100) -> Float[np.ndarray, "draw gap"]:
+        """The values in a node's gaps, in some evenly spaced draws."""
+        own = self.imputed[..., self._first_gaps[node] : self._first_gaps[node + 1]]
+        return own[np.divmod(self.evenly_spaced(most), self.schedule.draws)]
+
+    def completed(self, most: int) -> Iterator[Float[np.ndarray, "node person"]]:
+        """Every node's values, under each of some evenly spaced draws of the gaps; or once, with none."""
+        for draw in self.evenly_spaced(most if self.imputed.size else 1).tolist():
+            yield self.layout.completed(self.imputed[self.locate(draw)])
 
     def locate(self, draw: int) -> tuple[int, int]:
         """The chain and place of a draw that is numbered through the chains, end to end."""
@@ -93,18 +103,27 @@ def sample_posterior(layout: Layout, tasks: list[Task], run: Run) -> CohortPoste
 
 
 def _fitted(model: Any, form: Form, shared: tuple, item: tuple) -> Float[Array, ""]:
-    sheet, now, level = shared
-    return sheet.fitted_mean(model, form, item[0], now, 0, level)
+    encoding, response, data = shared
+    return response.fitted_mean(encoding, model, form, item[0], data)
+
+
+def _fitted_means(layout: Layout, equation: Equation, model: Any, draws: PyTree) -> np.ndarray:
+    """An equation's mean fitted value under each draw. Of many stacked rows, a random sample stands in."""
+    rows = layout.history.rows(equation)
+    if len(equation.nodes) > 1 and len(used := np.flatnonzero(rows.weight)) > MOST_FITTED_ROWS:
+        rows = rows.only(np.sort(np.random.default_rng(0).choice(used, MOST_FITTED_ROWS, False)))
+    shared = layout.encoding, Response.of(layout, equation.node), layout.regression(equation, rows)
+    routine = Routine(_fitted, (model, equation.form))
+    return map_draws(routine, single_precision(shared), draws, most=_BATCH)
 
 
 def _sample_apart(layout: Layout, tasks: list[Task], run: Run) -> CohortPosterior:
     schedule = run.schedule
     sampled = run_chains([task.job for task in tasks], run)
     models, draws = _by_equation(layout, tasks, sampled, schedule)
-    sheet, (value, x), fitted = RegressionLayout.of(layout), Completed.of(layout), []
-    for model, own, (node, level, form) in zip(models, draws, layout.models, strict=True):
-        shared = sheet.only(node), Completed(value[node, None], x), np.int32(level)
-        fitted.append(map_draws(Routine(_fitted, (model, form)), shared, own, most=_BATCH))
+    fitted = [
+        _fitted_means(layout, *own) for own in zip(layout.equations, models, draws, strict=True)
+    ]
     shape = schedule.chains, schedule.draws
     imputed, counts = np.zeros((*shape, 0), np.float32), np.zeros((*shape, 2, len(layout.nodes)))
     return CohortPosterior(
@@ -116,7 +135,8 @@ def group_tasks(tasks: Sequence[Task]) -> list[list[Task]]:
     """The tasks that can share compiled code, in an order that more cohorts have in common."""
     groups: dict[tuple, list[Task]] = {}
     for task in tasks:
-        shape = task.model, task.equations[0].form, len(task.equations)
+        first = task.equations[0]
+        shape = task.model, first.form, len(task.equations), len(first.nodes) > 1
         groups.setdefault(shape, []).append(task)
     return sorted(groups.values(), key=lambda group: group[0].equations[0].form)
 

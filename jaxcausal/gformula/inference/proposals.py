@@ -8,11 +8,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
-from jaxcausal.gformula.inference.completed import Completed, RegressionLayout
+from jaxcausal.gformula.inference.completed import Response
 from jaxcausal.gformula.model.mixed import Mixed, binary_chances
 from jaxcausal.gformula.model.nodes import Form
 from jaxcausal.learners.conditional import unstandardise
-from jaxcausal.learners.protocol import AnyArray
+from jaxcausal.learners.encoding import Encoding
+from jaxcausal.learners.protocol import AnyArray, Predictors
 from jaxcausal.runtime.arrays import at
 from jaxcausal.runtime.control import repeat_up_to
 
@@ -40,12 +41,15 @@ class Offer(NamedTuple):
     """One node's part in a pass.
 
     Attributes:
+        old, lived: Its present values, and its `lived`.
         redraw: Who gets a new value.
         step: Who of those steps from the old value, and by what share of its spread.
         later: Where it may stay unchanged, the variable's next value that is not redrawn; or NaN.
         log_density: That of the old value, given the old history.
     """
 
+    old: Float[Array, " person"]
+    lived: Float[Array, " person"]
     redraw: Bool[Array, " person"]
     step: Float[Array, " person"]
     uniform: Float[Array, " person"]
@@ -70,38 +74,42 @@ class Proposal(NamedTuple):
 def propose(
     models: Sequence[tuple[Any, Form]],
     draws: Sequence[PyTree],
-    sheet: RegressionLayout,
+    encoding: Encoding,
     visit: Visit,
-    now: Completed,
+    response: Response,
+    x: Predictors,
     offer: Offer,
 ) -> Proposal:
     """New values from whichever model the node has."""
     chances: Any = None
     if any(form == "shaped" for _, form in models):
-        count = visit.binary_count * at(sheet.possible, visit.node).has_atoms
-        chances = binary_chances(models, draws, visit.binary_source, visit.binaries, count, now.x)
+        count = visit.binary_count * response.possible.has_atoms
+        chances = binary_chances(models, draws, visit.binary_source, visit.binaries, count, x)
     offers: dict[str, Callable[..., Proposal]] = {
         "gaussian": _continuous,
         "probit": _discrete,
         "shaped": partial(_shaped, chances),
     }
     sources = [
-        partial(offers[form], model, own, sheet)
+        partial(offers[form], model, own, encoding)
         for (model, form), own in zip(models, draws, strict=True)
     ]
-    return jax.lax.switch(visit.source, sources, visit, now, offer)
+    return jax.lax.switch(visit.source, sources, visit, response, x, offer)
 
 
 def _continuous(
-    model: Any, draws: PyTree, sheet: RegressionLayout, visit: Visit, now: Completed, offer: Offer
+    model: Any,
+    draws: PyTree,
+    encoding: Encoding,
+    visit: Visit,
+    response: Response,
+    x: Predictors,
+    offer: Offer,
 ) -> Proposal:
     """A draw from the node's model, or a symmetric step from the old value."""
-    place, possible = at((sheet.places, sheet.possible), visit.node)
-    conditional, (centre, scale) = (
-        model.conditional(at(draws, visit.equation), now.x),
-        sheet.units(visit.node),
-    )
-    old, drawn = at(now.x.values, place.column), conditional.sample(offer.uniform)
+    (place, possible), (centre, scale) = response, response.units(encoding)
+    conditional = model.conditional(at(draws, visit.equation), x)
+    old, drawn = place.standardise(encoding, offer.old), conditional.sample(offer.uniform)
     stepped = old + offer.step * (drawn - conditional.sample(1 - offer.uniform))
     new = jnp.where(offer.step > 0, stepped, jnp.where(offer.redraw, drawn, old))
     exact = unstandardise(conditional, new, centre, scale)
@@ -117,9 +125,10 @@ def _shaped(
     chances: Array,
     model: Any,
     draws: PyTree,
-    sheet: RegressionLayout,
+    encoding: Encoding,
     visit: Visit,
-    now: Completed,
+    response: Response,
+    x: Predictors,
     offer: Offer,
 ) -> Proposal:
     """A draw from the node's models, a symmetric step, or a copy of the variable's next value.
@@ -128,12 +137,9 @@ def _shaped(
     an atom. No draw would hit the next value, which the gap equals if that one is unchanged. So with
     probability κ the proposal is that value: q(v) = κ [v is the next] + (1 − κ) P(v).
     """
-    (possible, old), (centre, scale) = (
-        at((sheet.possible, now.value), visit.node),
-        sheet.units(visit.node),
-    )
-    rest = model.conditional(at(draws, visit.equation), now.x).rescaled(centre, scale)
-    mixed = Mixed.of(possible, now.x, chances, rest)
+    possible, old, (centre, scale) = response.possible, offer.old, response.units(encoding)
+    rest = model.conditional(at(draws, visit.equation), x).rescaled(centre, scale)
+    mixed = Mixed.of(possible, x, chances, rest)
 
     steps = (offer.step > 0) & ~possible.listed
     kappa = jnp.where(jnp.isnan(offer.later), 0, _COPY)
@@ -161,14 +167,20 @@ def _shaped(
 
 
 def _discrete(
-    model: Any, draws: PyTree, sheet: RegressionLayout, visit: Visit, now: Completed, offer: Offer
+    model: Any,
+    draws: PyTree,
+    encoding: Encoding,
+    visit: Visit,
+    response: Response,
+    x: Predictors,
+    offer: Offer,
 ) -> Proposal:
     """A draw from the node's models, each of which says whether the value passes one more level."""
-    old, lived = at((now.value, sheet.lived), visit.node)
+    old, lived = offer.old, offer.lived
 
     def pass_level(k: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         beyond, level, log_density = carry
-        conditional = model.conditional(at(draws, at(visit.binaries, k)), now.x)
+        conditional = model.conditional(at(draws, at(visit.binaries, k)), x)
         beyond *= conditional.mean
         passes = jnp.where(offer.redraw, offer.uniform > 1 - beyond, old > k).astype(old.dtype)
         log_density += jnp.where(level == k, conditional.timed_log_density(passes, lived), 0)
@@ -177,6 +189,6 @@ def _discrete(
     zero = jnp.zeros_like(old)
     start = zero + 1, zero, zero
     _, level, log_density = repeat_up_to(len(visit.binaries), visit.binary_count, pass_level, start)
-    absorbed = at(sheet.places, visit.node).absorbed(sheet.encoding, now.x)
+    absorbed = response.place.absorbed(encoding, x)
     level = jnp.where(absorbed & offer.redraw, 1, level)
     return Proposal(level, jnp.where(absorbed, jnp.log(level), log_density), offer.redraw, zero)

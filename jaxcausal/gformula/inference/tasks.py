@@ -1,10 +1,12 @@
 """Which regressions a cohort's equations make, under the learners that the user chose."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 
+from jaxcausal.gformula.model.equations import Equation
 from jaxcausal.gformula.model.formulas import (
     OnFormula,
     TermDesign,
@@ -12,12 +14,12 @@ from jaxcausal.gformula.model.formulas import (
     pool,
     read_formula,
 )
-from jaxcausal.gformula.model.layout import Equation, Layout
+from jaxcausal.gformula.model.layout import Layout
 from jaxcausal.gformula.model.nodes import Form, Node, Presence
 from jaxcausal.learners.pinned import Pinned, has_users_code
-from jaxcausal.learners.protocol import Learner, Model, as_learner
+from jaxcausal.learners.protocol import Learner, Model, Regression, as_learner
 from jaxcausal.learners.shapes.kernel import ShapedKernel
-from jaxcausal.sampling.chains import Job
+from jaxcausal.sampling.chains import Deferred, Job
 from jaxcausal.sampling.nuts import NUTSState
 from jaxcausal.sampling.priors import sort_priors
 from jaxcausal.tables.formula import Formula
@@ -29,21 +31,22 @@ class Task(NamedTuple):
     Attributes:
         designs: How each equation gets the formula's terms, or None where there is no formula.
         formula: The predictors, or None for the whole history.
-        job: The kernel, its first state and its data.
+        kernel: The regression's kernel. The job's is the same, or its form for data that stay fixed.
+        job: A kernel, its first state and its data.
         pinned: The kernel, if it runs the user's code.
     """
 
     equations: list[Equation]
     designs: list[TermDesign | None]
     formula: Formula | None
+    kernel: Model
     job: Job
     pinned: Pinned | None = None
 
     @property
     def model(self) -> Any:
         """The model as a function of the history."""
-        kernel: Any = self.job.kernel
-        return kernel if self.formula is None else OnFormula(kernel, self.formula)
+        return self.kernel if self.formula is None else OnFormula(self.kernel, self.formula)
 
 
 class _Choice(NamedTuple):
@@ -64,19 +67,35 @@ class _Choice(NamedTuple):
 
 def list_tasks(layout: Layout, learners: Mapping[Hashable, Learner]) -> list[Task]:
     """Every regression, with its first state. `learners` has one for each modelled node's name."""
-    tasks = []
-    for choice, equations in _group(layout, learners).items():
-        data, columns = equations[0].data, equations[0].columns
-        designs: list[Any] = [None]
-        if choice.formula is not None:
-            model = OnFormula(choice.kernel, choice.formula)
-            data, columns, designs = pool(layout, model, equations, timed=choice.timed)
-        try:
-            state = choice.kernel.init(data, columns)
-        except ValueError as error:
-            raise ValueError(f"In the model of {layout.label(equations[0])}: {error}") from error
-        tasks.append(Task(equations, designs, choice.formula, Job(choice.kernel, state, data)))
-    return _pin(tasks)
+    groups, fixed = _group(layout, learners), not layout.gaps.any()
+    return _pin([_task(layout, *group, fixed=fixed) for group in groups.items()])
+
+
+def _task(layout: Layout, choice: _Choice, equations: list[Equation], *, fixed: bool) -> Task:
+    """One regression, whose data are `fixed` unless gaps are imputed."""
+    kernel, first, own_code = choice.kernel, equations[0], has_users_code(choice.kernel)
+    designs: list[Any] = [None]
+    if choice.formula is None:
+        data = _data(layout, first, raw=own_code or not layout.summarised)
+        columns = layout.columns(first, data)
+    else:
+        model = OnFormula(kernel, choice.formula)
+        data, columns, designs = pool(layout, model, equations, timed=choice.timed)
+    sampler = kernel.on_fixed_data if fixed and not own_code else kernel
+    try:
+        job = Job(sampler, sampler.init(data, columns), data)
+    except ValueError as error:
+        raise ValueError(f"In the model of {layout.label(first)}: {error}") from error
+    if choice.formula is None and len(first.nodes) > 1:
+        # Each such regression has its own copy of the history, so only those that are running hold one.
+        job = job._replace(data=Deferred.of(partial(_data, layout, first, raw=own_code), data))
+    return Task(equations, designs, choice.formula, kernel, job)
+
+
+def _data(layout: Layout, equation: Equation, *, raw: bool) -> Regression:
+    """An equation's data, with or without the predictors in the user's units."""
+    data = layout.regression(equation)
+    return data if raw else data._replace(x=data.x._replace(raw=None))
 
 
 def kernel_of(learner: Learner, form: Form) -> Model:
@@ -94,7 +113,7 @@ def _group(layout: Layout, learners: Mapping[Hashable, Learner]) -> dict[_Choice
         learner = as_learner(learners[node.name])
         if learner.timed:
             _require_a_cause(node)
-        if learner.pooled and learner.formula is None:
+        if learner.pooled and learner.formula is None and not layout.summarised:
             raise ValueError(f"The learner of {node.name!r} is pooled, so it needs a formula.")
         if (asked := (node.name, equation.form)) not in kernels:
             kernels[asked] = kernel_of(learner, equation.form)
@@ -104,7 +123,8 @@ def _group(layout: Layout, learners: Mapping[Hashable, Learner]) -> dict[_Choice
         if learner.formula is not None and not node.background:
             formula = read_formula(layout, learner.formula, node)
             # Slopes mean something else where a term is missing, and a first treatment is a start.
-            if learner.pooled and not (node.role == "treatment" and node.wave == 0):
+            starts = node.role == "treatment" and node.wave == 0
+            if learner.pooled and not (starts or layout.summarised):
                 shared = available_terms(layout, formula, equation.node)
         choice = _Choice(
             kernels[asked], formula, learner.timed, node.name, node.presence, equation.level, shared
@@ -117,13 +137,14 @@ def _pin(tasks: list[Task]) -> list[Task]:
     """The tasks, with each of the user's own models pinned to what its code computes now."""
     sharing: dict[tuple, list[int]] = {}
     for number, task in enumerate(tasks):
-        if has_users_code(kernel := task.job.kernel):
+        if has_users_code(kernel := task.kernel):
             sharing.setdefault((type(kernel), kernel), []).append(number)
     tasks = list(tasks)
     for (_, model), numbers in sharing.items():
-        pinned = Pinned.of(model, [(tasks[k].job.state, tasks[k].job.data) for k in numbers])
+        pinned = Pinned.of(model, [(tasks[k].job.state, tasks[k].job.shapes) for k in numbers])
         for k in numbers:
-            tasks[k] = tasks[k]._replace(job=tasks[k].job._replace(kernel=pinned), pinned=pinned)
+            job = tasks[k].job._replace(kernel=pinned)
+            tasks[k] = tasks[k]._replace(kernel=pinned, job=job, pinned=pinned)
     return tasks
 
 
@@ -133,7 +154,8 @@ def identify_tasks(layout: Layout, tasks: Sequence[Task]) -> list[tuple]:
         (
             [layout.position(equation) for equation in task.equations],
             task.formula,
-            task.job.data.x.interval is not None,
+            (layout.lags, layout.depth),
+            task.job.shapes.x.interval is not None,
             _identify_kernel(task),
         )
         for task in tasks
@@ -143,7 +165,7 @@ def identify_tasks(layout: Layout, tasks: Sequence[Task]) -> list[tuple]:
 def _identify_kernel(task: Task) -> Any:
     """Our own by its settings. A user's by its code, and by the prior's constants in its state."""
     if task.pinned is None:
-        return task.job.kernel
+        return task.kernel
     # Where NUTS starts is no part of the model, and its last digits depend on the processor.
     leaves = jax.tree.leaves(sort_priors(task.job.state), lambda node: isinstance(node, NUTSState))
     constants = [leaf for leaf in leaves if not isinstance(leaf, NUTSState)]

@@ -9,9 +9,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from jaxcausal.gformula.model.summaries import Summaries
 from jaxcausal.learners.encoding import Encoding
 from jaxcausal.learners.protocol import Predictors
 from jaxcausal.runtime.arrays import at, put
+from jaxcausal.runtime.control import repeat_up_to
 from jaxcausal.runtime.hardware import is_vectorised
 
 if TYPE_CHECKING:
@@ -27,6 +29,7 @@ class HistoryColumns(NamedTuple):
         logged: Whether it is modelled on the log scale.
         absorbed_by: The column that forces it to 1, or -1.
         edge, reach: Its `curve`.
+        summaries, clock: In a history of fixed width, what its value moves on, and its wave's first columns.
     """
 
     column: Any
@@ -37,6 +40,8 @@ class HistoryColumns(NamedTuple):
     absorbed_by: Any
     edge: Any
     reach: Any
+    summaries: Summaries | None = None
+    clock: Predictors | None = None
 
     @classmethod
     def of(cls, node: Node, nodes: tuple[Node, ...]) -> Self:
@@ -67,25 +72,33 @@ class HistoryColumns(NamedTuple):
         before = at(x.values, column) * encoding.scale[column] + encoding.centre[column]
         return (self.absorbed_by >= 0) & (before > 0.5)
 
+    def begin(self, x: Predictors) -> Predictors:
+        """The history with the clock set to the node's wave, if it has a clock."""
+        if self.clock is None:
+            return x
+
+        def set_clock(whole: Array, own: Array) -> Array:
+            return whole.at[: len(own)].set(own[:, None])
+
+        return jax.tree.map(set_clock, x, self.clock)
+
     def write(
         self,
         encoding: Encoding,
         x: Predictors,
         value: Float[Array, " person"],
         whom: Bool[Array, " person"] | None = None,
-        widest: int | None = None,
+        *,
+        widest: int,
     ) -> Predictors:
-        """The history with these values, for everyone or for some.
+        """The history with these values, for everyone or for some. No node has over `widest` columns."""
 
-        Given a bound on the width, `widest`, an accelerator writes all the columns at once.
-        """
-
-        def encode(k: Array) -> Predictors:
+        def encode(k: Array, value: Array = value) -> Predictors:
             standard = self.standardise(encoding, value, k)
             raw = jnp.where(self.indicates, value == k, self.base + self.stride * value)
             return Predictors(standard, at(encoding.ranks, self.column + k)(standard), raw)
 
-        if widest is not None and is_vectorised():
+        if is_vectorised() and self.summaries is None:
             size = min(widest, len(x.values))
             start = jnp.minimum(self.column, len(x.values) - size)
             k = start - self.column + jnp.arange(size, dtype=jnp.int32)
@@ -98,9 +111,11 @@ class HistoryColumns(NamedTuple):
             return jax.tree.map(overwrite, x, jax.vmap(encode)(k))
 
         def fill(k: Array, x: Predictors) -> Predictors:
-            new = encode(k)
+            old, new = at(x, self.column + k), encode(k)
             if whom is not None:
-                new = jax.tree.map(partial(jnp.where, whom), new, at(x, self.column + k))
+                new = jax.tree.map(partial(jnp.where, whom), new, old)
+            if self.summaries is not None:
+                x = self.summaries.advance(encoding, x, k, old, new, encode(k, self.summaries.off))
             return put(x, new, self.column + k)
 
-        return jax.lax.fori_loop(jnp.int32(0), self.width, fill, x)
+        return repeat_up_to(widest, self.width, fill, x)

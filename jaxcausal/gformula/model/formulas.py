@@ -1,6 +1,6 @@
 """Models whose predictors are a formula's terms, computed from the history."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,7 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from jaxcausal.gformula.model.layout import Equation, Layout
+from jaxcausal.gformula.model.clock import CLOCK, ELAPSED, INTERVAL
+from jaxcausal.gformula.model.equations import Equation
+from jaxcausal.gformula.model.layout import Layout
 from jaxcausal.gformula.model.nodes import Node
 from jaxcausal.learners.conditional import Conditional
 from jaxcausal.learners.encoding import Encoding
@@ -23,7 +25,7 @@ from jaxcausal.tables.expressions import Reference
 from jaxcausal.tables.formula import Formula, formula_levels
 from jaxcausal.tables.splines import Basis
 
-_PADDING = 16
+_PADDING, _STACKED_PADDING = 16, 4
 ROUNDING = 1e-6
 
 
@@ -36,8 +38,10 @@ class TermDesign(NamedTuple):
         centre, mix: What standardises the terms, and takes from each what the earlier ones explain.
         extra: Constant terms that follow: the waves' indicators, and padding.
         shift, stretch: From the model's standardised response to the equation's.
-        interval: For a timed model, the times of the wave before and of this one, from the first.
+        interval: For a timed model, the times of the wave before and of this one, from the first. With a
+            clock, they are shares of the interval instead.
         bases: Those of the formula's splines.
+        clock: In a summary of the history, whether each function of time is one of the last terms.
     """
 
     select: Float[Array | np.ndarray, "input column"]
@@ -50,6 +54,12 @@ class TermDesign(NamedTuple):
     stretch: Any = np.float32(1)
     interval: Float[Array | np.ndarray, "2 1"] | None = None
     bases: tuple[Basis, ...] = ()
+    clock: Bool[Array | np.ndarray, " clock"] | None = None
+
+    @property
+    def width(self) -> int:
+        """The number of all its terms."""
+        return len(self.centre) + len(self.extra) + (0 if self.clock is None else len(self.clock))
 
 
 @dataclass(frozen=True)
@@ -70,11 +80,16 @@ class OnFormula:
         return jnp.where(design.available[:, None], stacked.reshape(-1, rows), 0)
 
     def terms(self, design: TermDesign, x: Predictors) -> Predictors:
-        """The standardised terms, then the constant ones."""
+        """The standardised terms, the constant ones, and then any functions of time."""
         terms = product(design.mix, self.raw_terms(design, x) - design.centre[:, None])
         extra = jnp.broadcast_to(design.extra[:, None], (len(design.extra), terms.shape[1]))
         terms = jnp.concatenate([terms, extra])
         interval = jax.tree.map(lambda ends: jnp.tile(ends, terms.shape[1]), design.interval)
+        if design.clock is not None:
+            assert x.raw is not None
+            terms = jnp.concatenate([terms, design.clock[:, None] * x.values[:CLOCK]])
+            if interval is not None:
+                interval = x.raw[ELAPSED] + interval * x.raw[INTERVAL]
         return Predictors(terms, terms, None, interval)
 
     def regression(self, designs: Sequence[TermDesign], parts: Sequence[Regression]) -> Regression:
@@ -133,28 +148,14 @@ def read_formula(layout: Layout, text: str, node: Node) -> Formula:
 
 def _locate(layout: Layout, index: int, reference: Reference) -> tuple[np.ndarray, float] | None:
     """A reference as a linear function of the history before a node, if it exists yet."""
-    node, select = layout.nodes[index], np.zeros(len(layout.owner))
-    # Survival and attendance come first in a wave, so their present is the wave before.
-    present = node.wave - (node.variable is None and node.presence != "outcome_seen")
-    if reference.name == layout.cohort.waves.name:
-        wave = present - reference.lag
-        return (select, layout.cohort.waves[wave]) if wave >= 0 else None
-    wave = min(present, layout.cohort.visit_waves - 1) - reference.lag
-    past = [n for n in layout.past(reference.name, index) if n.wave <= wave or n.role == "baseline"]
-    too_soon = any(n.name == reference.name and n.wave == wave for n in layout.nodes[index:])
-    if too_soon and not reference.running:
-        raise ValueError(
-            f"The formula for {node.name!r} uses {reference.name!r}, which does not precede it within "
-            f"a wave. For the wave before, write lag({reference.name})."
-        )
-    if not past:
+    if (source := layout.history.find(index, reference)) is None:
         return None
-    used = past if reference.running else past[-1:]
-    first_of_two = reference.level == 0 and len(used[0].columns) == 1
-    for source in used:
-        offset = (reference.level or 0) if len(source.columns) > 1 else 0
-        select[source.columns[offset]] = (-1 if first_of_two else 1) / len(used)
-    return select, float(first_of_two)
+    select, first_of_two = np.zeros(layout.history.width), False
+    for columns in source.values:
+        first_of_two = reference.level == 0 and len(columns) == 1
+        column = columns[(reference.level or 0) if len(columns) > 1 else 0]
+        select[column] = (-1 if first_of_two else 1) / len(source.values)
+    return select, source.constant + first_of_two
 
 
 def available_terms(layout: Layout, formula: Formula, index: int) -> tuple[bool, ...]:
@@ -177,13 +178,13 @@ def _orthogonalise(terms: Float[np.ndarray, "term row"]) -> tuple[np.ndarray, np
 
 
 def _plain_design(layout: Layout, formula: Formula, equation: Equation) -> TermDesign:
-    found = {r: _locate(layout, equation.node, r) for r in formula.references()}
-    count, width = len(formula.terms), len(layout.owner)
+    found = {r: _locate(layout, equation.nodes[-1], r) for r in formula.references()}
+    count, width = len(formula.terms), layout.history.width
     parts = [place or (np.zeros(width), 0.0) for place in found.values()]
     return TermDesign(
         np.array([select for select, _ in parts], np.float32).reshape(-1, width),
         np.array([constant for _, constant in parts], np.float32),
-        np.array(available_terms(layout, formula, equation.node), bool),
+        np.array(available_terms(layout, formula, equation.nodes[-1]), bool),
         np.zeros(count, np.float32),
         np.eye(count, dtype=np.float32),
         np.zeros(0, np.float32),
@@ -191,34 +192,38 @@ def _plain_design(layout: Layout, formula: Formula, equation: Equation) -> TermD
 
 
 def used_terms(
-    layout: Layout, model: OnFormula, design: TermDesign, equation: Equation
+    layout: Layout, model: OnFormula, design: TermDesign, equation: Equation, data: Regression
 ) -> np.ndarray:
     """The unstandardised terms in the rows that are used."""
-    terms = np.asarray(model.raw_terms(design, equation.data.x), float)
-    used, ids = equation.data.weight > 0, layout.cohort.ids[layout.people]
+    terms = np.asarray(model.raw_terms(design, data.x), float)
+    used = data.weight > 0
+
+    def locate(row: int) -> str:
+        index, person = divmod(int(layout.history.rows(equation).cell[row]), len(layout.people))
+        label = layout.label(equation._replace(nodes=(index,)))
+        return f"person {show(layout.cohort.ids[layout.people[person]])} in the model of {label}"
+
     for (label, _), values in zip(model.formula.terms, terms, strict=True):
         refuse(
             used & ~np.isfinite(values),
             label,
-            lambda row: f"person {show(ids[row])} in the model of {layout.label(equation)}",
+            locate,
             lambda _: "this term of the formula is not a finite number.",
         )
     return terms[:, used]
 
 
 def _place_splines(
-    layout: Layout, model: OnFormula, equations: Sequence[Equation]
+    layout: Layout, model: OnFormula, parts: Mapping[Equation, Regression]
 ) -> tuple[Basis, ...]:
     """The splines' bases, with knots at quantiles of all the rows that the equations use."""
     if not model.formula.splines:
         return ()
     arguments, values = OnFormula(model.inner, model.formula.spline_arguments), []
-    for equation in equations:
+    for equation, data in parts.items():
         design = _plain_design(layout, arguments.formula, equation)
-        found = np.asarray(arguments.raw_terms(design, equation.data.x), float)
-        values.append(
-            np.where(design.available[:, None], found, np.nan)[:, equation.data.weight > 0]
-        )
+        found = np.asarray(arguments.raw_terms(design, data.x), float)
+        values.append(np.where(design.available[:, None], found, np.nan)[:, data.weight > 0])
     return single_precision(model.formula.place(np.hstack(values)))
 
 
@@ -226,36 +231,58 @@ def pool(
     layout: Layout, model: OnFormula, equations: Sequence[Equation], *, timed: bool
 ) -> tuple[Regression, Columns, list[TermDesign]]:
     """One regression for one or more equations' rows, end to end, and each equation's design."""
-    bases = _place_splines(layout, model, equations)
-    designs = [_plain_design(layout, model.formula, own)._replace(bases=bases) for own in equations]
-    pairs = list(zip(designs, equations, strict=True))
-    terms = np.hstack([used_terms(layout, model, *pair) for pair in pairs])
-    centre, mix = _orthogonalise(terms)
+    parts = {equation: layout.regression(equation) for equation in equations}
+    bases = _place_splines(layout, model, parts)
+    plain = [_plain_design(layout, model.formula, own)._replace(bases=bases) for own in equations]
+    pairs = zip(plain, parts.items(), strict=True)
+    centre, mix = _orthogonalise(np.hstack([used_terms(layout, model, d, *p) for d, p in pairs]))
 
     # Every wave's response goes on the scale of the first.
-    ends = layout.unstandardise(np.outer([0, 1], np.ones(len(layout.equations))))
-    low, high = ends[:, [layout.position(equation) for equation in equations]]
-    shift, stretch = (low[0] - low) / (high - low), (high - low)[0] / (high - low)
-    most = 1 + sum(layout.interval_parts)
-    width = most + -(len(terms) + most) % _PADDING
-    extra = 2 * np.eye(len(equations), width) * (np.arange(width) > 0)
-    for k, design in enumerate(designs):
-        standardised = design._replace(
-            centre=centre, mix=mix, extra=extra[k], shift=shift[k], stretch=stretch[k]
-        )
-        designs[k] = single_precision(standardised)
-        if timed:
-            # The hazard's own shape takes the place of an intercept for each wave.
-            span = np.subtract(layout.span(layout.nodes[equations[k].node]), layout.cohort.waves[0])
-            interval = span[:, None].astype(np.float32)
-            designs[k] = designs[k]._replace(extra=0 * designs[k].extra, interval=interval)
+    (origin, unit), designs = layout.units(equations[0]), []
+    for place, (design, equation) in enumerate(zip(plain, equations, strict=True)):
+        own_origin, own_unit = layout.units(equation)
+        shift, stretch = (origin - own_origin) / own_unit, unit / own_unit
+        design = design._replace(centre=centre, mix=mix, shift=shift, stretch=stretch)
+        designs.append(_with_time(layout, model.formula, design, equation, place, timed=timed))
+    designs = single_precision(designs)
 
-    data = jax.device_get(model.regression(designs, [equation.data for equation in equations]))
+    data = jax.device_get(model.regression(designs, list(parts.values())))
     x = data.x.values[:, data.weight > 0]
-    present = (x != x[:, :1]).any(axis=1)
     none = np.zeros(len(x), int)
-    first = equations[0].columns
     columns = Columns(
-        present, np.arange(len(x)), none, none > 0, 1, None, first.response, first.shape
+        present=(x != x[:, :1]).any(axis=1),
+        variable=np.arange(len(x)),
+        lag=none,
+        treatment=none > 0,
+        waves=1,
+        response=(origin, unit),
+        shape=layout.nodes[equations[0].node].shape if equations[0].form == "shaped" else None,
     )
     return data, columns, designs
+
+
+def _with_time(
+    layout: Layout,
+    formula: Formula,
+    design: TermDesign,
+    equation: Equation,
+    place: int,
+    *,
+    timed: bool,
+) -> TermDesign:
+    """The design, with what lets the waves differ: an intercept for each, or a curve in time.
+
+    A hazard's own shape takes the place of either, and a formula's own terms in time that of the curve.
+    """
+    node, count = layout.nodes[equation.node], len(design.centre)
+    if layout.summarised:
+        own = timed or any(r.name == layout.cohort.waves.name for r in formula.references())
+        clock = np.full(CLOCK, len(equation.nodes) > 1 and not own)
+        design = design._replace(extra=np.zeros(-(count + CLOCK) % _STACKED_PADDING), clock=clock)
+        ends = np.array(node.shares, float)
+    else:
+        most = 1 + sum(layout.interval_parts)
+        indicator = np.arange(most + -(count + most) % _PADDING) == place
+        design = design._replace(extra=2.0 * indicator * (place > 0 and not timed))
+        ends = np.subtract(layout.span(node), float(layout.cohort.waves[0]))
+    return design._replace(interval=ends[:, None]) if timed else design

@@ -7,36 +7,48 @@ from jaxtyping import Bool, Float, Int
 
 from jaxcausal.gformula.model.nodes import Node
 
-_RIDGE = 5.0
+_RIDGE, _NEAR = 5.0, 3
 
 
 def first_guess(nodes: Sequence[Node]) -> Float[np.ndarray, "node person"]:
     """Give each gap the value of the person whose prediction is most alike.
 
-    A first pass predicts from the past, in causal order, and a second from the future too.
+    A first pass predicts from the past, in causal order, and a second from the future too. Both
+    use the baseline columns, and the waves that are near.
     """
     values = np.array([node.values for node in nodes])
     if not any(node.gaps.any() for node in nodes):
         return values
     known: dict[int, np.ndarray] = {}
+    wave = np.array([node.wave for node in nodes])
+    baseline = np.array([node.role == "baseline" for node in nodes])
+    absent_later = _absent_from(nodes)
     for index, node in 2 * [(k, n) for k, n in enumerate(nodes) if n.role != "attendance"]:
         own, seen = values[index], ~np.isnan(node.values)
         if node.gaps.any():
-            others = [columns for k, columns in known.items() if k != index]
+            near = np.flatnonzero(baseline | (np.abs(wave - node.wave) <= _NEAR))
+            others = [known[k] for k in near if k != index and k in known]
             target = np.log(own) if node.logged else own
             donors = _donors(np.vstack([np.zeros_like(own), *others]), target, seen)
             own[node.gaps] = own[seen][donors[node.gaps]]
         if node.variable and node.variable.kind == "absorbing":
-            later = [
-                other.values == 0 for other in nodes[index:] if other.variable == node.variable
-            ]
-            own[node.gaps & np.any(later, axis=0)] = 0
+            own[node.gaps & absent_later[index]] = 0
             if node.absorbed_by is not None:
                 own[node.gaps & (values[node.absorbed_by] == 1)] = 1
         columns = node.working(own)
         columns = np.nan_to_num(columns - np.nanmean(columns, axis=1, keepdims=True))
         known[index] = columns / np.maximum(columns.std(axis=1, keepdims=True), 1e-300)
     return values
+
+
+def _absent_from(nodes: Sequence[Node]) -> dict[int, Bool[np.ndarray, " person"]]:
+    """For each node of an absorbing variable, who is seen to be without it then or later."""
+    found: dict[int, np.ndarray] = {}
+    later: dict[object, np.ndarray] = {}
+    for index, node in reversed(list(enumerate(nodes))):
+        if node.variable and node.variable.kind == "absorbing":
+            found[index] = later[node.name] = later.get(node.name, False) | (node.values == 0)
+    return found
 
 
 def _donors(

@@ -165,7 +165,7 @@ def censoring_weights(cohort: Cohort, span: Span, cause: Cause) -> Float[np.ndar
     exact = np.where(observed == 1, 1.0, np.minimum((failed / odds - passed) / free, 1)[:-1])
     weight = np.maximum(exact, 0)
     passes = ~(span.event if cause == "survival" else span.competing)
-    in_the_model = (cohort.followed & cohort.watched)[span.wave - 1] & span.entered
+    in_the_model = cohort.followed[span.wave - 1] & cohort.watched[span.wave - 1] & span.entered
     counted = cohort.weights * in_the_model * passes
     kept = counted @ exact / (counted @ weight) if (exact < 0).any() else 1.0
     return np.where(passes, max(kept, _LEAST_KEPT) * weight, weight)

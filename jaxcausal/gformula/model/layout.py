@@ -1,44 +1,29 @@
-"""A cohort as a sequence of nodes, the columns they fill, and the regressions that explain them."""
+"""A cohort as a sequence of nodes, the history that they fill, and the regressions that explain them."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float
 
+from jaxcausal.gformula.model.equations import Equation, Rows
 from jaxcausal.gformula.model.guess import first_guess
+from jaxcausal.gformula.model.history import KindOfHistory
 from jaxcausal.gformula.model.incidence import Cause, count_parts
-from jaxcausal.gformula.model.nodes import Form, Node, Presence, list_absences, list_nodes
+from jaxcausal.gformula.model.nodes import Node, Presence, list_absences, list_nodes
+from jaxcausal.gformula.model.recorder import Recorder
+from jaxcausal.gformula.model.summarised import SummaryHistory
 from jaxcausal.gformula.model.values import PossibleValues
+from jaxcausal.gformula.model.whole import WholeHistory
 from jaxcausal.learners.encoding import Encoding
-from jaxcausal.learners.protocol import Columns, Family, Predictors, Regression
+from jaxcausal.learners.protocol import Columns, Predictors, Regression
 from jaxcausal.runtime.compilation import compiled
 from jaxcausal.tables.cohort.cohort import Cohort
 from jaxcausal.tables.errors import show
 
 _cell = compiled(PossibleValues.cell)
-
-
-class Equation(NamedTuple):
-    """One conditional model of a node.
-
-    A discrete node with K levels has K - 1: whether the level is beyond the kth, given that it is
-    not before it. A numeric node has one for each of its atoms, from level 1 up, and that of level 0 is
-    of its other values: see `PossibleValues`.
-    """
-
-    node: int
-    level: int
-    form: Form
-    data: Regression
-    columns: Columns
-
-    @property
-    def family(self) -> Family:
-        """What its learner is asked for."""
-        return "probit" if self.form == "probit" else "gaussian"
+_SAME = 1e-5
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +40,7 @@ class Layout:
             By default `count_parts` decides, unless the weights are actuarial or none is needed.
         shaped: The variables whose learners learn shapes.
         redrawn: Whether the first wave's later treatments are drawn from their models, and not kept.
+        lags, depth: Those of a `SummaryHistory`; or 0, for the whole history.
     """
 
     cohort: Cohort
@@ -64,6 +50,13 @@ class Layout:
     parts: tuple[int, ...] | None = None
     shaped: tuple[Hashable, ...] = ()
     redrawn: bool = False
+    lags: int = 0
+    depth: int = 0
+
+    @property
+    def summarised(self) -> bool:
+        """Whether the history is a summary, on which each variable has one model for all waves."""
+        return self.lags > 0
 
     @cached_property
     def people(self) -> np.ndarray:
@@ -82,44 +75,77 @@ class Layout:
         return weights * weights.sum() / np.sum(weights**2)
 
     @cached_property
-    def nodes(self) -> tuple[Node, ...]:
-        """Everything that happens, in causal order."""
-        return list_nodes(
+    def history(self) -> KindOfHistory:
+        """The columns that the nodes fill, and the equations on them."""
+        pooled, absences = self.summarised, self.absences
+        nodes = list_nodes(
             self.cohort,
             self.people,
             self.weights,
             hazards=self.hazards,
-            absences=list_absences(self.cohort) if self.absences is None else self.absences,
+            absences=list_absences(self.cohort, pooled=pooled) if absences is None else absences,
             parts=self.interval_parts,
             actuarial=self.actuarial,
             shaped=self.shaped,
             redrawn=self.redrawn,
+            pooled=pooled,
         )
+        if not pooled:
+            return WholeHistory(self.cohort, nodes)
+        return SummaryHistory(self.cohort, nodes, self.lags, self.depth, self.hazards)
+
+    @property
+    def nodes(self) -> tuple[Node, ...]:
+        """Everything that happens, in causal order."""
+        return self.history.nodes
+
+    @property
+    def equations(self) -> tuple[Equation, ...]:
+        """Every conditional model."""
+        return self.history.equations
+
+    @cached_property
+    def equations_of(self) -> list[list[int]]:
+        """For each node, the positions of its equations."""
+        found: list[list[int]] = [[] for _ in self.nodes]
+        for position, equation in enumerate(self.equations):
+            for index in equation.nodes:
+                found[index].append(position)
+        return found
+
+    def position(self, equation: Equation) -> int:
+        """Where an equation is among them."""
+        return next(k for k in self.equations_of[equation.node] if self.equations[k] == equation)
+
+    def pool(self, index: int) -> list[Node]:
+        """The nodes that share their equations with the numbered one, itself among them."""
+        return [self.nodes[k] for k in self.history.pooled_with(index)]
 
     @cached_property
     def possible(self) -> list[PossibleValues]:
         """Each node's possible values."""
-        return [PossibleValues.of(node, self.nodes) for node in self.nodes]
+        room = any(node.form == "shaped" for node in self.nodes)
+        firsts = [self.history.pooled_with(index)[0] for index in range(len(self.nodes))]
+        found = {k: PossibleValues.of(self.pool(k), self.nodes, room=room) for k in set(firsts)}
+        return [found[first] for first in firsts]
 
     @cached_property
-    def models(self) -> list[tuple[int, int, Form]]:
-        """The node, level and form of each equation, without the work of arranging its data."""
-        return [(index, *part) for index, node in enumerate(self.nodes) for part in node.parts]
-
-    @property
     def slots(self) -> int:
         """Room for the binary equations of any one node."""
         return max(len(self.possible[0].masses), 1, *(node.levels - 1 for node in self.nodes))
 
     @cached_property
     def interval_parts(self) -> tuple[int, ...]:
-        """`parts`, or what it is by default."""
+        """`parts`, or what it is by default. Intervals that share their models are cut alike."""
         if self.parts is not None:
             return self.parts
         causes = 1 + (self.cohort.competing is not None)
         whole = self.actuarial or len(self.hazards) == causes
         waves = range(1, len(self.cohort.waves))
-        return tuple(1 if whole else count_parts(self.cohort, wave) for wave in waves)
+        parts = [1 if whole else count_parts(self.cohort, wave) for wave in waves]
+        if self.summarised and (shared := parts[: self.cohort.visit_waves - 1]):
+            parts[: len(shared)] = [int(np.ceil(np.median(shared)))] * len(shared)
+        return tuple(parts)
 
     def span(self, node: Node) -> tuple[float, float]:
         """The times at which a node of survival starts and stops. Any other node is at its wave's."""
@@ -151,52 +177,44 @@ class Layout:
         return values
 
     @cached_property
-    def owner(self) -> list[Node]:
-        """The node that fills each column."""
-        return [node for node in self.nodes for _ in node.columns]
-
-    @cached_property
     def encoding(self) -> Encoding:
         """One map for each column, shared by all the models that use it."""
-        return Encoding.of(np.vstack([n.working(n.values) for n in self.nodes if n.columns]))
+        return self.history.learn_encoding()
 
     def keep_encoding(self, encoding: Encoding) -> None:
         """Take a saved fit's encoding, under which its draws were made. Call it before any other use."""
         vars(self)["encoding"] = encoding
 
     @cached_property
+    def recorder(self) -> Recorder:
+        """What encodes imputed values in compiled code."""
+        return self.history.recorder(self.encoding, self.guess)
+
+    @cached_property
     def predictors(self) -> Predictors:
-        """The whole history. Every model gets all of it, and may use only what precedes it."""
+        """The stored history, with the first guess in the gaps."""
         return self.encode(self.guess)
 
     def encode(self, values: Float[np.ndarray, "node person"]) -> Predictors:
-        """The predictors for some values of every node."""
-        pairs = [(node, own) for node, own in zip(self.nodes, values, strict=True) if node.columns]
-        raw = np.nan_to_num(np.vstack([node.raw(own) for node, own in pairs])).astype(np.float32)
-        return self.encoding(np.vstack([node.working(own) for node, own in pairs]))._replace(
-            raw=raw
-        )
+        """The stored history for some values of every node. `Rows` takes an equation's predictors from it."""
+        return self.history.encode(self.encoding, values)
 
     def past(self, name: Hashable, before: int) -> list[Node]:
         """A variable's nodes that precede the numbered one."""
         return [node for node in self.nodes[:before] if node.variable and node.name == name]
 
-    def previous(self, index: int) -> int | None:
-        """The node of a variable's last value before the numbered one, if there is one."""
-        variable = self.nodes[index].variable
-        return max((k for k in range(index) if self.nodes[k].variable == variable), default=None)
-
     @cached_property
-    def equations(self) -> tuple[Equation, ...]:
-        """Every conditional model's data, all in one shape, with the first guess in the gaps."""
-        return tuple(self._equation(*model) for model in self.models)
-
-    def position(self, equation: Equation) -> int:
-        """Where an equation is among them."""
-        return [other[:2] for other in self.models].index(equation[:2])
+    def previous(self) -> list[int | None]:
+        """For each node of a variable, the node of its last value before that, if there is one."""
+        latest: dict[Hashable, int] = {}
+        found = []
+        for index, node in enumerate(self.nodes):
+            found.append(latest.get(node.name) if node.variable else None)
+            latest[node.name] = index
+        return found
 
     def label(self, equation: Equation) -> str:
-        """A model's name, such as "memory[5]"."""
+        """A model's name, such as "memory[5]", or "memory[1..60]" if it serves many waves."""
         node = self.nodes[equation.node]
         beyond = ""
         if node.variable is not None and node.levels > 2:
@@ -207,76 +225,56 @@ class Layout:
                 for mass in node.shape.masses
             ]
             beyond = [*masses, " unchanged"][equation.level - 1]
-        return f"{node.presence or node.name}{beyond}[{self.time_label(node)}]"
+        return f"{node.presence or node.name}{beyond}[{self.times_label(equation)}]"
 
-    def unstandardise(
-        self, means: Float[np.ndarray, "... equation"]
-    ) -> Float[np.ndarray, "... equation"]:
-        """Means of the equations' responses, in the user's units, or those of their logs."""
-        column = [self.nodes[equation.node].columns.start for equation in self.equations]
-        gaussian = np.array([equation.family == "gaussian" for equation in self.equations])
-        centre, scale = (np.take(a, column, mode="clip") for a in self.encoding[:2])
-        offset = np.array([self.nodes[equation.node].offset for equation in self.equations])
-        return np.where(gaussian, offset + centre + scale * means, means)
+    def times_label(self, equation: Equation) -> str:
+        """An equation's time, or its first and its last."""
+        ends = dict.fromkeys([equation.node, equation.nodes[-1]])
+        return "..".join(self.time_label(self.nodes[index]) for index in ends)
+
+    def units(self, equation: Equation) -> tuple[float, float]:
+        """The centre and the scale that standardise an equation's response, or its log."""
+        if equation.form == "probit":
+            return 0.0, 1.0
+        node = self.nodes[equation.node]
+        centre, scale = (own[node.columns.start] for own in self.encoding[:2])
+        return node.offset + centre, scale
 
     def response(
-        self, index: int, level: int, values: Float[np.ndarray, "node person"], x: Predictors
-    ) -> tuple[Float[np.ndarray, " person"], Float[np.ndarray, " person"]]:
-        """An equation's response, before any standardisation, and each person's weight in it."""
-        node, own = self.nodes[index], values[index]
+        self, equation: Equation, values: Float[np.ndarray, " row"], x: Predictors
+    ) -> tuple[Float[np.ndarray, " row"], Bool[np.ndarray, " row"]]:
+        """An equation's response before any standardisation, and whether each row counts in it."""
+        node, level = self.nodes[equation.node], equation.level
         if node.levels:
-            absorbed = False if node.absorbed_by is None else values[node.absorbed_by] != 0
-            return own > level, node.weight * ((own >= level) & np.logical_not(absorbed))
-        possible = self.possible[index]
-        at_the_atom, counts = possible.part(level, own.astype(np.float32), possible.atoms(x))
-        return at_the_atom if level else node.working(own)[0], node.weight * counts
+            absorbed = np.False_
+            if node.absorbed_by is not None:
+                column = self.nodes[node.absorbed_by].columns.start
+                centre, scale = (own[column] for own in self.encoding[:2])
+                absorbed = centre + scale * x.values[column] > 0.5
+            return values > level, (values >= level) & ~absorbed
+        possible = self.possible[equation.node]
+        at_the_atom, counts = possible.part(level, values.astype(np.float32), possible.atoms(x))
+        return at_the_atom if level else node.working(values)[0], counts
 
-    def _equation(self, index: int, level: int, form: Form) -> Equation:
-        node, x, cell = self.nodes[index], self.predictors, None
-        y, weight = self.response(index, level, self.guess, x)
-        columns = self._columns(node, weight > 0)
-        if form != "probit":
-            centre, scale = (a[node.columns.start] for a in self.encoding[:2])
-            y, columns = (
-                x.values[node.columns.start],
-                columns._replace(response=(node.offset + centre, scale)),
-            )
-        if form == "shaped":
-            possible, value = (
-                self.possible[index],
-                np.nan_to_num(self.guess[index]).astype(np.float32),
-            )
-            cell = np.asarray(_cell(possible, value, possible.atoms(x))) / np.float32(scale)
-            columns = columns._replace(shape=node.shape)
-        rows = (np.broadcast_to(a, y.shape).astype(np.float32) for a in (y, weight, node.lived))
-        return Equation(index, level, form, Regression(x, *rows)._replace(cell=cell), columns)
+    def regression(self, equation: Equation, rows: Rows | None = None) -> Regression:
+        """An equation's data in all its rows or in some, with the first guess in the gaps."""
+        rows = self.history.rows(equation) if rows is None else rows
+        x, values, cell = rows.predictors(self.predictors), rows.of(self.guess), None
+        y, counts = self.response(equation, values, x)
+        if equation.form != "probit":
+            y = rows.after(self.predictors.values[self.nodes[equation.node].columns.start])
+        if equation.form == "shaped":
+            possible, values = self.possible[equation.node], np.nan_to_num(np.float32(values))
+            cell = np.asarray(_cell(possible, values, possible.atoms(x)))
+            cell = cell / np.float32(self.units(equation)[1])
+        weight = rows.weight * counts
+        return Regression(x, y.astype(np.float32), weight.astype(np.float32), rows.lived, cell)
 
-    def _columns(self, node: Node, rows: np.ndarray) -> Columns:
-        """The columns that precede a node and vary in its rows, with how long ago each was measured.
-
-        The complete columns of the background precede those with gaps, whatever their order.
-        """
-        ranks = self.predictors.ranks[:, rows]
-        complete = np.array([owner.background and not owner.modelled for owner in self.owner])
-        precedes = complete | (np.arange(len(ranks)) < node.columns.start)
-        present = (ranks != ranks[:, :1]).any(axis=1) & precedes
-        wave = np.array([owner.wave for owner in self.owner])
-        baseline = np.array([owner.role == "baseline" for owner in self.owner])
-        return Columns(
-            present=present,
-            variable=np.array([owner.columns.start for owner in self.owner]),
-            lag=np.where(baseline, 0, wave[present].max(initial=0) - wave),
-            treatment=np.array([owner.role == "treatment" for owner in self.owner]),
-            waves=self.cohort.visit_waves,
-            own=np.array([owner.name == node.name for owner in self.owner]),
-            once=np.bincount(self._series)[self._series] == 1,
-        )
-
-    @cached_property
-    def _series(self) -> Int[np.ndarray, " column"]:
-        """For each column, the first column of the same variable, or of the same level of it."""
-        first: dict[tuple, int] = {}
-        keys = [
-            (owner.name, column - owner.columns.start) for column, owner in enumerate(self.owner)
-        ]
-        return np.array([first.setdefault(key, column) for column, key in enumerate(keys)])
+    def columns(self, equation: Equation, data: Regression) -> Columns:
+        """The facts about an equation's predictors, given its data."""
+        used = data.weight > 0
+        low = np.min(data.x.values, axis=1, where=used, initial=np.inf)
+        varies = np.max(data.x.values, axis=1, where=used, initial=-np.inf) > low + _SAME
+        shape = self.nodes[equation.node].shape if equation.form == "shaped" else None
+        columns = self.history.columns(equation, varies)
+        return columns._replace(response=self.units(equation), shape=shape)

@@ -9,6 +9,7 @@ from jaxtyping import Bool, Float, Int
 
 from jaxcausal.gformula.model.incidence import Cause, Span, censoring_weights, equal_parts
 from jaxcausal.tables.cohort.cohort import Cohort
+from jaxcausal.tables.cohort.histories import MIN_PEOPLE
 from jaxcausal.tables.matrix import indicators
 from jaxcausal.tables.values.shape import Shape
 from jaxcausal.tables.values.variables import Role, Variable
@@ -32,7 +33,7 @@ class Node(NamedTuple):
         weight: How much each person counts in its models.
         power: The power of its likelihood when a person's gaps are imputed: 1, 0, or what someone
             censored within the interval counts for.
-        columns: The columns of the history that it fills. All earlier ones are its predictors.
+        columns: The columns of the history that it fills.
         given: Whether a simulation takes it as observed. Then it has a model only if it has gaps, or
             is a treatment, whose propensity regimes and checks need.
         responds: Whether it is given, yet follows a treatment. Where a regime changes that, each
@@ -117,8 +118,14 @@ class Node(NamedTuple):
     @property
     def modelled(self) -> bool:
         """Whether it has any equation."""
-        varies = np.nanmin(self.values) < np.nanmax(self.values)
-        return not self.given or bool(self.gaps.any() or (self.role == "treatment" and varies))
+        if not self.given or self.gaps.any():
+            return True
+        return self.role == "treatment" and bool(np.nanmin(self.values) < np.nanmax(self.values))
+
+    @property
+    def opens_the_wave(self) -> bool:
+        """Whether it comes before all of its wave's measurements, as survival and attendance do."""
+        return self.variable is None and self.presence != "outcome_seen"
 
     @property
     def background(self) -> bool:
@@ -143,13 +150,6 @@ class Node(NamedTuple):
         columns = low + (high - low) * indicators(values, self.levels)
         return np.repeat(columns, 2 if self.curve[1] else 1, axis=0)
 
-    def read(self, raw: Float[np.ndarray, "column person"]) -> Float[np.ndarray, " person"]:
-        """Its values, from a whole history's columns in the user's units."""
-        own = raw[self.columns.start : self.columns.stop]
-        if self.levels > 2:
-            return own.argmax(axis=0)
-        return 1.0 * (own[0] == np.float32(self.ends[1])) if self.levels else own[0]
-
     def working(self, values: Float[np.ndarray, " person"]) -> Float[np.ndarray, "column person"]:
         """Its columns on the scale that is modelled, before standardisation."""
         edge, reach = self.curve
@@ -159,16 +159,22 @@ class Node(NamedTuple):
         return indicators(np.log(values) if self.logged else values, self.levels)
 
 
-def list_absences(cohort: Cohort) -> tuple[tuple[Presence, int], ...]:
-    """The kinds of presence that need a model, with their waves: those that not everyone has."""
-    everyone, found = np.arange(len(cohort.ids)), []
+def list_absences(cohort: Cohort, *, pooled: bool) -> tuple[tuple[Presence, int], ...]:
+    """The kinds of presence that need a model, with their waves: those that not everyone has.
+
+    If the waves are `pooled`, those at which everyone has it are evidence too.
+    """
+    everyone, varies = np.arange(len(cohort.ids)), {}
     for wave in range(cohort.visit_waves):
         for node in _presences(cohort, everyone, wave):
-            assert node.presence is not None
-            values = node.values[node.weight > 0]
-            if np.any(values == 1 if node.returning else values == 0):
-                found.append((node.presence, wave))
-    return tuple(found)
+            if len(values := node.values[node.weight > 0]):
+                varies[node.presence, wave] = np.any(values == int(node.returning))
+    ever = {presence for (presence, wave), own in varies.items() if own and wave and pooled}
+    return tuple(
+        (presence, wave)
+        for (presence, wave), own in varies.items()
+        if presence and (own or (wave and presence in ever))
+    )
 
 
 def list_nodes(
@@ -182,11 +188,12 @@ def list_nodes(
     actuarial: bool,
     shaped: Collection[Hashable],
     redrawn: bool,
+    pooled: bool,
 ) -> tuple[Node, ...]:
     """The nodes of some of a cohort's people, who have these sampling weights. See `Layout`."""
     nodes: list[Node] = []
     latest: dict[Variable, int] = {}
-    filled, gaps = 0, cohort.gaps[..., people]
+    filled, gaps, absences = 0, cohort.gaps[..., people], set(absences)
     for wave in range(len(cohort.waves)):
         presences = [n for n in _presences(cohort, people, wave) if (n.presence, wave) in absences]
         arrival = [
@@ -208,6 +215,8 @@ def list_nodes(
             if responds and redrawn:
                 first = responds = False
             constant = np.nanmin(row) == np.nanmax(row) and len(variable.levels) < 2
+            if constant and pooled and wave:
+                constant = not _alike_by_chance(grid[wave], grid)
             if constant:
                 row, responds = np.full_like(row, np.nanmin(row)), False
             shape = variable.shape if variable.name in shaped else None
@@ -231,6 +240,14 @@ def list_nodes(
             latest[variable], filled = len(nodes), columns.stop
             nodes.append(node._replace(columns=columns))
     return _weigh(_choose_forms(nodes), weights)
+
+
+def _alike_by_chance(
+    row: Float[np.ndarray, " person"], grid: Float[np.ndarray, "wave person"]
+) -> bool:
+    """Whether a wave's values, which are all the same, are so few that they might well be so."""
+    share, count = np.mean(grid[~np.isnan(grid)] == np.nanmin(row)), np.sum(~np.isnan(row))
+    return bool(share < 1 and (count < MIN_PEOPLE or share ** (count - 1) > 1e-6))
 
 
 def _choose_forms(nodes: list[Node]) -> list[Node]:

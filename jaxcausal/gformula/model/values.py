@@ -9,6 +9,7 @@ possible value that is not an atom. So every value comes about in one way only.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import jax
@@ -58,9 +59,10 @@ class PossibleValues(NamedTuple):
     high: Any
 
     @classmethod
-    def of(cls, node: Node, nodes: tuple[Node, ...]) -> Self:
-        """Those of one of the nodes."""
-        shape, room = node.shape or Shape(), any(other.form == "shaped" for other in nodes)
+    def of(cls, pool: Sequence[Node], nodes: tuple[Node, ...], *, room: bool) -> Self:
+        """Those of some nodes that share their equations. There is `room` if any node has a learned shape."""
+        node, seen = pool[0], np.concatenate([own.values for own in pool])
+        shape = node.shape or Shape()
         ends = (np.array([shape.low, shape.high]) - shape.origin) / (shape.step or 1)
         decimals = [np.multiply(10**k, [shape.origin, shape.step]) for k in range(7)]
         whole = [np.allclose(own, own.round(), 1e-6, 0) for own in decimals]
@@ -74,8 +76,8 @@ class PossibleValues(NamedTuple):
             per_unit=10.0 ** whole.index(True) if any(whole) else 0.0,
             first=np.ceil(ends[0] - _TOLERANCE),
             last=np.floor(ends[1] + _TOLERANCE),
-            low=_just_within(shape.low, node, shape),
-            high=_just_within(shape.high, node, shape),
+            low=_just_within(shape.low, seen, shape),
+            high=_just_within(shape.high, seen, shape),
         )
         return single_precision(values)
 
@@ -181,9 +183,9 @@ class PossibleValues(NamedTuple):
         return next_value(steps, -1), next_value(steps + 1, 1)
 
 
-def _just_within(bound: float, node: Node, shape: Shape) -> float:
+def _just_within(bound: float, values: np.ndarray, shape: Shape) -> float:
     """A bound, moved a thousandth of the way to the nearest value that was seen and is no mass."""
-    seen = node.values[~np.isnan(node.values) & ~np.isin(node.values, shape.masses)]
+    seen = values[~np.isnan(values) & ~np.isin(values, shape.masses)]
     if np.isinf(bound) or not len(seen):
         return bound
     return bound + 1e-3 * (seen[np.abs(seen - bound).argmin()] - bound)

@@ -82,7 +82,7 @@ def plot_imputed(posterior: CohortPosterior) -> Figure:
             if node.variable != variable:
                 continue
             observed = node.values[~np.isnan(node.values)]
-            imputed = posterior.completions(index)[:, layout.gaps[index]]
+            imputed = posterior.imputed_at(index)
             for values, side, colour in zip(
                 (observed, imputed), (-1, 1), COLOURS[1:3], strict=True
             ):

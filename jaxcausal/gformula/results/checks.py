@@ -9,7 +9,7 @@ from jaxtyping import Float, PRNGKeyArray
 from jaxcausal.gformula.inference.posterior import CohortPosterior
 from jaxcausal.gformula.model.incidence import LifeTable
 from jaxcausal.gformula.model.layout import Layout
-from jaxcausal.gformula.results.distributions import check_distributions
+from jaxcausal.gformula.results.distributions import attenders, check_distributions
 from jaxcausal.gformula.results.estimates import Estimates
 from jaxcausal.gformula.simulation.montecarlo import (
     Estimands,
@@ -57,9 +57,8 @@ class Check(Estimates):
 def _observed(layout: Layout, index: int, values: Float[np.ndarray, " person"]) -> float:
     """The attenders' mean of a node, or the share of the last wave's attenders who come again."""
     node = layout.nodes[index]
-    attending = layout.weights * layout.starters * layout.cohort.measured[node.wave, layout.people]
-    mean = np.average(np.nan_to_num(values), weights=attending if node.variable else node.weight)
-    return node.offset + float(mean)
+    weight = attenders(layout, index) if node.variable else node.weight
+    return node.offset + weight @ np.nan_to_num(values) / weight.sum() if weight.any() else np.nan
 
 
 def check_natural_course(
@@ -93,7 +92,7 @@ def check_natural_course(
 
     cohort, life = layout.cohort, LifeTable.of(layout.cohort)
     values = layout.completed(posterior.imputed.mean(axis=(0, 1), dtype=float))
-    indices = [next(k for k, other in enumerate(layout.nodes) if other is node) for node in nodes]
+    indices = [plan.indices[place] for place in kept]
     observed = [
         life.survival[node.wave] if node.fatal else _observed(layout, index, values[index])
         for node, index in zip(nodes, indices, strict=True)

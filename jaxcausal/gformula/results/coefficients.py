@@ -17,9 +17,10 @@ import pandas as pd
 from jaxtyping import Array, Float
 
 from jaxcausal.gformula.inference.posterior import CohortPosterior
+from jaxcausal.gformula.model.equations import Equation
 from jaxcausal.gformula.model.formulas import ROUNDING, OnFormula, TermDesign, used_terms
-from jaxcausal.gformula.model.layout import Equation, Layout
-from jaxcausal.gformula.model.nodes import Node
+from jaxcausal.gformula.model.history import Term
+from jaxcausal.gformula.model.layout import Layout
 from jaxcausal.learners.glm import GLM, BinaryKernel, LinearKernel
 from jaxcausal.learners.shapes.kernel import ShapedKernel
 from jaxcausal.learners.shapes.warp import Warp
@@ -28,6 +29,7 @@ from jaxcausal.results.result import Result
 from jaxcausal.results.summary import summarise
 from jaxcausal.runtime.compilation import compiled
 from jaxcausal.sampling.coefficients import orthogonalise
+from jaxcausal.tables.errors import show
 from jaxcausal.tables.formula import Formula, formula_levels, level_name
 
 if TYPE_CHECKING:
@@ -182,32 +184,33 @@ def _in_user_units(
 
 
 def _of_history(layout: Layout, part: _Part) -> _Predictor:
-    """The predictor of a model of the whole history. A factor's levels are compared with its first."""
-    centre, scale = layout.encoding[:2]
-    slopes, present = part.coefficient[..., 1:] / scale.astype(float), part.equation.columns.present
+    """The predictor of a model with no formula. A factor's levels are compared with its first."""
+    centre, scale, equation = *layout.encoding[:2], part.equation
+    slopes = part.coefficient[..., 1:] / scale.astype(float)
+    present = layout.columns(equation, layout.regression(equation)).present
     intercept = part.coefficient[..., 0] - slopes @ centre
     named: dict[str, np.ndarray] = {}
-    for node in layout.nodes:
-        own, varies = slopes[..., list(node.columns)], present[list(node.columns)]
+    for term in layout.history.terms(equation.node, [show(time) for time in layout.cohort.waves]):
+        own, varies = slopes[..., list(term.columns)], present[list(term.columns)]
         if not varies.any():
             continue
-        if node.levels > 2:
-            intercept, own, varies = (
-                intercept + own[..., 0],
-                own[..., 1:] - own[..., :1],
-                varies[1:],
-            )
-        intercept = intercept - node.offset * own[..., 0]
-        names = _column_names(layout, node)
+        names = _column_names(term)
+        if term.node and term.is_a_value:
+            if term.node.levels > 2:
+                intercept, own = intercept + own[..., 0], own[..., 1:] - own[..., :1]
+                varies, names = varies[1:], names[1:]
+            intercept = intercept - term.node.offset * own[..., 0]
         named |= {name: own[..., k] for k, name in enumerate(names) if varies[k]}
     return _Predictor(intercept, list(named), np.dstack([slopes[..., :0], *named.values()]))
 
 
-def _column_names(layout: Layout, node: Node) -> list[str]:
-    assert node.variable is not None
-    name = str(node.name) + f"[{layout.time_label(node)}]" * (node.role != "baseline")
+def _column_names(term: Term) -> list[str]:
+    name, node = term.name, term.node
+    if node is None or node.variable is None:
+        return [name]
     if node.levels and node.variable.levels != (0, 1):
-        return [f"{name}[T.{level_name(level)}]" for level in node.variable.levels[1:]] or [name]
+        levels = node.variable.levels[node.levels <= 2 :]
+        return [f"{name}[T.{level_name(level)}]" for level in levels] or [name]
     edge, reach = node.curve
     if reach:
         return [name, f"signed log1p(({name} - {node.offset + edge:.6g}) / {reach:.6g})"]
@@ -222,13 +225,18 @@ def _of_formula(layout: Layout, part: _Part, pooled: Sequence[_Part]) -> _Predic
     design, fitted = part.design, part.model.formula
     coefficient, count = part.coefficient.astype(float), len(fitted.terms)
     slopes = coefficient[..., 1 : 1 + count] @ design.mix
-    intercept = (
-        coefficient[..., 0] + coefficient[..., 1 + count :] @ design.extra - slopes @ design.centre
-    )
+    constants = coefficient[..., 1 + count :][..., : len(design.extra)] @ design.extra
+    intercept = coefficient[..., 0] + constants - slopes @ design.centre
 
     # The model has a term for every level. On its rows, those are combinations of the contrasts.
     values = np.hstack(
-        [used_terms(layout, part.model, own.design, own.equation) for own in pooled if own.design]
+        [
+            used_terms(
+                layout, part.model, own.design, own.equation, layout.regression(own.equation)
+            )
+            for own in pooled
+            if own.design
+        ]
     )
     contrasts = Formula.parse(part.formula).with_contrasts(*formula_levels(layout.cohort.variables))
     places = [[parts for _, parts in fitted.terms].index(parts) for _, parts in contrasts.terms]
@@ -254,7 +262,7 @@ def _response_map(layout: Layout, part: _Part, pooled: Sequence[_Part]) -> tuple
     If it regresses a warp g(y), the stretch is the mean of 1 / g′(y) over its rows, and the shift takes
     the mean of g(y) to that of y. That is exact for a normal variable, whose warp is straight.
     """
-    shift, stretch = part.equation.columns.response
+    shift, stretch = layout.units(part.equation)
     if part.design is not None:
         shift, stretch = (
             shift + stretch * float(part.design.shift),
@@ -264,7 +272,7 @@ def _response_map(layout: Layout, part: _Part, pooled: Sequence[_Part]) -> tuple
         return shift, stretch
     fixed, sums = jax.tree.map(lambda leaf: leaf[0, 0], part.warp), []
     for own in pooled:
-        data, design = own.equation.data, own.design
+        data, design = layout.regression(own.equation), own.design
         y = data.y if design is None else (data.y - design.shift) / design.stretch
         sums.append(jax.device_get(_sums_by_piece(fixed, y, data.weight)))
     total, mean, pieces, runs = (

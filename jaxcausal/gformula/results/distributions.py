@@ -1,6 +1,6 @@
 """Whole distributions, simulated and observed: quantiles, masses, and the change from the last wave."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -21,7 +21,7 @@ from jaxcausal.tables.errors import show
 
 _QUANTILES, _CHANGES = (0.05, 0.25, 0.5, 0.75, 0.95), (0.1, 0.5, 0.9)
 _MOST_SHARES = 8
-_DRAWS, _MOST_PEOPLE, _COMPLETIONS = 200, 16_384, 10
+_DRAWS, _MOST_PEOPLE, _COMPLETIONS, _MOST_WAVES = 200, 16_384, 10, 12
 
 type Values = Float[np.ndarray, " person"]
 
@@ -49,7 +49,7 @@ class _Subject(NamedTuple):
         shares = distinct if node.levels or len(distinct) <= _MOST_SHARES else find_masses(grid)
         return cls(
             index,
-            layout.previous(index),
+            layout.previous[index],
             () if node.levels == 2 else tuple(shares),
             bool((grid[1:] == grid[:-1]).any()),
         )
@@ -80,12 +80,32 @@ def _same(one: Values, other: Values | float) -> np.ndarray:
     return np.float32(one) == np.float32(other)
 
 
+def attenders(layout: Layout, index: int) -> Values:
+    """The weights of the first wave's people who attend the wave of the numbered node; 0 for the others."""
+    measured = layout.cohort.measured[layout.nodes[index].wave, layout.people]
+    return layout.weights * layout.starters * measured
+
+
+def _subjects(layout: Layout) -> list[_Subject]:
+    """Each variable's simulated nodes that have attenders: all, or twelve that are evenly spaced."""
+    each: dict[Hashable, list[int]] = {}
+    for index, node in enumerate(layout.nodes):
+        if node.variable and not node.given and attenders(layout, index).any():
+            each.setdefault(node.name, []).append(index)
+    places = {
+        own[k]
+        for own in each.values()
+        for k in np.linspace(0, len(own) - 1, _MOST_WAVES).round().astype(int)
+    }
+    return [_Subject.of(layout, index) for index in sorted(places)]
+
+
 def check_distributions(
     posterior: CohortPosterior, plan: Plan, key: PRNGKeyArray, people: int
 ) -> Estimates:
     """Each simulated variable's distribution among those who would attend, for 200 posterior draws."""
     layout, schedule, nodes = posterior.layout, posterior.schedule, posterior.layout.nodes
-    subjects = [_Subject.of(layout, k) for k, n in enumerate(nodes) if n.variable and not n.given]
+    subjects = _subjects(layout)
 
     def table(values: Callable[[int], Values], weight: Callable[[int], Values]) -> list[tuple]:
         return [
@@ -94,15 +114,9 @@ def check_distributions(
             for row in own.statistics(nodes[own.place], values, weight(own.place))
         ]
 
-    def attenders(index: int) -> Values:
-        measured = layout.cohort.measured[nodes[index].wave, layout.people]
-        return layout.weights * layout.starters * measured
-
     start = Start.of(layout)
     population = start.population(start.groups(), min(people, _MOST_PEOPLE))
-    step_of = {
-        n.columns.start: k for n, k in zip(plan.reported, plan.found[0], strict=True) if n.columns
-    }
+    step_of = dict(zip(plan.indices, plan.found[0], strict=True))
 
     def simulated(number: int) -> list[float]:
         draw = jax.tree.map(lambda leaf: leaf[0], plan.draws(np.array([number])))
@@ -112,13 +126,16 @@ def check_distributions(
         )
 
         def attending(index: int) -> Values:
-            step = step_of[nodes[index].columns.start]
+            step = step_of[index]
             present = lives.present[steps.attendance.written[step]]
             return 1e-30 + lives.alive[steps.survival.stage[step]].astype(float) * present
 
-        return [row[-1] for row in table(lambda k: nodes[k].read(lives.history.raw), attending)]
+        return [row[-1] for row in table(lives.values.__getitem__, attending)]
 
-    observed = [table(own.__getitem__, attenders) for own in posterior.completed(_COMPLETIONS)]
+    observed = [
+        table(own.__getitem__, partial(attenders, layout))
+        for own in posterior.completed(_COMPLETIONS)
+    ]
     labels = pd.DataFrame(observed[0], columns=["variable", "time", "statistic", "at", "observed"])
     labels["observed"] = np.mean([[row[-1] for row in own] for own in observed], axis=0)
     numbers = np.arange(schedule.chains * schedule.draws).reshape(schedule.chains, -1)

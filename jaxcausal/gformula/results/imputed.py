@@ -143,11 +143,18 @@ class Imputed(Result):
 def check_acceptance(imputed: Imputed) -> None:
     """Warn if some variable's gaps hardly move."""
     table = imputed.acceptance()
+    if (
+        imputed.posterior.layout.summarised
+    ):  # a wave may have a single gap, and one model serves them all
+        table["accepted"] *= table["gaps"]
+        table = table.groupby("variable", as_index=False, sort=False).sum()
+        table = table.assign(accepted=table["accepted"] / table["gaps"], time=None)
     if len(table) and table["accepted"].min() < MIN_ACCEPTANCE:
         worst = table.loc[table["accepted"].idxmin()]
+        when = "" if worst["time"] is None else f" at {show(worst['time'])}"
         warn(
             f"Only {worst['accepted']:.1%} of the values proposed for the gaps in "
-            f"{worst['variable']!r} at {show(worst['time'])} were accepted. Fit again with a larger "
+            f"{worst['variable']!r}{when} were accepted. Fit again with a larger "
             "thin= and warmup=, or leave out a column that other columns determine.",
             ConvergenceWarning,
         )

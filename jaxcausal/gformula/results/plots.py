@@ -7,10 +7,12 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from jaxcausal.gformula.inference.pointwise import fitted_by_wave
 from jaxcausal.gformula.inference.posterior import CohortPosterior
-from jaxcausal.gformula.model.layout import Equation, Layout
+from jaxcausal.gformula.model.equations import Equation
 from jaxcausal.gformula.model.nodes import Node
 from jaxcausal.results.figures import add_legend, intervals, panels, plain
+from jaxcausal.results.summary import summarise
 from jaxcausal.tables.cohort.outline import Outline
 
 _COMPLETIONS = 20
@@ -154,15 +156,23 @@ def plot_against_observed(table: pd.DataFrame, waves: pd.Index, name: str, prob:
     return figure
 
 
-def _completed_mean(layout: Layout, equation: Equation, completions: list[tuple]) -> float:
-    """The mean of an equation's response, over some draws of the gaps."""
-    total, count = 0.0, 0.0
-    for values, x in completions:
-        response, weight = layout.response(equation.node, equation.level, values, x)
-        total += np.nansum(weight * response)
-        count += weight.sum()
-    offset = layout.nodes[equation.node].offset * (equation.form != "probit")
-    return offset + total / count if count else np.nan
+def _completed_means(posterior: CohortPosterior) -> list[np.ndarray]:
+    """The mean of each equation's response at each of its waves, over some draws of the gaps."""
+    layout = posterior.layout
+    sums = [np.zeros((2, len(equation.nodes))) for equation in layout.equations]
+    for values in posterior.completed(_COMPLETIONS):
+        stored = layout.encode(values)
+        for equation, own in zip(layout.equations, sums, strict=True):
+            rows = layout.history.rows(equation)
+            response, counts = layout.response(equation, rows.of(values), rows.predictors(stored))
+            which = np.searchsorted(equation.nodes, rows.cell // len(layout.people))
+            for total, each in zip(own, (np.nan_to_num(response), 1), strict=True):
+                total += np.bincount(which, rows.weight * counts * each, len(total))
+    return [
+        layout.nodes[equation.node].offset * (equation.form != "probit")
+        + total / np.where(weight > 0, weight, np.nan)
+        for equation, (total, weight) in zip(layout.equations, sums, strict=True)
+    ]
 
 
 def _fitted_label(outline: Outline, node: Node, equation: Equation, name: str) -> str:
@@ -180,15 +190,14 @@ def _fitted_label(outline: Outline, node: Node, equation: Equation, name: str) -
 
 def plot_fit(posterior: CohortPosterior, summary: pd.DataFrame, prob: float) -> Figure:
     """A panel for each variable: its models' mean fitted values, and the means of the data."""
-    layout, waves = posterior.layout, posterior.layout.cohort.waves
-    nodes = [layout.nodes[equation.node] for equation in layout.equations]
-    completions = [(values, layout.encode(values)) for values in posterior.completed(_COMPLETIONS)]
-    table = summary.assign(
-        observed=[_completed_mean(layout, equation, completions) for equation in layout.equations],
-        time=[layout.span(node)[1] for node in nodes],
-        label=[
-            _fitted_label(layout.cohort, node, equation, name.rpartition("[")[0])
-            for node, equation, name in zip(nodes, layout.equations, summary.index, strict=True)
-        ],
-    )
-    return plot_against_observed(table, waves, "Fitted", prob)
+    layout, tables = posterior.layout, []
+    for position, observed in enumerate(_completed_means(posterior)):
+        equation, name = layout.equations[position], summary.index[position].rpartition("[")[0]
+        nodes, table = [layout.nodes[index] for index in equation.nodes], summary.iloc[[position]]
+        if len(nodes) > 1:
+            table = summarise(fitted_by_wave(posterior, position), prob)
+        label = _fitted_label(layout.cohort, nodes[0], equation, name)
+        times = [layout.span(node)[1] for node in nodes]
+        tables.append(table.assign(observed=observed, time=times, label=label))
+    table = pd.concat(tables, ignore_index=True)
+    return plot_against_observed(table, layout.cohort.waves, "Fitted", prob)

@@ -11,9 +11,10 @@ where E_g draws the first wave from the population, and then each L_t, A_t and Y
 model given what precedes it (Robins 1986; Josefsson, Karalija and Daniels, equation 2).
 
 The pass runs a *program*: a list of steps, each of which is one node under one regime. The natural
-course comes first. Every other regime then starts at its first intervention, the latest first, and
-overwrites the history from there on; what came before is shared. A node's noise is the same under every
-regime. One compiled loop serves every step, so that its size does not grow with the waves or regimes.
+course comes first. In a whole history, every other regime then starts at its first intervention, the
+latest first, and overwrites the history from there on; what came before is shared. A summary cannot be
+wound back, so there each starts afresh. A node's noise is the same under every regime. One compiled loop
+serves every step, so that its size does not grow with the waves or regimes.
 """
 
 from typing import NamedTuple
@@ -36,7 +37,7 @@ from jaxcausal.gformula.simulation.steps import (
 from jaxcausal.learners.protocol import Predictors
 from jaxcausal.runtime.arrays import at, put
 from jaxcausal.runtime.compilation import product
-from jaxcausal.runtime.control import repeat
+from jaxcausal.runtime.control import repeat, repeat_up_to
 from jaxcausal.sampling.variates import open_uniform, to_unit_interval
 
 UNUSUAL_PROBABILITY = 0.001
@@ -65,7 +66,8 @@ class Trajectories(NamedTuple):
     """The pseudo-persons under the latest regime.
 
     Attributes:
-        history: Everything recorded so far.
+        history: Everything recorded so far, as the models see it.
+        values: Each node's value, if a regime or the caller needs them; otherwise empty.
         alive: The probability of having passed each cause at each time point.
         present: Whether each attends, in a row for each model of that.
         natural: The natural values, if they are asked for; otherwise empty.
@@ -74,9 +76,10 @@ class Trajectories(NamedTuple):
     """
 
     history: Predictors
+    values: Float[Array, "node person"]
     alive: Float[Array, "stage person"]
     present: Float[Array, "presence person"]
-    natural: Float[Array, "column person"]
+    natural: Float[Array, "node person"]
     ranks: Float[Array, "given 2 person"]
 
 
@@ -107,7 +110,7 @@ def forward_pass(
         draws: One posterior draw of every model.
         key: That draw's own key, which fixes its Bayesian bootstrap of the population.
         number: The block's number. Blocks are independent given the draw, and each is unbiased.
-        keep_natural: Whether to keep the natural values beside those given.
+        keep_natural: Whether to keep every node's value, and its natural value.
 
     Returns:
         The totals of each step and group, and the trajectories under the last regime.
@@ -120,6 +123,7 @@ def forward_pass(
 
     def advance(index: Array, carry: tuple[Trajectories, Array]) -> tuple[Trajectories, Array]:
         (people, totals), step = carry, at(program.steps, index)
+        people = people._replace(history=arrive(program, step, people.history))
         natural, people = draw(simulator, program, draws, block, step, people)
         alive, failed = survive(simulator, step, people, natural)
         present, natural = attend(block, step, people, natural)
@@ -135,6 +139,17 @@ def forward_pass(
     )
     people, totals = repeat(program.length, advance, (people, totals))
     return Totals(*jnp.moveaxis(totals, 1, 0)), people
+
+
+def arrive(program: Program, step: Step, history: Predictors) -> Predictors:
+    """The history as the step's models see it. A summary is cleared at the first node, and has a clock."""
+    if (blank := program.blank) is None:
+        return history
+
+    def clear(_: Array, history: Predictors) -> Predictors:
+        return jax.tree.map(lambda own, old: jnp.broadcast_to(own, old.shape), blank, history)
+
+    return step.place.begin(repeat_up_to(1, jnp.int32(step.node == 0), clear, history))
 
 
 def draw(
@@ -210,14 +225,15 @@ def intervene(
     """The value that the regime gives, and the totals of how far it strays from the data."""
     action = step.intervention
 
-    def by_rule(value: Array, history: Array, uniform: Array) -> Array:
+    def by_rule(value: Array, reads: Array, uniform: Array) -> Array:
         rule = at(program.rules, action.rule)
         uniform = jnp.where(rule.per_draw, block.shared_noise[action.noise], uniform)
         propensity = jnp.where(step.source.binaries == 0, value, natural.mean)
         return rule(value, step.wave, uniform, propensity)
 
     def act() -> tuple[Array, Array]:
-        arguments = natural.value, people.history.raw, at(block.noise, action.noise)
+        reads = people.values[action.reads] if simulator.functions else people.values
+        arguments = natural.value, reads, at(block.noise, action.noise)
         value = jax.lax.switch(action.function, [by_rule, *simulator.functions], *arguments)
         support = _support(program, step, people.history, natural, value)
         return value, product(alive * support, block.member.T)
@@ -249,14 +265,17 @@ def record(
         step.reported, sums, lambda: jnp.zeros((_MEANS, len(block.member)), value.dtype)
     )
     widest = len(step.intervention.seen)
+
+    def keep(kept: Array, own: Array) -> Array:
+        return put(kept, own, step.node) if len(kept) else kept
+
     people = Trajectories(
-        step.place.write(program.encoding, people.history, value, widest=widest),
-        put(people.alive, status.alive, step.survival.stage),
-        put(people.present, status.present, step.attendance.written),
-        put(people.natural, natural.value, step.place.column)
-        if len(people.natural)
-        else people.natural,
-        people.ranks,
+        history=step.place.write(program.encoding, people.history, value, widest=widest),
+        values=keep(people.values, value),
+        alive=put(people.alive, status.alive, step.survival.stage),
+        present=put(people.present, status.present, step.attendance.written),
+        natural=keep(people.natural, natural.value),
+        ranks=people.ranks,
     )
     return people, means
 
@@ -318,9 +337,10 @@ def _before_the_first_wave(
     history = Predictors(*[rows(columns, 0)] * 3)
     return Trajectories(
         history,
+        rows(simulator.nodes * (keep_natural or bool(simulator.functions)), 0),
         rows(1 + simulator.stages, 1),
         rows(3 * waves, 1),
-        rows((columns + 1) * keep_natural, 0),
+        rows(simulator.nodes * keep_natural, 0),
         jnp.stack([0 * block.given] * 2, axis=1)[: len(block.given) * simulator.ranks],
     )
 

@@ -44,7 +44,7 @@ def pass_inputs(
     layout = posterior.layout
     require_count("people", people)
     posterior.locate(draw)
-    size = 32 * people * (len(layout.owner) + len(layout.nodes))
+    size = 32 * people * (layout.history.width + len(layout.nodes))
     require_memory(size, f"The histories of {people:,} people", "Lower people=.")
     roles = "survival", "covariate", "treatment", "outcome"
     plan, start = make_plan(posterior, regimes, key, roles=roles), Start.of(layout)
@@ -80,25 +80,32 @@ def simulate_histories(
     layout = posterior.layout
     require_count("people", people)
     by_treatment(layout, regimes)
-    size = 32 * people * (len(layout.owner) + len(layout.nodes)) * (1 + len(regimes))
+    size = 32 * people * (layout.history.width + len(layout.nodes)) * (1 + len(regimes))
     require_memory(size, f"The histories of {people:,} people", "Lower people=.")
     fate, waves, frames = as_generator(key).random(people), layout.cohort.waves, []
     taken = {layout.cohort.ids.name, waves.name, *(node.name for node in layout.nodes)}
+    at_wave = np.array([node.wave for node in layout.nodes])
+    measured, baseline, fatal = np.transpose(
+        [(bool(node.columns), node.role == "baseline", node.fatal) for node in layout.nodes]
+    )
+    shown = [
+        np.flatnonzero(baseline | (measured & (at_wave == wave))) for wave in range(len(waves))
+    ]
+    stages = np.cumsum(np.bincount(at_wave, fatal, len(waves))).astype(int)
     for name in (NATURAL, *regimes):
         own = {label: regime for label, regime in regimes.items() if label == name}
         lives = jax.device_get(
             trajectories(*pass_inputs(posterior, own, key, people, draw).arguments)
         )
         for wave, time in enumerate(waves):
-            frame = pd.DataFrame({layout.cohort.ids.name: np.arange(people), waves.name: time})
-            frame.insert(0, _unused("regime", taken), name)
-            for node in layout.nodes:
-                if node.columns and (node.wave == wave or node.role == "baseline"):
-                    if node.role == "treatment":
-                        frame[_unused(f"natural_{node.name}", taken)] = node.shown(
-                            lives.natural[node.columns.start]
-                        )
-                    frame[node.name] = node.shown(node.read(lives.history.raw))
-            stage = sum(node.fatal for node in layout.nodes if node.wave <= wave)
-            frames.append(frame[fate < lives.alive[stage]])
+            columns = {_unused("regime", taken): name, layout.cohort.ids.name: np.arange(people)}
+            columns[waves.name] = time
+            for index in shown[wave]:
+                node = layout.nodes[index]
+                if node.role == "treatment":
+                    columns[_unused(f"natural_{node.name}", taken)] = node.shown(
+                        lives.natural[index]
+                    )
+                columns[node.name] = node.shown(lives.values[index])
+            frames.append(pd.DataFrame(columns)[fate < lives.alive[stages[wave]]])
     return pd.concat(frames, ignore_index=True)

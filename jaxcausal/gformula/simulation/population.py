@@ -27,6 +27,7 @@ from jaxcausal.tables.values.plausibility import Accept, Accepted, refuse_new_co
 
 EVERYONE = "all"
 MAX_GROUPS = 32
+_SOBOL_DIMENSIONS = 128
 
 
 class Groups(NamedTuple):
@@ -120,8 +121,7 @@ class Start:
         sizes, order = np.bincount(groups.group), np.lexsort([*given, groups.group])
         share = (sizes / sizes.sum() + 1 / len(sizes)) / 2
         counts = 1 + np.diff(np.round(np.cumsum([0, *share]) * (people - len(sizes)))).astype(int)
-        sobol = qmc.Sobol(len(noise_order(self.layout)), bits=32, rng=0)
-        points = sobol.random_base2(int(np.ceil(np.log2(people))))[:people].T
+        points = _spread_points(len(noise_order(self.layout)), people)
         population = (
             1.0 * given[:, order],
             self.weight[groups.person[order]],
@@ -197,6 +197,14 @@ class Start:
             within = (values >= own.min(initial=np.inf)) & (values <= own.max(initial=-np.inf))
             inside &= np.isnan(values) | (np.isin(values, own) if node.levels else within)
         return not inside.any()
+
+
+def _spread_points(dimensions: int, people: int) -> Float[np.ndarray, "dimension person"]:
+    """Sobol points. Further dimensions, whose pairs would be far from even, shuffle the first one."""
+    sobol = qmc.Sobol(min(dimensions, _SOBOL_DIMENSIONS), bits=32, rng=0)
+    points = sobol.random_base2(int(np.ceil(np.log2(people))))[:people].T
+    others = np.tile(points[0], (dimensions - len(points), 1))
+    return np.vstack([points, np.random.default_rng(0).permuted(others, axis=1)])
 
 
 def _read(node: Node, table: pd.DataFrame, accepted: Accepted) -> Float[np.ndarray, " row"]:

@@ -1,20 +1,21 @@
 """The program that simulates a posterior under some regimes."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from bisect import bisect_left
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import numpy as np
 from jaxtyping import Float, Int, PRNGKeyArray, PyTree
 
 from jaxcausal.gformula.inference.posterior import CohortPosterior
-from jaxcausal.gformula.model.columns import HistoryColumns
 from jaxcausal.gformula.model.formulas import OnFormula
 from jaxcausal.gformula.model.layout import Layout
 from jaxcausal.gformula.model.nodes import Node
-from jaxcausal.gformula.simulation.history import CustomRule
+from jaxcausal.gformula.simulation.history import CustomRule, TracedRule
 from jaxcausal.gformula.simulation.regimes import Custom, Regime
-from jaxcausal.gformula.simulation.rules import natural_course, quantiles
+from jaxcausal.gformula.simulation.rules import Rule, natural_course, quantiles
 from jaxcausal.gformula.simulation.steps import (
     Attendance,
     Draws,
@@ -45,7 +46,7 @@ class Plan:
     Attributes:
         stacks: For each distinct model, its equations' draws.
         imputed: The values imputed among those that are given, with the chains end to end.
-        reported: The nodes whose totals are wanted.
+        reported, indices: The nodes whose totals are wanted, and their numbers.
         found: The step at which each of them is, under the natural course and then each regime.
     """
 
@@ -54,6 +55,7 @@ class Plan:
     stacks: list[list[PyTree]]
     imputed: Float[np.ndarray, "draw gap"]
     reported: list[Node]
+    indices: list[int]
     found: Int[np.ndarray, "regime node"]
 
     def draws(self, numbers: Int[np.ndarray, " draw"]) -> Draws:
@@ -135,20 +137,32 @@ def _attendance_rows(nodes: Sequence[Node]) -> Iterator[Attendance]:
             at_the_visit = written
 
 
+def _observed(pool: Sequence[Node], levels: Int[np.ndarray, " level"]) -> tuple:
+    """The range of the values that some nodes' model was fitted to, and which of the levels are in them."""
+    values = np.concatenate([node.values for node in pool])
+    return np.nanmin(values), np.nanmax(values), np.isin(levels, values) & (pool[0].levels > 0)
+
+
 def _natural_steps(
-    layout: Layout, model_of: Sequence[int], run: Sequence[int], reported: Sequence[int]
+    layout: Layout, model_of: Sequence[int], run: Sequence[int], reported: Collection[int]
 ) -> dict[int, Step]:
     """A step for each node that is run. `model_of` is each equation's place among the distinct models."""
     nodes, steps = layout.nodes, {}
+
+    def first(index: int) -> int:
+        return layout.history.pooled_with(index)[0]
+
     dimension = {use: place for place, use in enumerate(noise_order(layout))}
     levels = np.arange(max(2, *(node.levels for node in nodes)))
     in_stack = [model_of[:k].count(model) for k, model in enumerate(model_of)]
     laws = sorted(
-        {m for m, (*_, form) in zip(model_of, layout.models, strict=True) if form != "probit"}
+        {m for m, (*_, form) in zip(model_of, layout.equations, strict=True) if form != "probit"}
     )
+    givens, stages = (np.cumsum([getattr(n, own) for n in nodes]) for own in ("given", "fatal"))
+    ranges = {k: _observed(layout.pool(k), levels) for k in set(map(first, run))}
     for index, attendance in zip(run, _attendance_rows([nodes[k] for k in run]), strict=True):
         node = nodes[index]
-        own = [(k, form) for k, (other, _, form) in enumerate(layout.models) if other == index]
+        own = [(k, layout.equations[k].form) for k in layout.equations_of[index]]
         binary = [k for k, form in own if form == "probit"]
         numeric = [k for k, form in own if form != "probit"]
         source = Source(
@@ -157,26 +171,20 @@ def _natural_steps(
             binary_model=model_of[binary[0]] if binary else 0,
             first_binary=in_stack[binary[0]] if binary else 0,
             binaries=len(binary),
-            given=sum(earlier.given for earlier in nodes[:index]) if node.given else -1,
+            given=givens[index] - 1 if node.given else -1,
             noise=dimension.get(("value", index), 0),
             ranks=node.responds and bool(own),
             responds=False,
         )
-        stage = sum(earlier.fatal for earlier in nodes[: index + 1])
-        intervention = Intervention(
-            rule=0,
-            function=0,
-            noise=dimension.get(("amount", index), 0),
-            low=np.nanmin(node.values),
-            high=np.nanmax(node.values),
-            seen=np.isin(levels, node.values) & (node.levels > 0),
-        )
+        noise, reads = dimension.get(("amount", index), 0), np.zeros(0, int)
+        intervention = Intervention(0, 0, reads, noise, *ranges[first(index)])
         steps[index] = Step(
+            node=index,
             wave=node.wave,
-            place=HistoryColumns.of(node, nodes),
+            place=layout.history.place(index),
             possible=layout.possible[index],
             source=source,
-            survival=Survival(stage, node.fatal, event=node.role == "survival"),
+            survival=Survival(stages[index], node.fatal, event=node.role == "survival"),
             attendance=attendance,
             intervention=intervention,
             reported=index in reported,
@@ -195,21 +203,51 @@ def _needed(step: Step, *, natural_course: bool) -> Source:
     return source
 
 
-def _bespoke(layout: Layout, regime: Custom, index: int) -> CustomRule:
-    node, waves = layout.nodes[index], layout.cohort.waves
-    last = max(k for k, other in enumerate(layout.nodes) if other.variable == node.variable)
-    known, later = (
-        tuple(
-            (n.variable, n.wave, n.columns if n.levels else n.columns[:1])
-            for n in some
-            if n.variable
+def _trace(
+    layout: Layout, regime: Custom, indices: Sequence[int]
+) -> Iterator[tuple[TracedRule, list[int]]]:
+    """A user's function at each of some nodes of a treatment, and the nodes whose values it reads."""
+    nodes, times = layout.nodes, layout.cohort.waves.tolist()
+    treatment = nodes[indices[0]].variable
+    assert treatment is not None
+    stop = max(k for k, node in enumerate(nodes) if node.variable is treatment)
+    numbers = [k for k in range(stop) if nodes[k].variable]
+    values = [(variable, node.wave) for node in nodes[:stop] if (variable := node.variable)]
+    for index in indices:
+        wave, count = nodes[index].wave, bisect_left(numbers, index)
+        rule = CustomRule(
+            regime.function, treatment, times[wave], wave, values[:count], values[count:]
         )
-        for some in (layout.nodes[:index], layout.nodes[index:last])
-    )
-    assert node.variable is not None
-    return CustomRule(
-        regime.function, node.variable, waves.tolist()[node.wave], node.wave, known, later
-    )
+        traced = TracedRule.of(rule)
+        yield traced, [numbers[place] for place in traced.reads]
+
+
+def _interventions(
+    layout: Layout, parts: Sequence[Mapping[Hashable, Regime]], key: PRNGKeyArray
+) -> tuple[list[Rule], list[TracedRule], list[dict[int, dict[str, Any]]]]:
+    """The rules; the users' distinct functions; and for each regime, how it changes each `Intervention`."""
+    cohort, rules = layout.cohort, [natural_course(len(layout.cohort.waves))]
+    functions: dict[Hashable, tuple[int, TracedRule]] = {}
+    changes: list[dict[int, dict[str, Any]]] = [{}]
+    for part in parts:
+        changes.append({})
+        for treatment in (t for t in cohort.treatments if t.name in part):
+            regime = part[treatment.name]
+            rule = regime.rule(treatment, cohort.waves, key).measured_from(treatment.offset)
+            indices = [
+                k
+                for k, n in enumerate(layout.nodes)
+                if n.variable is treatment and rule.active[n.wave]
+            ]
+            changes[-1] |= {index: {"rule": len(rules)} for index in indices}
+            rules.append(rule)
+            if isinstance(regime, Custom):
+                for index, (own, reads) in zip(
+                    indices, _trace(layout, regime, indices), strict=True
+                ):
+                    number, _ = functions.setdefault(own.identity, (1 + len(functions), own))
+                    changes[-1][index] |= {"function": number, "reads": reads}
+    return rules, [own for _, own in functions.values()], changes
 
 
 def make_plan(
@@ -231,38 +269,28 @@ def make_plan(
     simulated = {None, *("attendance", "return") * ("attendance" in roles)}
     run = [i for i, n in enumerate(nodes) if dropout_shift is not None or n.presence in simulated]
     reported = [i for i in run if i == 0 or (nodes[i].role in roles and not nodes[i].returning)]
-    natural = _natural_steps(layout, [models.index(pair) for pair in pairs], run, reported)
+    natural = _natural_steps(layout, [models.index(pair) for pair in pairs], run, set(reported))
 
-    rules, functions = [natural_course(len(cohort.waves))], []
-    changes: list[dict[int, Step]] = [{}]
-    for part in parts:
-        changes.append({})
-        for treatment in (t for t in cohort.treatments if t.name in part):
-            regime = part[treatment.name]
-            rules.append(regime.rule(treatment, cohort.waves, key).measured_from(treatment.offset))
-            for index, node in enumerate(nodes):
-                if node.variable == treatment and rules[-1].active[node.wave]:
-                    action = natural[index].intervention._replace(rule=len(rules) - 1)
-                    if isinstance(regime, Custom):
-                        functions.append(_bespoke(layout, regime, index))
-                        action = action._replace(function=len(functions))
-                    changes[-1][index] = natural[index]._replace(intervention=action)
-
-    starts = [min(change, default=0) for change in changes]
+    rules, functions, changes = _interventions(layout, parts, key)
+    most = max((len(own.reads) for own in functions), default=0)
+    starts = [0 if layout.summarised else min(change, default=0) for change in changes]
     steps: list[Step] = []
     found = np.zeros((len(changes), len(nodes)), int)
     for number in [0, *sorted(range(1, len(changes)), key=lambda k: -starts[k])]:
         found[number] = found[0]
         for index in (i for i in run if i >= starts[number]):
             found[number, index] = len(steps)
-            step = changes[number].get(index, natural[index])
+            action = natural[index].intervention._replace(**changes[number].get(index, {}))
+            reads = np.resize(np.array(action.reads, int), most)
+            step = natural[index]._replace(intervention=action._replace(reads=reads))
             steps.append(step._replace(source=_needed(step, natural_course=number == 0)))
 
     # Padding to the longest possible program lets other starting waves reuse the compiled code.
     padded = steps + steps[:1] * (len(changes) * len(nodes) - len(steps))
     shift = quantiles(0.0 if dropout_shift is None else dropout_shift, key)
+    blank = layout.recorder.start if layout.summarised else None
     program = single_precision(
-        Program(stack(padded), trips(len(steps)), stack(rules), shift, layout.encoding)
+        Program(stack(padded), trips(len(steps)), stack(rules), shift, layout.encoding, blank)
     )
     count = posterior.schedule.chains * posterior.schedule.draws
     stacks = [
@@ -274,9 +302,10 @@ def make_plan(
     competing = () if cohort.competing is None else layout.hazards
     hazards = "competing" in competing, "survival" in competing
     stages, ranks = sum(node.fatal for node in nodes), any(node.responds for node in nodes)
-    simulator = Simulator(models, tuple(functions), hazards, stages, layout.slots, ranks)
+    simulator = Simulator(
+        models, tuple(functions), hazards, stages, layout.slots, ranks, len(nodes)
+    )
     # Given nodes with gaps are all at the first wave, so theirs are the first gaps.
     imputed = posterior.imputed.reshape(count, -1)[:, : sum(n.gaps.sum() for n in nodes if n.given)]
-    return Plan(
-        simulator, program, stacks, imputed, [nodes[i] for i in reported], found[:, reported]
-    )
+    wanted = [nodes[index] for index in reported]
+    return Plan(simulator, program, stacks, imputed, wanted, reported, found[:, reported])

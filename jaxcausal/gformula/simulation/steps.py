@@ -7,10 +7,10 @@ from jaxtyping import Array, Bool, Float, Int, UInt
 from jaxcausal.gformula.model.columns import HistoryColumns
 from jaxcausal.gformula.model.nodes import Form
 from jaxcausal.gformula.model.values import PossibleValues
-from jaxcausal.gformula.simulation.history import CustomRule
+from jaxcausal.gformula.simulation.history import TracedRule
 from jaxcausal.gformula.simulation.rules import Rule
 from jaxcausal.learners.encoding import Encoding
-from jaxcausal.learners.protocol import AnyArray
+from jaxcausal.learners.protocol import AnyArray, Predictors
 
 type Models = tuple[tuple[Any, Form], ...]
 """The distinct models. Each has a stack of draws, one for every equation that it fits."""
@@ -25,20 +25,22 @@ class Simulator(NamedTuple):
 
     Attributes:
         models: The distinct conditional models.
-        functions: The users' own regimes, one for each wave at which they act.
+        functions: The users' own regimes. Waves at which one computes the same share it.
         hazards: Where two causes compete, whether the competing one and the event are each modelled
             by their own hazard.
         stages: How many causes there are to pass, over all the intervals.
         slots: Room for the binary equations of any one node.
         ranks: Whether any given value responds to an earlier treatment.
+        nodes: The number of nodes.
     """
 
     models: Models
-    functions: tuple[CustomRule, ...]
+    functions: tuple[TracedRule, ...]
     hazards: tuple[bool, bool]
     stages: int
     slots: int
     ranks: bool
+    nodes: int
 
 
 class Source(NamedTuple):
@@ -104,12 +106,14 @@ class Intervention(NamedTuple):
     Attributes:
         rule: The rule that acts on it; 0 for none.
         function: One more than the position of the user's function that does so, or 0.
+        reads: The nodes whose values that function takes, and padding.
         noise: The dimension of the rule's noise.
         low, high, seen: The range of the values that were observed, and which levels were.
     """
 
     rule: Index
     function: Index
+    reads: Int[AnyArray, " read"]
     noise: Index
     low: Number
     high: Number
@@ -120,10 +124,12 @@ class Step(NamedTuple):
     """One node under one regime.
 
     Attributes:
+        node: The node's number.
         reported: Whether its totals are wanted.
         origin: What its mean is measured from, to keep the sums accurate.
     """
 
+    node: Index
     wave: Index
     place: HistoryColumns
     possible: PossibleValues
@@ -136,13 +142,18 @@ class Step(NamedTuple):
 
 
 class Program(NamedTuple):
-    """The steps, of which the first `length` are run, and the maps from values to predictors."""
+    """The steps, of which the first `length` are run, and the maps from values to predictors.
+
+    Attributes:
+        blank: If the history is a summary, what each regime starts it from.
+    """
 
     steps: Step
     length: Int[AnyArray, ""]
     rules: Rule
     dropout_shift: Float[AnyArray, " quantile"]
     encoding: Encoding
+    blank: Predictors | None
 
 
 class Draws(NamedTuple):

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float
 
+from jaxcausal.runtime.hardware import require_memory
 from jaxcausal.tables.cohort import ascertainment
 from jaxcausal.tables.cohort.description import count_endings, describe_columns
 from jaxcausal.tables.cohort.endpoints import (
@@ -37,6 +38,8 @@ from jaxcausal.tables.visits import (
     Waves,
     read_visits,
 )
+
+_BYTES_PER_VALUE = 32
 
 
 class Cohort(Outline):
@@ -176,6 +179,11 @@ class Cohort(Outline):
         whole = (timeline.times % 1 == 0).all()
         self.waves = pd.Index(timeline.times.astype(int if whole else float), name=time)
 
+        require_memory(
+            _BYTES_PER_VALUE * (len(read) + 2) * len(self.waves) * len(self.ids),
+            f"{len(self.ids):,} people by {len(self.waves)} waves by {len(read)} columns",
+            "Use fewer people or columns, or merge the waves into longer periods.",
+        )
         vital = read_vital(visits, timeline, endpoints, times, flags)
         self.dead, self.observed, self.lived = vital.dead, vital.observed, vital.lived
         self.competing, self._events, self._deaths = vital.competing, vital.events, vital.deaths

@@ -10,6 +10,9 @@ from jaxcausal.tables.errors import DataError, refuse, show
 from jaxcausal.tables.values.variables import Variable
 from jaxcausal.tables.visits import UNASSIGNED, Visits
 
+FEW_WAVES = 4
+"""Up to so many, each wave has its own models by default. Beyond, they share them."""
+
 MIN_PEOPLE = 10
 MIN_VALUES = 5
 MOST_SPREADS = 2**15
@@ -83,6 +86,14 @@ def offset_error(variable: Variable, user: str) -> DataError:
     )
 
 
+def _too_few(count: int, least: int, others: float, waves: int) -> bool:
+    """Whether a wave's count is too low to fit to, given the most that a comparable count is.
+
+    The waves of a long study share their models, so there it may dwindle. A sudden drop is a mistake.
+    """
+    return count < least and (waves <= FEW_WAVES or not count or others > 5 * count + MIN_PEOPLE)
+
+
 def truncate(
     variables: Sequence[Variable],
     values: Float[np.ndarray, "variable wave person"],
@@ -99,7 +110,8 @@ def truncate(
             if wave in variable.waves:
                 gap[(gap == "") & np.isnan(grid[wave])] = f"{variable.name!r} is empty at {label}"
         measured[wave] = gap == ""
-        if (count := measured[wave].sum()) < MIN_PEOPLE:
+        count, earlier = measured[wave].sum(), measured[wave - 1].sum() if wave else np.inf
+        if _too_few(count, MIN_PEOPLE, earlier, len(labels)):
             causes, times = np.unique(gap[before & ~measured[wave]], return_counts=True)
             cause = f" For {times.max()} others, {causes[times.argmax()]}." if len(times) else ""
             raise DataError(
@@ -116,14 +128,17 @@ def require_enough_to_impute(
     labels: Sequence[str],
 ) -> None:
     """Refuse a wave, or a column at a wave, whose model would rest on next to nobody."""
+    counts = attended.sum(axis=1)
     for wave, label in enumerate(labels):
-        if (count := attended[wave].sum()) < MIN_PEOPLE:
+        beside = counts[wave - 1 : wave + 2].max() if wave else np.inf
+        if _too_few(count := counts[wave], MIN_PEOPLE, beside, len(labels)):
             raise DataError(
                 f"Too few people to fit at {label}: {count} attended, and a wave needs "
                 f"{MIN_PEOPLE}. {_CURE}"
             )
         for variable, grid in zip(variables, values, strict=True):
-            if wave in variable.waves and (count := np.sum(~np.isnan(grid[wave]))) < MIN_VALUES:
+            count, due = np.sum(~np.isnan(grid[wave])), counts[wave] if wave else np.inf
+            if wave in variable.waves and _too_few(count, MIN_VALUES, due, len(labels)):
                 raise DataError(
                     f"Too few people to fit at {label}: {variable.name!r} has {count} values, and "
                     f"imputing the rest needs {MIN_VALUES}. If it was not measured then, leave it "

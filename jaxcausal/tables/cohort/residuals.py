@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 from scipy.special import ndtr
 
+from jaxcausal.tables.cohort.histories import FEW_WAVES
 from jaxcausal.tables.values.shape import Shape
 from jaxcausal.tables.values.variables import Variable
 
@@ -19,7 +20,8 @@ _ERRORS = 3.5
 _SKEWNESS, _KURTOSIS, _SPREAD_SLOPE = 0.2, 0.6, 0.08
 _BEYOND_BOUNDS = 0.001
 _STEPS_IN_A_SPREAD = 3
-_MOST_ROWS = 20_000
+_MOST_IN_ALL = 200_000
+_FEWEST_ROWS, _MOST_ROWS, _WAVE_SPREAD = 30, 20_000, 0.15
 
 
 class _Fit(NamedTuple):
@@ -40,6 +42,8 @@ def looks_normal(
 ) -> bool:
     """Whether a normal model suits the numbered variable, whose possible values `shape` gives."""
     variable, fits = variables[index], []
+    stride = 1 + np.sum(~np.isnan(values[index])) // _MOST_IN_ALL
+    values, gaps = values[..., ::stride], gaps[..., ::stride]
     for wave in variable.waves:
         if wave or variable.role in ("treatment", "outcome") or gaps[index, wave].any():
             y = values[index, wave] - variable.offset
@@ -47,6 +51,8 @@ def looks_normal(
                 fits.append(_regress(y, _recent_history(variables, values, index, wave)))
     if not fits:
         return True
+    if len(variable.waves) > FEW_WAVES:  # its last waves may hold next to nobody
+        fits = [fit for fit in fits if len(fit.fitted) >= _FEWEST_ROWS] or fits
     beyond = [
         ndtr((shape.low - fit.fitted) / fit.spread) + ndtr((fit.fitted - shape.high) / fit.spread)
         for fit in fits
@@ -55,6 +61,7 @@ def looks_normal(
     return bool(
         np.concatenate(beyond).mean() < _BEYOND_BOUNDS
         and min(fit.spread for fit in fits) >= _STEPS_IN_A_SPREAD * shape.step
+        and (len(variable.waves) <= FEW_WAVES or _spreads_agree(fits[1:] or fits))
         and _has_normal_moments(residuals)
         and _has_constant_spread(residuals, np.hstack([fit.predictors for fit in fits]))
     )
@@ -99,6 +106,13 @@ def _regress(y: Float[np.ndarray, " person"], history: Float[np.ndarray, "column
     fitted = coefficients @ terms
     spread = max(np.sqrt(np.sum((y - fitted) ** 2) / max(len(y) - rank, 1)), 1e-6 * y.std(), 1e-300)
     return _Fit(np.vstack([x, _standardise(fitted[None])]), fitted, (y - fitted) / spread, spread)
+
+
+def _spreads_agree(fits: Sequence[_Fit]) -> bool:
+    """Whether the waves, which in a long study share their model, have one spread."""
+    logs, rows = np.transpose([(np.log(fit.spread), len(fit.fitted)) for fit in fits])
+    departures = np.abs(logs - np.average(logs, weights=rows))
+    return bool(np.all(departures <= np.maximum(_WAVE_SPREAD, _ERRORS / np.sqrt(1.5 * rows))))
 
 
 def _has_normal_moments(residuals: Float[np.ndarray, " row"]) -> bool:

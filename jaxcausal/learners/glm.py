@@ -2,31 +2,40 @@
 
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from typing import ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import cho_solve, solve_triangular
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
-from scipy import optimize, special
+from scipy import special
 
+from jaxcausal.learners import surrogate
+from jaxcausal.learners.binary import (
+    Expansion,
+    Link,
+    NormalPrior,
+    find_mode,
+    likelihood_slope,
+    log_likelihood,
+)
 from jaxcausal.learners.families import Gaussian, Logit, Probit
-from jaxcausal.learners.probit import Outcomes
 from jaxcausal.learners.protocol import Columns, Family, Model, Predictors, Regression
+from jaxcausal.learners.rows import cross_products
 from jaxcausal.learners.screening import confounders
+from jaxcausal.runtime.arrays import single_precision
 from jaxcausal.runtime.compilation import product
 from jaxcausal.sampling.hamiltonian import Hamiltonian, Phase, hamiltonian_step
 from jaxcausal.sampling.variates import log_gamma, normal_quantile, open_uniform
 from jaxcausal.tables.formula import Formula
-
-type Link = Literal["probit", "logit"]
 
 _LEAPS = 8
 _SLOPE_SCALE = {"probit": 0.75, "logit": 1.25}
 _PLAIN = 3
 _CROWD, _ROUNDS, _NARROWEST = 20, 8, 0.02
 _MAX_CONDITION = 5e4
+_NOISE_RATE = 1e-4
 
 
 @dataclass(frozen=True)
@@ -91,6 +100,12 @@ def _score(coefficient: Array, x: Predictors) -> Float[Array, " row"]:
     return coefficient[0] + product(coefficient[1:], x.values)
 
 
+def _draw_noise(key: PRNGKeyArray, rows: Array, squares: Array) -> Float[Array, ""]:
+    """A linear model's noise, given the penalised sum of squares, with the coefficients integrated out."""
+    log_precision = log_gamma(key, 1 + rows[None] / 2)[0]
+    return jnp.sqrt((_NOISE_RATE + squares / 2) * jnp.exp(-log_precision))
+
+
 @dataclass(frozen=True)
 class LinearKernel(Model):
     """Independent draws of a conjugate linear regression.
@@ -124,8 +139,7 @@ class LinearKernel(Model):
         root = jnp.linalg.cholesky(gram + jnp.diag(ridge))
         mean = cho_solve((root, True), product(weighted, data.y))
         squares = jnp.sum(weight * (data.y - product(mean, design)) ** 2) + jnp.sum(ridge * mean**2)
-        log_precision = log_gamma(noise_key, 1 + jnp.sum(data.weight, keepdims=True) / 2)[0]
-        noise = jnp.sqrt((1e-4 + squares / 2) * jnp.exp(-log_precision))
+        noise = _draw_noise(noise_key, jnp.sum(data.weight), squares)
         normal = normal_quantile(open_uniform(coefficient_key, scale.shape))
         deviation = solve_triangular(root, normal, lower=True, trans="T")
         return LinearDraw(scale * (mean + noise * deviation), noise), scale
@@ -138,10 +152,53 @@ class LinearKernel(Model):
         """The response's distribution at `x`."""
         return Gaussian(_score(draw.coefficient, x), draw.noise)
 
+    @property
+    def on_fixed_data(self) -> Model:
+        """The kernel that works out the posterior once. A subclass may differ, so it stays as it is."""
+        return FixedLinearKernel() if type(self) is LinearKernel else self
+
+
+class LinearPosterior(NamedTuple):
+    """Given the noise, the coefficients are `mean` + noise · `root` · z for a standard normal z."""
+
+    mean: Float[Array, " term"]
+    root: Float[Array, "term term"]
+    rows: Float[Array, ""]
+    squares: Float[Array, ""]
+
+
+@dataclass(frozen=True)
+class FixedLinearKernel(LinearKernel):
+    """`LinearKernel` for data that do not change. A sweep does not read them."""
+
+    def init(self, data: Regression, columns: Columns) -> tuple[LinearDraw, Any]:
+        """A first draw, and the posterior, from sufficient statistics in double precision."""
+        first, scale = super().init(data, columns)
+        products, both = cross_products(data), np.append(scale.astype(float), 1)
+        scaled = products * np.outer(both, both)
+        gram, cross = scaled[:-1, :-1], scaled[-1, :-1]
+        precision = gram + np.diag(np.maximum(np.diag(gram) / (2 * _MAX_CONDITION), 1))
+        mean = np.linalg.solve(precision, cross)
+        root = np.linalg.inv(np.linalg.cholesky(precision)).T
+        squares = max(scaled[-1, -1] - mean @ cross, 0.0)
+        posterior = LinearPosterior(scale * mean, scale[:, None] * root, products[0, 0], squares)
+        return first, single_precision(posterior)
+
+    def step(  # type: ignore[override]
+        self, key: PRNGKeyArray, state: tuple, data: Regression, settled: Bool[Array, ""]
+    ) -> tuple:
+        """A draw from the posterior."""
+        (_, posterior), (noise_key, coefficient_key) = state, jax.random.split(key)
+        noise = _draw_noise(noise_key, jnp.asarray(posterior.rows), posterior.squares)
+        normal = normal_quantile(open_uniform(coefficient_key, posterior.mean.shape))
+        return LinearDraw(
+            posterior.mean + noise * product(posterior.root, normal), noise
+        ), posterior
+
 
 def _bystanders(data: Regression, columns: Columns) -> Bool[np.ndarray, " column"]:
-    """The columns of a whole history that are measured once, and neither are nor predict a treatment."""
-    if columns.once is None:
+    """The columns that are measured once, if they are many, and neither are nor predict a treatment."""
+    if columns.once is None or columns.once.sum() < _CROWD:
         return np.zeros_like(columns.present)
     return columns.once & columns.present & ~columns.treatment & ~confounders(data, columns)
 
@@ -151,7 +208,7 @@ class BinaryState(NamedTuple):
 
     coefficient: Float[Array, " term"]
     prior_mean: Float[Array, " term"]
-    prior_precision: Float[Array, "term term"]
+    prior_precision: Float[Array, " term"]
     root: Float[Array, "term term"]
 
 
@@ -170,70 +227,31 @@ class BinaryKernel(Model):
 
     def init(self, data: Regression, columns: Columns) -> BinaryState:
         """The posterior mode, and the curvature there."""
-        used = np.append(True, columns.present)
-        sign, weight = 2.0 * np.asarray(data.y) - 1, np.asarray(data.weight, float)
-        design = np.vstack([np.ones_like(weight), data.x.values]) * used[:, None] * sign
-        scale, mean = np.full(len(used), _SLOPE_SCALE[self.link]), np.zeros(len(used))
-        share = (weight @ data.y + 0.5) / (weight.sum() + 1)
-        scale[0] *= 2
-        mean[0] = special.ndtri(share) if self.link == "probit" else special.logit(share)
-
-        precision = np.diag(scale**-2)
-
-        def cost(beta: np.ndarray) -> tuple[float, np.ndarray]:
-            value, slope, _ = self._log_cdf(beta @ design)
-            pull = precision @ (beta - mean)
-            return pull @ (beta - mean) / 2 - weight @ value, pull - design @ (weight * slope)
-
-        def curvature(beta: np.ndarray) -> np.ndarray:
-            return (design * weight * self._log_cdf(beta @ design)[2]) @ design.T + precision
-
-        def find_mode() -> np.ndarray:
-            return optimize.minimize(cost, mean, jac=True, hess=curvature, method="trust-exact").x
-
-        mode = find_mode()
-        plain = np.abs(mode) > _PLAIN * np.sqrt(np.diag(np.linalg.inv(curvature(mode))))
-        crowd = np.append(False, _bystanders(data, columns)) & ~plain
-        if crowd.sum() >= _CROWD:
-            for _ in range(_ROUNDS):
-                # MacKay's (1992) update of the variance that makes the data most likely.
-                known = 1 - np.diag(np.linalg.inv(curvature(mode))) / scale**2
-                spread = np.sqrt(np.sum(mode[crowd] ** 2) / max(known[crowd].sum(), 1e-9))
-                scale[crowd] = np.clip(spread, _NARROWEST, _SLOPE_SCALE[self.link])
-                precision = np.diag(scale**-2)
-                mode = find_mode()
-        root = np.linalg.cholesky(np.linalg.inv(curvature(mode))) * used[:, None]
-        return BinaryState._make(a.astype(np.float32) for a in (mode * used, mean, precision, root))
+        prior, mode = self._prior_and_mode(data, columns)
+        root = np.linalg.cholesky(np.linalg.inv(mode.curvature)) * prior.used[:, None]
+        return single_precision(BinaryState(mode.coefficient, prior.mean, prior.scale**-2, root))
 
     def step(
         self, key: PRNGKeyArray, state: BinaryState, data: Regression, settled: Bool[Array, ""]
     ) -> BinaryState:
         """One trajectory, of random length. Some are short, for posteriors far from normal."""
-        terms, outcomes = _terms(data.x), Outcomes(data.weight * data.y, data.weight * (1 - data.y))
-        uniform = open_uniform(key, (len(state.root) + 2,))
+        terms, uniform = _terms(data.x), open_uniform(key, (len(state.root) + 2,))
         for_length, for_accepting, for_momentum = uniform[0], uniform[1], uniform[2:]
 
-        def log_likelihood(coefficients: Array) -> Array:
-            score = product(coefficients, terms)
-            if self.link == "probit":
-                return outcomes.log_likelihood(score)
-            return data.weight * Logit(score).log_density(data.y)
+        def fit(coefficients: Array) -> Array:
+            return log_likelihood(self.link, product(coefficients, terms), data.y, data.weight)
 
         def force(coefficient: Array) -> Array:
-            score = product(coefficient, terms)
-            if self.link == "probit":
-                slope = outcomes.slope(score)
-            else:
-                slope = data.weight * (data.y - jax.nn.sigmoid(score))
-            pull = product(coefficient - state.prior_mean, state.prior_precision)
+            slope = likelihood_slope(self.link, product(coefficient, terms), data.y, data.weight)
+            pull = (coefficient - state.prior_mean) * state.prior_precision
             return product(product(terms, slope) - pull, state.root)
 
         def quadratic(at: Phase) -> Array:
             away = at.position - state.prior_mean
-            return jnp.sum(product(away, state.prior_precision) * away + at.momentum**2, axis=1) / 2
+            return jnp.sum(state.prior_precision * away**2 + at.momentum**2, axis=1) / 2
 
         # The momentum is in the coordinates where the posterior is about standard normal.
-        hamiltonian = Hamiltonian(log_likelihood, quadratic, partial(product, state.root), force)
+        hamiltonian = Hamiltonian(fit, quadratic, partial(product, state.root), force)
         start = Phase(state.coefficient, normal_quantile(for_momentum))
         step_size = 0.05 + 0.25 * for_length
         moved = hamiltonian_step(hamiltonian, start, step_size, _LEAPS, for_accepting)
@@ -247,10 +265,51 @@ class BinaryKernel(Model):
         """The response's distribution at `x`."""
         return (Probit if self.link == "probit" else Logit)(_score(draw, x))
 
-    def _log_cdf(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The log of the inverse link, its slope, and minus its second derivative."""
-        if self.link == "logit":
-            return special.log_expit(z), special.expit(-z), special.expit(z) * special.expit(-z)
-        value = special.log_ndtr(z)
-        slope = np.exp(-(z**2) / 2 - value) / np.sqrt(2 * np.pi)
-        return value, slope, slope * (slope + z)
+    @property
+    def on_fixed_data(self) -> Model:
+        """The kernel that is faster on many rows. A subclass may differ, so it stays as it is."""
+        return FixedBinaryKernel(self.link) if type(self) is BinaryKernel else self
+
+    def _prior_and_mode(self, data: Regression, columns: Columns) -> tuple[NormalPrior, Expansion]:
+        """The prior for these data, and the posterior's mode under it."""
+        used, weight = np.append(True, columns.present), np.asarray(data.weight, float)
+        scale, mean = np.full(len(used), _SLOPE_SCALE[self.link]), np.zeros(len(used))
+        share = (weight @ data.y + 0.5) / (weight.sum() + 1)
+        scale[0] *= 2
+        mean[0] = special.ndtri(share) if self.link == "probit" else special.logit(share)
+        prior = NormalPrior(mean, scale, used)
+        mode = find_mode(self.link, data, prior)
+
+        def variances() -> Float[np.ndarray, " term"]:
+            return np.diag(np.linalg.inv(mode.curvature))
+
+        plain = np.abs(mode.coefficient) > _PLAIN * np.sqrt(variances())
+        crowd = np.append(False, _bystanders(data, columns)) & ~plain
+        for _ in range(_ROUNDS if crowd.sum() >= _CROWD else 0):
+            # MacKay's (1992) update of the variance that makes the data most likely.
+            known = np.sum(1 - variances() / prior.scale**2, where=crowd)
+            spread = np.sqrt(np.sum(mode.coefficient[crowd] ** 2) / max(known, 1e-9))
+            spread = np.clip(spread, _NARROWEST, _SLOPE_SCALE[self.link])
+            prior = prior._replace(scale=np.where(crowd, spread, scale))
+            mode = find_mode(self.link, data, prior, mode.coefficient)
+        return prior, mode
+
+
+@dataclass(frozen=True)
+class FixedBinaryKernel(BinaryKernel):
+    """`BinaryKernel` for data that do not change. Many rows are sampled as `surrogate` describes."""
+
+    def init(self, data: Regression, columns: Columns) -> Any:
+        """The posterior mode and, for many rows, the surrogate around it."""
+        if len(data.y) <= 2 * surrogate.SAMPLE:
+            return super().init(data, columns)
+        prior, mode = self._prior_and_mode(data, columns)
+        return surrogate.QueuedState.at_mode(surrogate.Surrogate.of(self.link, data, prior, mode))
+
+    def step(
+        self, key: PRNGKeyArray, state: Any, data: Regression, settled: Bool[Array, ""]
+    ) -> Any:
+        """One trajectory or, for many rows, the next draw in the queue."""
+        if isinstance(state, BinaryState):
+            return super().step(key, state, data, settled)
+        return surrogate.advance(self.link, key, state, data)

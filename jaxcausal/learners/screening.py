@@ -1,16 +1,20 @@
-"""Quick least-squares fits that set the constants of a prior."""
+"""Quick least-squares fits that set the constants of a prior. They need only sums of products."""
 
 import numpy as np
-from jaxtyping import Bool
+from jaxtyping import Bool, Float
 
 from jaxcausal.learners.protocol import Columns, Regression
+from jaxcausal.learners.rows import cross_products
 
 _PENALTIES = np.logspace(-4, 3, 36)[:, None]
 _MIN_T = 2.0
 
 
-def _centred(table: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    return (table - (table @ weight / max(weight.sum(), 1e-9))[:, None]) * np.sqrt(weight)
+def _centred_products(data: Regression) -> tuple[Float[np.ndarray, "column+1 column+1"], float]:
+    """The sums of products of the centred columns and response, and the sum of the weights."""
+    products = cross_products(data)
+    rows, sums = products[0, 0], products[0, 1:]
+    return products[1:, 1:] - np.outer(sums, sums) / max(rows, 1e-9), rows
 
 
 def confounders(data: Regression, columns: Columns) -> Bool[np.ndarray, " column"]:
@@ -18,41 +22,53 @@ def confounders(data: Regression, columns: Columns) -> Bool[np.ndarray, " column
 
     The response plays no part, so a prior may depend on this.
     """
-    weight, chosen = np.asarray(data.weight, float), np.zeros_like(columns.present)
-    for treatment in np.flatnonzero(columns.treatment & columns.present):
+    chosen, treatments = np.zeros_like(columns.present), columns.treatment & columns.present
+    if not treatments.any():
+        return chosen
+    products, rows = _centred_products(data)
+    for treatment in np.flatnonzero(treatments):
         earlier = np.flatnonzero(columns.present[: columns.variable[treatment]])
-        table = _centred(np.asarray(data.x.values, float)[[*earlier, treatment]], weight)
-        for freedom in weight.sum() - 2 - np.arange(len(earlier)):
-            squares = np.sum(table**2, axis=1) + 1e-6 * weight.sum()
-            explained = (table[:-1] @ table[-1]) ** 2 / squares[:-1]
+        left = products[np.ix_(*[np.append(earlier, treatment)] * 2)]
+        for freedom in rows - 2 - np.arange(len(earlier)):
+            squares = np.diag(left) + 1e-6 * rows
+            explained = left[-1, :-1] ** 2 / squares[:-1]
             best = explained.argmax()
             if explained[best] * freedom <= _MIN_T**2 * (squares[-1] - explained[best]):
                 break
             chosen[earlier[best]] = True
-            table -= np.outer(table @ table[best] / squares[best], table[best])
+            # What is left of every column, once it is regressed on the best.
+            slopes = left[best] / squares[best]
+            left -= np.outer(slopes, slopes) * (2 * squares[best] - left[best, best])
     return chosen
 
 
 def residual_spread(data: Regression, present: Bool[np.ndarray, " column"]) -> float:
     """The residual standard deviation of a ridge regression, tuned by generalised cross-validation."""
-    return _ridge(data, present)[1]
+    return ridge(data, present)[1]
 
 
 def ridge_residuals(data: Regression, present: Bool[np.ndarray, " column"]) -> np.ndarray:
     """The residuals of that regression, each times the root of its row's weight."""
-    return _ridge(data, present)[0]
-
-
-def _ridge(data: Regression, present: Bool[np.ndarray, " column"]) -> tuple[np.ndarray, float]:
     weight = np.asarray(data.weight, float)
-    rows = weight.sum()
+    if weight.sum() < 3:
+        return np.zeros_like(weight)
+    residuals = data.y - ridge(data, present)[0] @ np.asarray(data.x.values)
+    return (residuals - np.average(residuals, weights=weight)) * np.sqrt(weight)
+
+
+def ridge(
+    data: Regression, present: Bool[np.ndarray, " column"]
+) -> tuple[Float[np.ndarray, " column"], float]:
+    """That regression's slopes, and its residual standard deviation."""
+    (products, rows), slopes = _centred_products(data), np.zeros(len(present))
     if rows < 3:
-        return np.zeros_like(weight), 1.0
-    table = _centred(np.vstack([np.asarray(data.x.values, float)[present], data.y]), weight)
-    _, singular, directions = np.linalg.svd(table[:-1], full_matrices=False)
-    kept, along = singular**2 / (singular**2 + rows * _PENALTIES), directions @ table[-1]
-    squares = table[-1] @ table[-1] - (kept * (2 - kept)) @ along**2
+        return slopes, 1.0
+    used = np.flatnonzero(present)
+    variances, directions = np.linalg.eigh(products[np.ix_(used, used)])
+    along, shrunk = products[-1, used] @ directions, variances + rows * _PENALTIES
+    kept = variances / shrunk
+    squares = products[-1, -1] - ((2 - kept) / shrunk) @ along**2
     freedom = np.maximum(rows - 1 - kept.sum(axis=1), 0.5)
     best = np.argmin(np.where(freedom >= rows / 4, squares / freedom**2, np.inf))
-    spread = max(float(np.sqrt(max(squares[best], 0) / freedom[best])), 1e-3)
-    return table[-1] - (kept[best] * along) @ directions, spread
+    slopes[used] = directions @ (along / shrunk[best])
+    return slopes, max(float(np.sqrt(max(squares[best], 0) / freedom[best])), 1e-3)

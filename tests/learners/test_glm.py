@@ -5,8 +5,8 @@ from scipy import special, stats
 
 import jaxcausal as jc
 from jaxcausal.gformula.model.layout import Layout
-from jaxcausal.learners import Columns, Predictors, Regression
-from jaxcausal.learners.screening import confounders
+from jaxcausal.learners import Columns, Predictors, Regression, rows, surrogate
+from jaxcausal.learners.screening import confounders, ridge
 from jaxcausal.results.summary import summarise
 from jaxcausal.sampling.chains import Job, Run, Schedule, run_chains
 from jaxcausal.sampling.seeds import as_key
@@ -16,10 +16,10 @@ WEIGHT = np.float32([1, 0.4, 1, 2, 1, 0, 1, 1, 0.7, 1, 1, 1])
 COLUMNS = Columns(np.array([True, False]), np.arange(2), np.zeros(2, int), np.zeros(2, bool), 1)
 
 
-def sample(kernel, y):
+def sample(kernel, y, thin=1):
     data = Regression(Predictors(X, X), np.float32(y), WEIGHT)
     job = Job(kernel, kernel.init(data, COLUMNS), data)
-    return run_chains([job], Run(as_key(0), Schedule(4000, 50, 2, 1)))[0]
+    return run_chains([job], Run(as_key(0), Schedule(4000, 50, 2, thin)))[0]
 
 
 def assert_moments(draws, grid, log_density):
@@ -30,14 +30,29 @@ def assert_moments(draws, grid, log_density):
     assert summary["ess"].min() > 1000
 
 
-@pytest.mark.parametrize(
+RESPONSES = pytest.mark.parametrize(
     "y", [X[0] > 0.9, np.zeros(12), np.arange(12) % 2], ids=["separated", "none", "mixed"]
 )
-@pytest.mark.parametrize(
-    ("link", "law", "scale"), [("probit", stats.norm, 0.75), ("logit", stats.logistic, 1.25)]
-)
-def test_a_binary_regression_matches_quadrature(link, law, scale, y):
-    draws = sample(jc.GLM(link=link).model("probit"), y)
+LINKS = {"probit": (stats.norm, 0.75), "logit": (stats.logistic, 1.25)}
+
+
+@RESPONSES
+@pytest.mark.parametrize("link", LINKS)
+def test_a_binary_regression_matches_quadrature(link, y):
+    assert_binary_posterior(sample(jc.GLM(link=link).model("probit"), y), link, y)
+
+
+@RESPONSES
+@pytest.mark.parametrize("link", ["probit", pytest.param("logit", marks=pytest.mark.slow)])
+def test_draws_through_a_poor_surrogate_match_quadrature(link, y, monkeypatch):
+    monkeypatch.setattr(surrogate, "SAMPLE", 3)
+    monkeypatch.setattr(surrogate, "_BLOCK", 5)
+    draws = sample(jc.GLM(link=link).model("probit").on_fixed_data, y, thin=8)
+    assert_binary_posterior(draws, link, y)
+
+
+def assert_binary_posterior(draws, link, y):
+    law, scale = LINKS[link]
     assert not draws[..., 2].any()
     a, b = np.meshgrid(np.linspace(-16, 8, 300), np.linspace(-8, 8, 200))
     centre = law.ppf((WEIGHT @ y + 0.5) / (WEIGHT.sum() + 1))
@@ -49,7 +64,6 @@ def test_a_binary_regression_matches_quadrature(link, law, scale, y):
 
 def test_a_linear_regression_matches_quadrature():
     y = 0.3 + 0.6 * X[0] + special.ndtri(np.random.default_rng(0).random(12)) * 0.5
-    draws = sample(jc.GLM().model("gaussian"), y)
     a, b, noise = np.meshgrid(
         np.linspace(-2, 2.5, 90), np.linspace(-1.5, 2.5, 90), np.linspace(0.1, 2.5, 120)
     )
@@ -57,8 +71,11 @@ def test_a_linear_regression_matches_quadrature():
     prior = stats.norm.logpdf([a, b], 0, 5 * noise).sum(axis=0) + stats.invgamma.logpdf(
         noise**2, 1, scale=1e-4
     )
-    both = np.concatenate([draws.coefficient[..., :2], draws.noise[..., None]], axis=-1)
-    assert_moments(both, (a, b, noise), likelihood + prior + np.log(noise))
+    kernel = jc.GLM().model("gaussian")
+    for draws in sample(kernel, y), sample(kernel.on_fixed_data, y):
+        assert not draws.coefficient[..., 2].any()
+        both = np.concatenate([draws.coefficient[..., :2], draws.noise[..., None]], axis=-1)
+        assert_moments(both, (a, b, noise), likelihood + prior + np.log(noise))
 
 
 def test_confounders_are_the_earlier_columns_that_predict_a_treatment():
@@ -70,6 +87,18 @@ def test_confounders_are_the_earlier_columns_that_predict_a_treatment():
     chosen = confounders(Regression(Predictors(x, x), x[5], np.ones(500)), columns)
     assert chosen[:2].sum() == 1
     assert chosen[2:].tolist() == [False, True, False, False]
+
+
+def test_a_ridge_regression_in_blocks_of_rows_is_near_least_squares(monkeypatch):
+    monkeypatch.setattr(rows, "_NUMPY_CELLS", 4 * 300)
+    rng = np.random.default_rng(0)
+    x, weight = rng.normal(1, 1, (3, 1000)), rng.integers(0, 3, 1000)
+    y = 2 + x[0] - x[2] + 0.1 * rng.normal(size=1000)
+    slopes, spread = ridge(Regression(Predictors(x, x), y, weight), np.array([True, False, True]))
+    design = np.column_stack([np.ones(1000), x[0], x[2]]).repeat(weight, axis=0)
+    (_, first, last), (squares,), *_ = np.linalg.lstsq(design, y.repeat(weight))
+    np.testing.assert_allclose(slopes, [first, 0, last], atol=1e-3)
+    assert spread == pytest.approx(np.sqrt(squares / (weight.sum() - 3)), rel=1e-3)
 
 
 def test_a_hundred_irrelevant_columns_do_not_make_risks_extreme():

@@ -24,6 +24,7 @@ from scipy.special import ndtr, ndtri
 
 from jaxcausal.learners.conditional import Rows
 from jaxcausal.learners.protocol import AnyArray, Columns, Predictors, Regression
+from jaxcausal.learners.rows import thinned
 from jaxcausal.learners.screening import residual_spread, ridge_residuals
 from jaxcausal.learners.shapes.mixture import Mixture
 from jaxcausal.learners.shapes.warp import KNOTS, UNBOUNDED, Warp
@@ -35,6 +36,7 @@ _WARP = 2 + KNOTS + 1
 PARAMETERS = _WARP + 3 + SPREAD_COLUMNS
 
 _OUTER_SCORE = 2.6
+_SCREENED_ROWS = 100_000
 _TILT, _BEND, _WALK, _FREE = 0.6, 0.15, 0.1, 0.5
 _TIED, _TAIL, _USUAL_EXCESS = 0.1, 0.7, 1.0
 _LOG_ODDS, _LOG_RATIO = (-1.5, 1.0), (0.3, 0.5)
@@ -112,7 +114,8 @@ class ShapePrior(NamedTuple):
         # A few numbers say little about the residual that their cut points do not.
         mixing = np.array([_LOG_ODDS[1], residual_spread(data, columns.present), _LOG_RATIO[1]])
         mixing *= not (shape.normal or shape.numbers)
-        spread = _spread_prior(data, columns, np.interp(data.y, knots, scores))
+        some = thinned(data, _SCREENED_ROWS)
+        spread = _spread_prior(some, columns, np.interp(some.y, knots, scores))
         spread = spread._replace(slopes=spread.slopes * (not shape.normal))
         parts = knots, room, scores, shares, base, basis * (not shape.normal), mixing, spread
         return single_precision(cls(*parts))

@@ -1,6 +1,6 @@
 """Bayesian models for longitudinal health data, on JAX."""
 
-from jaxcausal import datasets, gformula, indication, learners, survival, trees
+from jaxcausal import datasets, gformula, indication, learners, reporting, survival, trees
 from jaxcausal.common.notices import AssumptionWarning
 from jaxcausal.gformula import (
     Custom,
@@ -17,6 +17,7 @@ from jaxcausal.gformula import (
 from jaxcausal.indication import Indication
 from jaxcausal.learners import GLM, NumPyroLearner
 from jaxcausal.loading import load
+from jaxcausal.reporting import report
 from jaxcausal.results.archive import FileError
 from jaxcausal.results.summary import ConvergenceWarning, PriorWarning
 from jaxcausal.runtime.hardware import TooLargeError
@@ -56,6 +57,8 @@ __all__ = [
     "indication",
     "learners",
     "load",
+    "report",
+    "reporting",
     "side_by_side",
     "survival",
     "trees",

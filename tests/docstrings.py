@@ -25,7 +25,16 @@ import pandas as pd
 
 import jaxcausal as jc
 """
-MODULES = jc, jc.datasets, jc.gformula, jc.learners, jc.trees, jc.survival, jc.indication
+MODULES = (
+    jc,
+    jc.datasets,
+    jc.gformula,
+    jc.learners,
+    jc.trees,
+    jc.survival,
+    jc.indication,
+    jc.reporting,
+)
 TOPICS: dict[str, tuple[str, ModuleType | None]] = {
     "Simulated data": (
         "ageing_cohort AgeingCohort stroke_cohort StrokeCohort subcohort_study SubcohortStudy "
@@ -54,6 +63,7 @@ TOPICS: dict[str, tuple[str, ModuleType | None]] = {
         "Indication IndicationFit WindowEffects match Matching risk_set_match",
         jc.indication,
     ),
+    "Reports": ("report Report", jc.reporting),
     "Every result": ("Result Profile load", None),
     "Priors, warnings and errors": ("Triangular", jc),
 }

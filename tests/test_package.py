@@ -14,14 +14,15 @@ from tests.analyses import run_python
 
 PACKAGE = Path(jaxcausal.__file__).parent
 USERS = {
-    "trees": ["gformula"],
-    "gformula": ["datasets"],
-    "survival": ["indication"],
-    "indication": [],
+    "trees": ["gformula", "reporting"],
+    "gformula": ["datasets", "reporting"],
+    "survival": ["indication", "reporting"],
+    "indication": ["reporting"],
+    "reporting": [],
 }
 SHARED = ["common", "runtime", "sampling", "tables", "results", "learners"]
-FOLDERS = ["model", "inference", "simulation", "subcohort", "results"]
-"""The parts of a model's package. Each imports only those before it, and its top files import any."""
+FOLDERS = ["common", "model", "inference", "simulation", "subcohort", "results", "models"]
+"""The parts of those packages. Each imports only those before it, and the top files import any."""
 
 MATHEMATICS = {
     "trees": "basis block collapsed flat forest hamiltonian linear moves scales sparsity state",

@@ -1,0 +1,277 @@
+"""The methods of a g-computation, in words."""
+
+from collections import defaultdict
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from jaxcausal.gformula import Effects, GFormulaFit
+from jaxcausal.learners import GLM, NumPyroLearner
+from jaxcausal.reporting.common.calls import Call, Named
+from jaxcausal.reporting.common.numbers import exact
+from jaxcausal.reporting.common.parts import Analysis, Request
+from jaxcausal.reporting.common.wording import chains, counted, listed, people, sentences, uncertain
+from jaxcausal.reporting.models.cohorts import analysed, is_truncated
+from jaxcausal.reporting.models.hazard import HAZARD_PRIORS
+from jaxcausal.reporting.models.trees import ensemble, has_slopes, tree_priors
+from jaxcausal.survival import WeibullPH
+from jaxcausal.tables.cohort.cohort import Cohort
+from jaxcausal.trees import SoftBART
+
+NATURAL = "natural"
+_LISTED_TIMES = 6
+_GLM_PRIORS = (
+    "Regression coefficients had weakly informative normal priors on standardised predictors, and "
+    "residual variances had inverse gamma priors."
+)
+
+
+def regime_name(name: str) -> str:
+    """What the report calls a regime."""
+    return "Natural course" if name == NATURAL else name
+
+
+def methods(request: Request) -> list[str]:
+    """The paragraphs on the data, the models, the sampler and each comparison of regimes."""
+    fit, call = request.fit.result, request.fit.call
+    refits = [_refit(own) for own in call.chain()]
+    return [
+        sentences(_design(fit.cohort), *refits),
+        sentences(*_models(fit)),
+        sentences(_missing(fit.cohort), chains(call.find("fit"), "Markov chain Monte Carlo")),
+        *(_comparison(request, analysis) for analysis in request.of(Effects)),
+    ]
+
+
+def _times(cohort: Cohort, times: Any) -> str:
+    if len(times) <= _LISTED_TIMES:
+        return f"{cohort.waves.name} {listed(times)}"
+    return f"{cohort.waves.name} {exact(times[0])} to {exact(times[-1])}"
+
+
+def _design(cohort: Cohort) -> str:
+    def named(role: str) -> list[Hashable]:
+        return [variable.name for variable in cohort.variables if variable.role == role]
+
+    visits, later = cohort.waves[: cohort.visit_waves], cohort.waves[cohort.visit_waves :]
+    outcomes = [str(cohort.outcome.name)] if cohort.outcome else []
+    if cohort.event is not None:
+        rival = ", with death as a competing event" * (cohort.competing is not None)
+        outcomes.append(f"the first event ({cohort.event}){rival}")
+    elif cohort.mortal:
+        outcomes.append("death" + ", by cause" * (cohort.competing is not None))
+    adjusted = [
+        f"the {kind} covariate{'s' * (len(names) > 1)} {listed(names)}"
+        for kind, names in (("baseline", named("baseline")), ("time-varying", named("covariate")))
+        if names
+    ]
+    return sentences(
+        "We used Bayesian g-computation (Robins 1986; Josefsson, Karalija and Daniels) to estimate the "
+        f"effects of interventions on {listed(named('treatment'))}.",
+        f"The outcome{'s were' if outcomes[1:] else ' was'} {listed(outcomes)}.",
+        f"We analysed {people(analysed(cohort).sum())} over {counted(len(visits), 'wave')} "
+        f"({_times(cohort, visits)})"
+        + (
+            f", and followed them without visits to {_times(cohort, later[-1:])}."
+            if len(later)
+            else "."
+        ),
+        f"The history held {', and '.join(adjusted)}." if adjusted else "There were no covariates.",
+        "People were weighted by their sampling weights." * bool(np.ptp(cohort.weights)),
+    )
+
+
+def _modelled(fit: GFormulaFit) -> list[Hashable]:
+    """The names of the learners that fitted something. A model's label starts with its variable's."""
+    longest_first = sorted(fit.learners, key=lambda name: -len(str(name)))
+    stems = {label.rpartition("[")[0] or label for label in fit.summary().index}
+    used = {
+        next((name for name in longest_first if f"{stem} ".startswith(f"{name} ")), None)
+        for stem in stems
+    }
+    return [name for name in fit.learners if name in used]
+
+
+def _learner(learner: Any, *, discrete: bool) -> tuple[str, str]:
+    """What a learner is, and a sentence on its priors."""
+    formula = getattr(learner, "formula", None)
+    terms = f" on {formula}" if formula else ""
+    if isinstance(learner, SoftBART):
+        return ensemble(learner), tree_priors(learner, lagged=True) + (
+            " The slopes of treatments and of their predictors were not shrunk with the others."
+            * has_slopes(learner)
+        )
+    if isinstance(learner, GLM):
+        link = "logistic" if learner.link == "logit" else "probit"
+        pooled = ", pooled over the waves" * bool(learner.pooled)
+        return f"{link if discrete else 'linear'} regression{terms}{pooled}", _GLM_PRIORS
+    if isinstance(learner, WeibullPH):
+        return f"Weibull proportional hazards{terms}", HAZARD_PRIORS
+    if isinstance(learner, NumPyroLearner):
+        return f"our own NumPyro model{terms} [describe it and its priors]", ""
+    return f"our own sampler{terms} [describe it and its priors]", ""
+
+
+def _models(fit: GFormulaFit) -> list[str]:
+    cohort, responses, priors = fit.cohort, defaultdict(list), []
+    built_in = {
+        "survival": "death" if cohort.event is None else f"the event ({cohort.event})",
+        "competing": "the competing death",
+        "outcome_seen": "whether the outcome was measured",
+    }
+    shaped, numeric = [], [v.name for v in cohort.variables if not v.levels]
+    for name in _modelled(fit):
+        model, prior = _learner(fit.learners[name], discrete=name not in numeric)
+        responses[model].append(built_in.get(str(name), name))
+        priors.append(prior)
+        if getattr(fit.learners[name], "learns_shapes", False):
+            shaped += [v.name for v in cohort.variables if v.name == name and v.shape]
+    order = ["survival"] * cohort.mortal
+    order += [v.name for v in cohort.variables if v.role != "baseline"]
+    return [
+        f"Within a wave, the order was {listed(order)}.",
+        "Each variable had a model at each wave, given all that preceded it"
+        + (", unless its predictors are listed." if any(" on " in m for m in responses) else "."),
+        *(f"We modelled {listed(names)} by {model}." for model, names in responses.items()),
+        f"For {listed(shaped)}, the shape of the distribution (any bounds, steps, point masses, skew "
+        "and changing spread) was modelled too." * bool(shaped),
+        *dict.fromkeys(priors),
+    ]
+
+
+def _missing(cohort: Cohort) -> str:
+    censored = " Censoring was assumed to depend only on the history." * bool(
+        cohort.accounting()["censored"].any()
+    )
+    if gaps := int(cohort.gaps.sum()):
+        return (
+            f"We imputed {counted(gaps, 'missing value')} within the same Markov chains as the models, "
+            f"assuming that they were missing at random given all that was observed.{censored}"
+        )
+    if is_truncated(cohort):
+        return (
+            "Each person's history was used up to its first missing value or missed visit, assuming "
+            f"that dropout was at random given the history.{censored}"
+        )
+    return f"No values were missing.{censored}"
+
+
+def _refit(call: Call) -> str:
+    """What a call that fits again did to the data."""
+    if call.name == "trim":
+        start = "" if call["start"] is None else f" from time {exact(call['start'])} on"
+        return (
+            f"We refitted the models (seed {exact(call['seed'])}) without the people whose "
+            f"{call['treatment'] or 'treatment'} was above {exact(call['above'])}{start} and whose "
+            "propensity score was outside the range of the others'."
+        )
+    if call.name == "impute_forward":
+        return (
+            f"We drew {call['covariate']} from its last model at the waves where it was no longer "
+            f"measured, refitted the models to each of {counted(call['imputations'], 'imputation')} "
+            f"with one chain (seed {exact(call['seed'])}), and pooled the draws."
+        )
+    return ""
+
+
+def _action(regime: Call, name: Hashable) -> str:
+    """What a regime does to a treatment."""
+    bounds = [
+        f"{side} {exact(regime[side])}" for side in ("above", "below") if side in regime.arguments
+    ]
+    where = f" wherever its natural value was {listed(bounds)}" * bool(bounds)
+    match regime.name, regime["amount"]:
+        case "Set", _:
+            return f"{name} was set to {exact(regime['value'])}"
+        case "Threshold", _:
+            moves = [
+                f"{verb} to {exact(regime[limit])} wherever its natural value was {side}"
+                for limit, verb, side in (
+                    ("upper", "lowered", "higher"),
+                    ("lower", "raised", "lower"),
+                )
+                if limit in regime.arguments
+            ]
+            return f"{name} was {listed(moves)}"
+        case "Shift", Call() | Named() as amount:
+            each = "person" if regime["per"] == "person" else "posterior draw"
+            return (
+                f"an amount drawn from {uncertain(amount)} for each {each} and wave was added to "
+                f"{name}{where}"
+            )
+        case "Shift", amount:
+            verb = "lowered" if amount < 0 else "raised"
+            return f"{name} was {verb} by {exact(abs(amount))}{where}"
+        case "Scale", _:
+            return f"{name} was multiplied by {exact(regime['factor'])}{where}"
+        case "OddsShift", _:
+            return f"each person's odds of {name} were multiplied by {exact(regime['ratio'])}"
+    return f"{name} was set by a rule of our own [describe it]"
+
+
+def regime_in_words(regime: Call | Named | dict, cohort: Cohort) -> str:
+    """A regime, or a dict of them by treatment: what is done, and when."""
+    clock, parts = cohort.waves.name, []
+    by_treatment = regime if isinstance(regime, dict) else {cohort.treatments[0].name: regime}
+    for name, given in by_treatment.items():
+        own = given if isinstance(given, Call) else Call(given.name, {})
+        ends = [
+            f"{word} {clock} {exact(own[end])}"
+            for word, end in (("from", "start"), ("up to and including", "stop"))
+            if end in own.arguments
+        ]
+        parts.append(f"{_action(own, name)}, {' '.join(ends) or 'at each of its waves'}")
+    return "; and ".join(parts) or "nothing was changed"
+
+
+def _estimands(effects: Effects, call: Call) -> list[str]:
+    outline, found = effects.outline, []
+    alive = "alive" if outline.event is None else "alive and free of the event"
+    if outline.outcome is not None:
+        among = f" among those {alive} under each regime" * outline.mortal
+        found.append(f"the difference in mean {outline.outcome.name}{among}")
+    if "risk" in effects.draws:
+        total = " (a total effect, with the competing death not eliminated)"
+        found.append(
+            "the difference and ratio of risks" + total * ("competing_risk" in effects.draws)
+        )
+    if outline.mortal:
+        found.append(
+            f"the differences in the probability of being {alive}, and in the mean time spent so"
+        )
+    said = [f"At each time point we estimated {'; and '.join(found)}."]
+    if strata := call["strata"]:
+        said.append(
+            "We also estimated the effect among those who would survive under both regimes (the survivor "
+            "average intervention effect). For that we assumed that their mean exceeds that of those who "
+            f"survive under one regime only by {uncertain(strata['gap'])}, and a monotonicity of "
+            f"{uncertain(strata['monotonicity'])} (0 for independent survival, and 1 if the safer regime "
+            "kills nobody whom the other spares)."
+        )
+    return said
+
+
+def _comparison(request: Request, analysis: Analysis) -> str:
+    effects, call, cohort = analysis.result, analysis.call, request.fit.result.cohort
+    refits = request.calls_after_fit(analysis)
+    reference = "the natural course" if effects.reference == NATURAL else f"“{effects.reference}”"
+    regimes = [
+        f"Under “{name}”, {regime_in_words(regime, cohort)}."
+        for name, regime in call["regimes"].items()
+    ]
+    source = "the cohort's first wave" if call["population"] is None else "another population"
+    by = "a grouping of baseline values" if isinstance(call["by"], Named) else call["by"]
+    shift = call["dropout_shift"]
+    return sentences(
+        analysis.opening,
+        *map(_refit, refits),
+        f"We compared each regime with {reference}.",
+        *regimes,
+        f"For each posterior draw we simulated {effects.people:,} people under every regime (seed "
+        f"{exact(call['seed'])}), starting from {source}, weighted by a Bayesian bootstrap (Rubin 1981).",
+        *_estimands(effects, call),
+        f"Effects were also estimated by {by}." * (by is not None),
+        "To allow for dropout that is not at random, we added "
+        f"{uncertain(shift)} to each outcome that would have been missing." * (shift is not None),
+    )

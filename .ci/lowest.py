@@ -81,7 +81,11 @@ def g_computation() -> None:
     check_same(fit, model.fit(cohort, **SHORT, progress=False))
     check_result(fit, "fit")
     lower = jc.Shift(jc.Triangular(-44, -44, 0), above=140, start=5)
-    check_result(fit.compare({"lower": lower}, seed=1, people=256), "effects")
+    effects = fit.compare({"lower": lower}, seed=1, people=256)
+    check_result(effects, "effects")
+    assert (
+        "lower" in jc.report(fit, effects, path="report.html").tables["outcome"]["Regime"].tolist()
+    )
 
 
 def weibull_hazards() -> None:
@@ -89,6 +93,7 @@ def weibull_hazards() -> None:
     followup = jc.datasets.subcohort_study(seed=0, people=150).followup()
     fit = jc.WeibullPH("bmi + smoker").fit(followup, **SHORT)
     check_result(fit, "hazard")
+    print(jc.report(fit, path="hazard.html").tables["hazard_ratios"])
     print(az.summary(fit.idata))
     az.plot_trace(fit.idata).savefig("trace.png")
 

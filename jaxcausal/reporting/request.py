@@ -161,7 +161,7 @@ def _require_of(fit: Any, result: Any) -> None:
 
 def _numbered(results: Sequence[Any]) -> tuple[Analysis, ...]:
     """The analyses, numbered if there are several sets of effects. A part of one takes its number."""
-    main = [own for own in results if isinstance(own, _NUMBERED)]
+    main: list[Any] = [own for own in results if isinstance(own, _NUMBERED)]
     several = len(main) > len({type(own) for own in main})
 
     def label(result: Any) -> str:

@@ -137,7 +137,7 @@ def test_the_flow_and_the_missing_values_are_those_of_the_table():
 
 def test_the_indications_arms_and_effect_are_those_of_the_data(written):
     tables, followup = written("1/indication").tables, load("1/indication-fit").followup
-    table = followup.table.assign(id=followup.person)
+    table = followup.table.assign(id=followup.person, start=followup.start)
     started = table[table["on_drug"] == 1].groupby("id")["start"].min()
     counts = tables["baseline"].iloc[0]
     assert counts["Treated within the window"] == str((started < 6).sum())

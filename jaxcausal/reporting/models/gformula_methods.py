@@ -128,7 +128,7 @@ def _models(fit: GFormulaFit) -> list[str]:
         if getattr(fit.learners[name], "learns_shapes", False):
             shaped += [v.name for v in cohort.variables if v.name == name and v.shape]
     order = ["survival"] * cohort.mortal
-    order += [v.name for v in cohort.variables if v.role != "baseline"]
+    order += [str(v.name) for v in cohort.variables if v.role != "baseline"]
     return [
         f"Within a wave, the order was {listed(order)}.",
         "Each variable had a model at each wave, given all that preceded it"

@@ -214,6 +214,9 @@ def _assumptions(request: Request) -> list[Assumption]:
         Assumption("Positivity: the regimes stay where there are data.", _support_finding(effects)),
         Assumption("The models are right.", _fit_finding(request)),
     ]
+    if request.fit.result.history == "summary":
+        statement = "The past acts only through its summaries."
+        found.append(Assumption(statement, "Not checked here. Fit with a larger lags= as well."))
     if cohort.gaps.any() or cohorts.is_truncated(cohort):
         shifted = [own for own in effects if own.call["dropout_shift"] is not None]
         probe = not_run("fit.compare(..., dropout_shift=)") * (

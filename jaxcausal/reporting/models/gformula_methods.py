@@ -77,7 +77,7 @@ def _design(cohort: Cohort) -> str:
             if len(later)
             else "."
         ),
-        f"The history held {', and '.join(adjusted)}." if adjusted else "There were no covariates.",
+        f"We adjusted for {', and '.join(adjusted)}." if adjusted else "There were no covariates.",
         "People were weighted by their sampling weights." * bool(np.ptp(cohort.weights)),
     )
 
@@ -113,6 +113,18 @@ def _learner(learner: Any, *, discrete: bool) -> tuple[str, str]:
     return f"our own sampler{terms} [describe it and its priors]", ""
 
 
+def _history(fit: GFormulaFit) -> str:
+    """What the models were conditioned on."""
+    if fit.history == "whole":
+        return "Each variable had a model at each wave, given all that preceded it."
+    return (
+        "Each variable had one model for all waves after its first. It was given the time, the baseline "
+        "covariates, and a summary of each variable's past: its latest value and the "
+        f"{counted(fit.lags or 0, 'value')} before, its first value, its running mean, two exponentially "
+        "weighted means and the time since it last changed, and for a treatment the amount so far."
+    )
+
+
 def _models(fit: GFormulaFit) -> list[str]:
     cohort, responses, priors = fit.cohort, defaultdict(list), []
     built_in = {
@@ -121,18 +133,19 @@ def _models(fit: GFormulaFit) -> list[str]:
         "outcome_seen": "whether the outcome was measured",
     }
     shaped, numeric = [], [v.name for v in cohort.variables if not v.levels]
-    for name in _modelled(fit):
+    for name in (modelled := _modelled(fit)):
         model, prior = _learner(fit.learners[name], discrete=name not in numeric)
         responses[model].append(built_in.get(str(name), name))
         priors.append(prior)
         if getattr(fit.learners[name], "learns_shapes", False):
             shaped += [v.name for v in cohort.variables if v.name == name and v.shape]
+    has_formulas = any(getattr(fit.learners[name], "formula", None) for name in modelled)
     order = ["survival"] * cohort.mortal
     order += [str(v.name) for v in cohort.variables if v.role != "baseline"]
     return [
         f"Within a wave, the order was {listed(order)}.",
-        "Each variable had a model at each wave, given all that preceded it"
-        + (", unless its predictors are listed." if any(" on " in m for m in responses) else "."),
+        _history(fit),
+        "A model whose terms are listed used only those." * has_formulas,
         *(f"We modelled {listed(names)} by {model}." for model, names in responses.items()),
         f"For {listed(shaped)}, the shape of the distribution (any bounds, steps, point masses, skew "
         "and changing spread) was modelled too." * bool(shaped),

@@ -36,7 +36,10 @@ nb_execution_mode = "off"
 
 default_role = "code"
 add_module_names = False
-autodoc_default_options = {"members": True, "inherited-members": "Result, BaseException, Distribution, tuple"}
+autodoc_default_options = {
+    "members": True,
+    "inherited-members": "Result, BaseException, Distribution, tuple",
+}
 autodoc_member_order, autodoc_typehints = "bysource", "none"
 napoleon_custom_sections = [("Attributes", "params_style")]  # without the annotations' shapes
 

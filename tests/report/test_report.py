@@ -14,6 +14,7 @@ from jaxcausal.common.notices import Notice
 from jaxcausal.reporting.common.parts import Analysis, Request
 from jaxcausal.reporting.models import cohorts
 from jaxcausal.results.origin import Step
+from tests import analyses
 from tests.saved import cases
 
 SAVED = Path(__file__).parents[1] / "saved"
@@ -193,6 +194,29 @@ def test_every_warning_is_listed_once_and_at_the_top(tmp_path):
     assert text.index("raised 1 warning") < text.index("We used Bayesian") < text.index(MARKUP)
     assert "We used jaxcausal 9 and JAX 8; and for some later steps jaxcausal" in report.methods
     assert "earlier version" not in text
+
+
+@SLOW
+def test_sensitivity_analyses_are_numbered_and_described(tmp_path):
+    fit, regimes = load("1/gaps-fit"), {"shift": jc.Shift(-1, above=0)}
+    options = {"people": 512, **cases.QUIET}
+    with analyses.short_chains():
+        main, shifted = (fit.compare(regimes, dropout_shift=k, **options) for k in (None, -0.3))
+    # Refitting takes long, and the report knows of it only from the calls.
+    calls = main.origin.specification.replace(".compare(", ".trim(above=1.5, seed=3).compare(")
+    trimmed = replace(main, origin=main.origin._replace(specification=calls))
+    side = jc.side_by_side({"At random": main, "Shifted": shifted})
+    results = main, shifted, trimmed, side, shifted.saie_grid(gap=[0, 1]), main.positivity()
+    report = jc.report(fit, *results, path=tmp_path / "r.html", prob=0.9)
+
+    first, second, third = (p for p in report.methods.split("\n\n") if p.startswith("Analysis"))
+    assert ["we added −0.3" in own for own in (first, second, third)] == [False, True, False]
+    assert third.startswith("Analysis 3. We refitted the models (seed 3) without the people")
+    assert "under other assumptions (analysis 2)" in report.html
+    assert "shifted in analysis 2" in report.html
+    effect = shifted.summary(prob=0.9).query("estimand == 'pcie'").iloc[-1]
+    for name in "outcome 2", "side_by_side":
+        assert_prints(report.tables[name].iloc[-1, -1], effect)
 
 
 def test_times_choose_the_rows():

@@ -123,7 +123,7 @@ class SoftBART:
         schedule = Schedule(draws, warmup, chains, thin)
         training = Training.of(X, y, self.family, lags, accept)
         run = start_run((self, training), seed, schedule, progress, checkpoint)
-        kernel, data = self.model(self.family), training.regression
+        kernel, data = self.model(self.family).on_fixed_data, training.regression
         (sampled,) = run_chains([Job(kernel, kernel.init(data, training.columns), data)], run)
         fit = SoftBARTFit(self, training, sampled, run.spare_key)
         summary = fit.summary()

@@ -17,7 +17,7 @@ from jaxcausal.sampling.seeds import as_key
 from jaxcausal.sampling.variates import open_uniform
 from jaxcausal.trees import SoftTreeKernel
 from jaxcausal.trees.inference import kernel as kernel_module
-from jaxcausal.trees.inference import moves
+from jaxcausal.trees.inference import many_rows, moves
 from jaxcausal.trees.model.forest import Trees
 from jaxcausal.trees.model.sparsity import Sparsity
 from tests.trees.reference import random_forest
@@ -220,6 +220,21 @@ def test_it_does_so_when_splits_and_slots_run_out(monkeypatch):
     monkeypatch.setattr(kernel_module, "SPLITS_PER_BLOCK", 32)
     monkeypatch.setattr(kernel_module, "_SPARE_SLOTS", 4)
     assert not failures(z_scores(SoftTreeKernel("gaussian", 39, "uniform")))
+
+
+@pytest.mark.parametrize(
+    "kernel",
+    [SoftTreeKernel("gaussian", 21, "uniform"), SoftTreeKernel("probit", 4, "ldart").on_fixed_data],
+    ids=str,
+)
+def test_it_does_so_in_blocks_of_rows(kernel, monkeypatch):
+    """The probit's parabolas are those of other responses, so much rests on their correction."""
+    monkeypatch.setattr(kernel_module, "MANY_ROWS", ROWS - 1)
+    monkeypatch.setattr(many_rows, "_GRAM_ROWS", 8)
+    monkeypatch.setattr(many_rows, "_PREDICTED_ROWS", 8)
+    scores = z_scores(kernel)
+    assert {"splits", "position", "bandwidth", "intercept"} <= {name for name, _ in scores}
+    assert not failures(scores)
 
 
 def test_a_wrong_acceptance_ratio_is_caught(monkeypatch):

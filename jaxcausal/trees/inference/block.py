@@ -13,7 +13,6 @@ from jaxcausal.trees.inference.basis import (
     Slots,
     assign_slots,
     combine,
-    contrast_basis,
     gram_matrix,
 )
 from jaxcausal.trees.inference.hamiltonian import move_coefficients
@@ -21,12 +20,11 @@ from jaxcausal.trees.model.forest import Trees
 
 
 class Offer(NamedTuple):
-    """A block's trees interleaved with their proposals (each proposal first), and their basis."""
+    """A block's trees interleaved with their proposals (each proposal first), and their splits' slots."""
 
     pairs: Trees
     log_ratio: Float[Array, " tree"]
     slots: Slots
-    basis: list[Float[Array, "_slot row"]]
 
 
 class Regressors(NamedTuple):
@@ -50,11 +48,7 @@ class Regressors(NamedTuple):
 
 
 def make_offer(
-    trees: Trees,
-    proposals: Trees,
-    log_ratio: Float[Array, " tree"],
-    ranks: Float[Array, "column row"],
-    size: int,
+    trees: Trees, proposals: Trees, log_ratio: Float[Array, " tree"], size: int
 ) -> Offer:
     """Lay out the current trees, and as many of the leading proposals as the slots will hold.
 
@@ -67,28 +61,76 @@ def make_offer(
     pairs = jax.tree.map(
         lambda *both: jnp.stack(both, axis=1).reshape(-1, *both[0].shape[1:]), proposals, trees
     )
-    slots = assign_slots(pairs.split, size)
-    basis = contrast_basis(pairs, slots, ranks)
-    return Offer(pairs, jnp.where(offered, log_ratio, -jnp.inf), slots, basis)
+    return Offer(pairs, jnp.where(offered, log_ratio, -jnp.inf), assign_slots(pairs.split, size))
 
 
-def _in_slots(offer: Offer, contrast: Float[Array, "tree node"]) -> Float[Array, " slot"]:
+def in_slots(offer: Offer, contrast: Float[Array, "tree node"]) -> Float[Array, " slot"]:
+    """The current trees' contrasts, and 0 for the proposals' splits and in empty slots."""
     tree, node = offer.slots.tree, offer.slots.node
     return jnp.where(tree % 2, contrast[tree // 2, node], 0)
 
 
-def current_value(offer: Offer, contrast: Float[Array, "tree node"]) -> Float[Array, " row"]:
-    """The sum of the block's current trees."""
-    return combine(_in_slots(offer, contrast), offer.basis)
+def standardised(
+    gram: Float[Array, "n n"], size: int, leaf_scale: Array, term_scale: Float[Array, " term"]
+) -> tuple[Float[Array, "n n"], Float[Array, " column"]]:
+    """The matrix that `collapsed` works on, and the prior standard deviations that scale its columns.
+
+    `gram` is that of `size` slots, the linear terms, some noise and the response.
+    """
+    scale = jnp.concatenate([jnp.full(size, leaf_scale), term_scale, jnp.ones(2)], dtype=gram.dtype)
+    return scale[:, None] * gram * scale + jnp.eye(len(scale), dtype=gram.dtype), scale[:-2]
+
+
+def _columns_of(offer: Offer, accepted: Array | bool, term_scale: Array) -> Bool[Array, " column"]:
+    """The columns in the model, given whether each slot's pair of trees has been swapped."""
+    slots = offer.slots
+    return jnp.concatenate([slots.used & ((slots.tree % 2 == 1) != accepted), term_scale > 0])
+
+
+def include_present(gram: Float[Array, "n n"], offer: Offer, term_scale: Array) -> Array:
+    """Sweep the current trees' splits and the linear terms into the model."""
+    return collapsed.include(gram, _columns_of(offer, False, term_scale))
+
+
+class Swaps(NamedTuple):
+    """Which proposals were accepted, the columns then in the model, and their posterior covariance."""
+
+    accepted: Bool[Array, " tree"]
+    included: Bool[Array, " column"]
+    covariance: Float[Array, "column column"]
+
+
+def swap_trees(
+    matrix: Float[Array, "n n"],
+    offer: Offer,
+    term_scale: Float[Array, " term"],
+    uniform: Float[Array, " tree"],
+    max_splits: int,
+) -> Swaps:
+    """Accept or reject each proposal in turn, with all coefficients integrated out."""
+    sizes = offer.pairs.split.sum(axis=1, dtype=jnp.int32).reshape(-1, 2)
+    threshold, size = jnp.log(uniform) - offer.log_ratio, len(offer.slots.used)
+    matrix, accepted = collapsed.accept_in_turn(matrix, sizes, threshold, max_splits, size)
+    included = _columns_of(offer, accepted[offer.slots.tree // 2], term_scale)
+    return Swaps(accepted, included, collapsed.covariance_of(matrix, included))
 
 
 def _pick(pair: Array, accepted: Bool[Array, " tree"]) -> Array:
     return jax.vmap(jnp.where)(accepted, pair[0::2], pair[1::2])
 
 
+def chosen_trees(
+    offer: Offer, accepted: Bool[Array, " tree"], drawn: Float[Array, " column"]
+) -> tuple[Trees, Float[Array, "tree node"]]:
+    """Each tree or its proposal, and their contrasts among the `drawn` coefficients."""
+    trees = jax.tree.map(lambda pair: _pick(pair, accepted), offer.pairs)
+    return trees, jnp.where(trees.split, drawn[_pick(offer.slots.of, accepted)], 0)
+
+
 def settle_offer(
     keys: PRNGKeyArray,
     offer: Offer,
+    basis: list[Float[Array, "_slot row"]],
     regressors: Regressors,
     current: tuple[Float[Array, "tree node"], Float[Array, " term"]],
     max_splits: int,
@@ -106,22 +148,15 @@ def settle_offer(
     prior_noise, row_noise = jnp.split(normal_quantile(uniform[count:]), [columns])
 
     root = jnp.sqrt(precision)
-    panels = [panel * root for panel in offer.basis]
+    panels = [panel * root for panel in basis]
     extra = terms * root, row_noise[None], ((response - offset) * root)[None]
     panels[-1] = jnp.concatenate([panels[-1], *extra])
-    scale = jnp.concatenate([jnp.full(size, leaf_scale), term_scale, jnp.ones(2)], dtype=root.dtype)
-    gram = scale[:, None] * gram_matrix(panels) * scale + jnp.eye(len(scale), dtype=root.dtype)
-
-    is_current, is_term = slots.tree % 2 == 1, term_scale > 0
-    matrix = collapsed.include(gram, jnp.concatenate([slots.used & is_current, is_term]))
-    sizes = offer.pairs.split.sum(axis=1, dtype=jnp.int32).reshape(count, 2)
-    threshold = jnp.log(uniform[:count]) - offer.log_ratio
-    matrix, accepted = collapsed.accept_in_turn(matrix, sizes, threshold, max_splits, size)
+    gram, scale = standardised(gram_matrix(panels), size, leaf_scale, term_scale)
+    matrix = include_present(gram, offer, term_scale)
+    accepted, _, covariance = swap_trees(matrix, offer, term_scale, uniform[:count], max_splits)
 
     # The posterior mean of data and prior perturbed by their own noise is a posterior draw.
-    included = jnp.concatenate([slots.used & (is_current != accepted[slots.tree // 2]), is_term])
     target = gram[-1, :columns] + gram[-2, :columns] + prior_noise
-    covariance, scale = collapsed.covariance_of(matrix, included), scale[:columns]
     drawn, sound = collapsed.solve(covariance, gram[:columns, :columns], target)
     if outcomes is not None:
         drawn = move_coefficients(
@@ -133,9 +168,8 @@ def settle_offer(
             offset,
             outcomes,
         )
-    drawn = jnp.where(sound, drawn * scale, jnp.append(_in_slots(offer, current[0]), current[1]))
+    drawn = jnp.where(sound, drawn * scale, jnp.append(in_slots(offer, current[0]), current[1]))
 
-    trees = jax.tree.map(lambda pair: _pick(pair, accepted & sound), offer.pairs)
-    contrast = jnp.where(trees.split, drawn[_pick(slots.of, accepted & sound)], 0)
+    trees, contrast = chosen_trees(offer, accepted & sound, drawn)
     value = combine(jnp.pad(drawn[:size], (0, len(gram) - size)), panels)
     return trees, contrast, drawn[size:], value / jnp.where(root > 0, root, 1)

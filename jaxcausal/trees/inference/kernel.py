@@ -4,7 +4,7 @@ The model is that of Josefsson, Karalija and Daniels, section 5, and the prior o
 trees split on is that of their section 5.2.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal, NamedTuple
 
@@ -13,24 +13,30 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from jaxcausal.learners.binary import NormalPrior, find_mode
 from jaxcausal.learners.families import Gaussian, Probit
 from jaxcausal.learners.probit import Outcomes, latent_responses
-from jaxcausal.learners.protocol import Columns, Family, Model, Predictors, Regression
+from jaxcausal.learners.protocol import AnyArray, Columns, Family, Model, Predictors, Regression
+from jaxcausal.learners.rows import thinned
 from jaxcausal.learners.screening import residual_spread
 from jaxcausal.runtime.compilation import product
 from jaxcausal.sampling.variates import open_uniform
-from jaxcausal.trees.inference import block, moves, scales
+from jaxcausal.trees.inference import block, many_rows, moves, scales
+from jaxcausal.trees.inference.basis import combine, contrast_basis
+from jaxcausal.trees.inference.working import Approximation
 from jaxcausal.trees.model.flat import Splits, flatten, predict
 from jaxcausal.trees.model.forest import NODES, Trees
 from jaxcausal.trees.model.linear import WAVE_SCALE, linear_value, term_prior
 from jaxcausal.trees.model.sparsity import column_probability, initial_sparsity, update_sparsity
-from jaxcausal.trees.model.state import NoiseTrend, Prior, State
+from jaxcausal.trees.model.state import Fitted, NoiseTrend, Prior, State
 
 type SplitPrior = Literal["ldart", "dart", "uniform"]
 
 BLOCK = 20
 SPLITS_PER_BLOCK = 64
 _SPARE_SLOTS = 16
+MANY_ROWS = 16_384
+_FIRST_TERM_SCALE, _PILOT_ROWS = 0.5, 50_000
 
 
 class Draw(NamedTuple):
@@ -42,17 +48,6 @@ class Draw(NamedTuple):
     leaf_scale: Float[Array, ""]
     noise: Float[Array, ""]
     noise_trend: NoiseTrend | None = None
-
-
-class _Fitted(NamedTuple):
-    """Each row's sum of the trees, and its whole score, which includes that sum."""
-
-    forest: Float[Array, " row"]
-    score: Float[Array, " row"]
-
-    def residual(self, y: Float[Array, " row"], stretch: Float[Array, ""]) -> Float[Array, " row"]:
-        """What is left of the response once every leaf is multiplied by `stretch`."""
-        return y - self.score - (stretch - 1) * self.forest
 
 
 def _update_noise(
@@ -78,6 +73,7 @@ class SoftTreeKernel(Model):
         split_prior: The prior on which columns splits use: "ldart", "dart" or "uniform".
         soft: Whether each tree learns a bandwidth. If not, the trees are hard.
         linear: Whether linear main effects stand beside the trees.
+        fixed_data: Whether the data stay the same from sweep to sweep. `on_fixed_data` sets it.
 
     Example:
         tree_kernel = jc.trees.SoftTreeKernel("gaussian", trees=5)
@@ -88,6 +84,7 @@ class SoftTreeKernel(Model):
     split_prior: SplitPrior = "ldart"
     soft: bool = True
     linear: bool = True
+    fixed_data: bool = False
 
     @property
     def blocks(self) -> tuple[int, int]:
@@ -136,11 +133,42 @@ class SoftTreeKernel(Model):
             sparsity=sparsity,
             prior=prior,
         )
+        if len(data.y) > MANY_ROWS:
+            state = self._start_from_linear_model(state, data)
         dtype = data.x.ranks.dtype
         return jax.tree.map(
             lambda leaf: leaf.astype(dtype) if leaf.dtype.kind == "f" else leaf,
             jax.tree.map(np.asarray, state),
         )
+
+    @property
+    def on_fixed_data(self) -> "SoftTreeKernel":
+        """The same kernel, except that a probit on many rows keeps an approximation of their likelihood."""
+        return replace(self, fixed_data=True) if self.family == "probit" else self
+
+    def _takes_blocks_of_rows(self, data: Regression) -> bool:
+        """Whether the trees are updated as `many_rows` describes."""
+        return len(data.y) > MANY_ROWS and (self.family == "gaussian" or self.fixed_data)
+
+    def _start_from_linear_model(self, state: State, data: Regression) -> State:
+        """On many rows, trees that take up a linear effect are slow to give it back to its term."""
+        terms = state.prior.terms
+        scale = np.where(terms.shrunk.any(axis=0), _FIRST_TERM_SCALE, state.coefficient_scale)
+        state = state._replace(coefficient_scale=scale)
+        if self.family == "gaussian":
+            return state
+        values = np.asarray(self._linear_columns(data.x))
+        straight = slice(1 + len(values))
+        prior = NormalPrior(terms.centre[straight], scale[straight], terms.used[straight])
+        pilot = thinned(
+            Regression(Predictors(values, values[:0]), data.y, data.weight), _PILOT_ROWS
+        )
+        mode = find_mode("probit", pilot, prior).coefficient
+        state = state._replace(coefficient=np.pad(mode - prior.mean, (0, len(terms.bent))))
+        if not self.fixed_data:
+            return state
+        score = mode[0] + mode[1:].astype(values.dtype) @ values
+        return state._replace(approximation=Approximation.around(score, data))
 
     def step(
         self,
@@ -174,7 +202,12 @@ class SoftTreeKernel(Model):
         rows = jnp.sum(data.weight)
         weighted = data._replace(weight=data.weight * precision)
 
-        state, fitted = self._update_trees(keys[1:], state, weighted, rows, known)
+        if self._takes_blocks_of_rows(data):
+            state, fitted = self._update_on_many_rows(
+                keys[1:], state, weighted, rows, known, settled
+            )
+        else:
+            state, fitted = self._update_trees(keys[1:], state, weighted, rows, known)
         state, stretch = self._update_leaf_scale(leaf_keys, state, weighted, rows, fitted)
         if self.family == "gaussian":
             residual = fitted.residual(data.y, stretch)
@@ -237,9 +270,12 @@ class SoftTreeKernel(Model):
             return Gaussian(score, draw.noise)
         return Gaussian(score, draw.noise * draw.noise_trend.factor(x))
 
-    def _values(self, x: Predictors) -> Float[Array, "column row"]:
+    def _linear_columns(self, x: Predictors) -> Float[AnyArray, "column row"]:
         """The columns that have linear terms."""
-        return jnp.asarray(x.values if self.linear else x.values[:0])
+        return x.values if self.linear else x.values[:0]
+
+    def _values(self, x: Predictors) -> Float[Array, "column row"]:
+        return jnp.asarray(self._linear_columns(x))
 
     def _splits(self, state: State) -> Splits:
         trees, contrast = jax.tree.map(
@@ -247,14 +283,51 @@ class SoftTreeKernel(Model):
         )
         return flatten(trees, contrast, self.max_splits)
 
+    def _real_trees(self, state: State) -> Bool[Array, "block tree"]:
+        """Which places hold a tree that can grow. With no column to split on, none can."""
+        count, width = self.blocks
+        places = self.trees > np.arange(count * width).reshape(width, count).T
+        return state.prior.grouping.member.any() & places
+
+    def _offer(
+        self, probability: Array, key: PRNGKeyArray, trees: Trees, real: Bool[Array, " tree"]
+    ) -> block.Offer:
+        """A proposal for each real tree of a block, given the columns' chances of being split on."""
+        proposals, log_ratio = moves.propose_all(key, trees, probability, soft=self.soft)
+        log_ratio = jnp.where(real, log_ratio, -jnp.inf)
+        return block.make_offer(trees, proposals, log_ratio, SPLITS_PER_BLOCK + _SPARE_SLOTS)
+
+    def _update_on_many_rows(
+        self,
+        keys: PRNGKeyArray,
+        state: State,
+        data: Regression,
+        rows: Array,
+        known: Array | float,
+        settled: Bool[Array, ""],
+    ) -> tuple[State, Fitted]:
+        """`_update_trees`, in blocks of rows."""
+        return many_rows.update_trees(
+            keys,
+            state,
+            data._replace(x=Predictors(self._values(data.x), jnp.asarray(data.x.ranks))),
+            rows=rows,
+            known=known,
+            settled=jnp.asarray(settled),
+            real=self._real_trees(state),
+            offer_for=partial(
+                self._offer, column_probability(state.prior.grouping, state.sparsity)
+            ),
+            max_splits=SPLITS_PER_BLOCK,
+        )
+
     def _update_trees(
         self, keys: PRNGKeyArray, state: State, data: Regression, rows: Array, known: Array | float
-    ) -> tuple[State, _Fitted]:
+    ) -> tuple[State, Fitted]:
         """Update each block of trees, with the linear terms, given the other blocks."""
         count, width = self.blocks
         terms = state.prior.terms.build(self._values(data.x))
         centre = known + product(state.prior.terms.centre, terms)
-        slots = SPLITS_PER_BLOCK + _SPARE_SLOTS
         probability = column_probability(state.prior.grouping, state.sparsity)
         leaf_scale, term_scale = state.leaf_sd(rows), state.term_sd(rows) * state.prior.terms.used
 
@@ -264,11 +337,10 @@ class SoftTreeKernel(Model):
             # The proposals that find no slot are the last, so the trees take turns at being last.
             turn = (open_uniform(turn_key) * width).astype(jnp.int32)
             real, (trees, contrast) = jax.tree.map(partial(_rotate, turn), (real, before))
-            proposals, log_ratio = moves.propose_all(move_key, trees, probability, soft=self.soft)
-            log_ratio = jnp.where(real, log_ratio, -jnp.inf)
-            offer = block.make_offer(trees, proposals, log_ratio, data.x.ranks, slots)
+            offer = self._offer(probability, move_key, trees, real)
+            basis = contrast_basis(offer.pairs, offer.slots, data.x.ranks)
 
-            own = block.current_value(offer, contrast)
+            own = combine(block.in_slots(offer, contrast), basis)
             others = forest - own if count > 1 else forest
             offset = centre + others
             response, precision, outcomes = data.y, data.weight / state.noise**2, None
@@ -280,26 +352,23 @@ class SoftTreeKernel(Model):
                 terms, response, offset, precision, leaf_scale, term_scale, outcomes
             )
             trees, contrast, coefficient, own = block.settle_offer(
-                settle_keys, offer, regressors, (contrast, coefficient), SPLITS_PER_BLOCK
+                settle_keys, offer, basis, regressors, (contrast, coefficient), SPLITS_PER_BLOCK
             )
             after = jax.tree.map(partial(_rotate, width - turn), (trees, contrast))
             return (coefficient, others + own), after
 
         forest = predict(self._splits(state), data.x.ranks) if count > 1 else jnp.zeros_like(data.y)
-        # With no column to split on, no tree can grow.
-        places = self.trees > np.arange(count * width).reshape(width, count).T
-        real = state.prior.grouping.member.any() & places
         (coefficient, forest), (trees, contrast) = jax.lax.scan(
             update,
             (state.coefficient, forest),
-            (keys, real, (state.trees, state.contrast)),
+            (keys, self._real_trees(state), (state.trees, state.contrast)),
         )
         score = centre + forest + product(coefficient, terms)
         state = state._replace(trees=trees, contrast=contrast, coefficient=coefficient)
-        return state, _Fitted(forest, score)
+        return state, Fitted(forest, score)
 
     def _update_leaf_scale(
-        self, keys: PRNGKeyArray, state: State, data: Regression, rows: Array, fitted: _Fitted
+        self, keys: PRNGKeyArray, state: State, data: Regression, rows: Array, fitted: Fitted
     ) -> tuple[State, Float[Array, ""]]:
         """Draw the leaves' scale. Also returns the factor by which that stretched the forest."""
 

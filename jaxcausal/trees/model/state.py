@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PyTree
 
 from jaxcausal.learners.protocol import AnyArray, Predictors
 from jaxcausal.runtime.compilation import product
@@ -50,8 +50,22 @@ class Prior(NamedTuple):
     grouping: Grouping
 
 
+class Fitted(NamedTuple):
+    """Each row's sum of the trees, and its whole score, which includes that sum."""
+
+    forest: Float[Array, " row"]
+    score: Float[Array, " row"]
+
+    def residual(self, y: Float[Array, " row"], stretch: Float[Array, ""]) -> Float[Array, " row"]:
+        """What is left of the response once every leaf is multiplied by `stretch`."""
+        return y - self.score - (stretch - 1) * self.forest
+
+
 class State(NamedTuple):
-    """Everything that a sweep updates, and the prior. Trees are updated a block at a time."""
+    """Everything that a sweep updates, and the prior. Trees are updated a block at a time.
+
+    Only a probit on many fixed rows has an `approximation`: see `jaxcausal.trees.inference.working`.
+    """
 
     trees: Trees
     contrast: Float[AnyArray, "block tree node"]
@@ -62,6 +76,7 @@ class State(NamedTuple):
     noise: Float[AnyArray, ""]
     sparsity: Sparsity
     prior: Prior
+    approximation: PyTree = None
 
     def leaf_sd(self, rows: Array) -> Array:
         """The prior standard deviation of a leaf."""

@@ -1,6 +1,6 @@
-"""Coverage and bias over the generator's worlds, each with one cohort of 500 and one short chain.
+"""Coverage and bias over the generator's worlds, each with one cohort and one short chain.
 
-    uv run python -m benchmarks.calibration [--seeds 1000 1200] [--learner GLM] [--log results.csv]
+    uv run python -m benchmarks.calibration [--long] [--seeds 1000 1200] [--learner GLM] [--log results.csv]
 
 Defaults are developed on the seeds below 1,000, and reported on those from 1,000. With a log, a run goes
 on from where it stopped, and several runs can share the seeds.
@@ -15,23 +15,42 @@ import numpy as np
 import pandas as pd
 
 import jaxcausal as jc
-from benchmarks.generator import WAVES, World
+from benchmarks.generator import World
+from benchmarks.long_worlds import LongWorld
 
 LEARNERS = {"default": jc.GFormula(), "GLM": jc.GFormula(jc.GLM())}
 
 
-def analyse(world: World, model: jc.GFormula) -> pd.DataFrame:
-    """The estimates at the last wave, beside their truths."""
+def analyse(world: World | LongWorld, model: jc.GFormula) -> pd.DataFrame:
+    """The estimates at the last wave, beside their truths, and the share who were seen to survive."""
     started, regimes = time.process_time(), {name: own for name, (own, _) in world.regimes.items()}
+    cohort, long = world.cohort(), isinstance(world, LongWorld)
+    draws, thin, people = (100, 2, 1024) if long else (400, 1, None)
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         fit = model.fit(
-            world.cohort(), seed=world.seed, chains=1, warmup=150, draws=400, thin=1, progress=False
+            cohort, seed=world.seed, chains=1, warmup=150, draws=draws, thin=thin, progress=False
         )
-        summary = fit.compare(regimes, seed=world.seed, progress=False).summary()
+        summary = fit.compare(regimes, seed=world.seed, people=people, progress=False).summary()
     truth = pd.Series(world.truth(), name="truth").rename_axis(["estimand", "regime"])
-    rows = summary[summary["time"] == WAVES - 1].join(truth, on=["estimand", "regime"], how="inner")
+    rows = summary[summary["time"] == cohort.waves[-1]]
+    rows = rows.join(truth, on=["estimand", "regime"], how="inner")
     return rows[["estimand", "regime", "truth", "mean", "sd", "lower", "upper", "ess"]].assign(
-        seed=world.seed, features=";".join(world.features), seconds=time.process_time() - started
+        survived=1 - cohort.dead[-1].mean(),
+        seed=world.seed,
+        features=";".join(world.features),
+        seconds=time.process_time() - started,
+    )
+
+
+def survival_bias(rows: pd.DataFrame) -> str:
+    """The natural course's error in survival, and its distance from the share who survived.
+
+    That share is unbiased, so both estimate the bias, and the second has little of the cohort's own luck.
+    """
+    rows = rows[rows["estimand"] == "survival"]
+    errors = {name: (rows["mean"] - rows[name]) / rows["sd"] for name in ("truth", "survived")}
+    return "Survival less the " + "; less the share who ".join(
+        f"{name}: {own.mean():.2f} sd (standard error {own.sem():.2f})" for name, own in errors.items()
     )
 
 
@@ -59,6 +78,7 @@ def report(rows: pd.DataFrame) -> pd.DataFrame:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, nargs="+", default=[1000, 1200], help="as for range")
+    parser.add_argument("--long", action="store_true", help="the worlds of 10 to 60 waves")
     parser.add_argument("--learner", choices=LEARNERS, default="default")
     parser.add_argument("--log", type=Path)
     arguments = parser.parse_args()
@@ -66,10 +86,12 @@ def main() -> None:
     for seed in range(*arguments.seeds):
         if log and log.exists() and seed in pd.read_csv(log)["seed"].to_numpy():
             continue
-        results.append(analyse(World.draw(seed), LEARNERS[arguments.learner]))
+        world = (LongWorld if arguments.long else World).draw(seed)
+        results.append(analyse(world, LEARNERS[arguments.learner]))
         if log:
             results[-1].to_csv(log, mode="a", header=not log.exists(), index=False)
-    print(report(pd.read_csv(log) if log else pd.concat(results)).round(2).to_string())
+    rows = pd.read_csv(log) if log else pd.concat(results)
+    print(report(rows).round(2).to_string(), survival_bias(rows), sep="\n")
 
 
 if __name__ == "__main__":

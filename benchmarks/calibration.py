@@ -50,7 +50,8 @@ def survival_bias(rows: pd.DataFrame) -> str:
     rows = rows[rows["estimand"] == "survival"]
     errors = {name: (rows["mean"] - rows[name]) / rows["sd"] for name in ("truth", "survived")}
     return "Survival less the " + "; less the share who ".join(
-        f"{name}: {own.mean():.2f} sd (standard error {own.sem():.2f})" for name, own in errors.items()
+        f"{name}: {own.mean():.2f} sd (standard error {own.sem():.2f})"
+        for name, own in errors.items()
     )
 
 

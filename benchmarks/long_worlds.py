@@ -27,9 +27,13 @@ type Exposure = Callable[[list[np.ndarray], int, int], np.ndarray]
 
 EXPOSURES: dict[str, Exposure] = {
     "immediate effect": lambda past, delay, waves: past[-1],
-    "delayed effect": lambda past, delay, waves: past[-1 - delay] if len(past) > delay else 0 * past[0],
+    "delayed effect": lambda past, delay, waves: (
+        past[-1 - delay] if len(past) > delay else 0 * past[0]
+    ),
     "cumulative effect": lambda past, delay, waves: 2 * sum(past) / waves,
-    "fading effect": lambda past, delay, waves: sum(own * 0.85**k for k, own in enumerate(past[:-25:-1])) * 0.15,
+    "fading effect": lambda past, delay, waves: (
+        sum(own * 0.85**k for k, own in enumerate(past[:-25:-1])) * 0.15
+    ),
 }
 HAZARDS: dict[str, Callable[[float], float]] = {
     "steady hazard": lambda share: 0,
@@ -137,7 +141,9 @@ class LongWorld:
 
         def last(rule: Rule) -> np.ndarray:
             (wave,) = deque(self.lives(2, people, rule), maxlen=1)
-            return np.array([np.average(wave["score"], weights=wave["alive"]), wave["alive"].mean()])
+            return np.array(
+                [np.average(wave["score"], weights=wave["alive"]), wave["alive"].mean()]
+            )
 
         natural = last(np.positive)
         truths = {("mean", "natural"): natural[0], ("survival", "natural"): natural[1]}

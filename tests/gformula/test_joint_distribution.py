@@ -60,18 +60,24 @@ def layout_with_every_sort_of_gap():
     return Layout(cohort)
 
 
-def random_model(rng, task, ranks):
+def key_of(task):
+    return task.equations[0].node, task.equations[0].level
+
+
+def random_model(rng, layout, task, ranks):
     """A state from the prior, and its score in each row."""
     start, (equation,) = task.job.state, task.equations
-    gaussian, present = equation.family == "gaussian", equation.columns.present
+    data = layout.regression(equation)
+    columns = layout.columns(equation, data)
+    gaussian, present = equation.form != "probit", columns.present
     noise = start.prior.noise_scale * abs(rng.standard_cauchy()) if gaussian else 1.0
     leaf_scale = start.prior.leaf_scale * abs(rng.standard_cauchy())
-    cap = 250 * noise / np.sqrt(max(equation.data.weight.sum(), 1))
+    cap = 250 * noise / np.sqrt(max(data.weight.sum(), 1))
     intercept = min(1, cap) * rng.standard_normal()
     state = start._replace(noise=noise, leaf_scale=leaf_scale, coefficient=np.array([intercept]))
     score = np.full(PEOPLE, start.prior.terms.centre[0] + intercept)
     if present.any():
-        variable = equation.columns.variable
+        variable = columns.variable
         share = present / np.maximum(np.bincount(variable, present)[variable], 1)
         trees, contrast, value = random_forest(
             rng, TREES, share / share.sum(), min(leaf_scale, cap), ranks
@@ -85,18 +91,18 @@ def random_model(rng, task, ranks):
 
 def random_joint(rng, layout, groups, start):
     values, states = np.zeros((len(layout.nodes), PEOPLE)), {}
-    tasks = {task.equations[0][:2]: task for group in groups for task in group}
+    tasks = {key_of(task): task for group in groups for task in group}
     for index, node in enumerate(layout.nodes):
         ranks = layout.encode(values).ranks
         for level in range(max(node.levels - 1, 1)):
-            states[index, level], score = random_model(rng, tasks[index, level], ranks)
+            states[index, level], score = random_model(rng, layout, tasks[index, level], ranks)
             if node.levels:
                 values[index] += (values[index] == level) & (rng.random(PEOPLE) < ndtr(score))
             else:
                 centre, scale = (a[node.columns.start] for a in layout.encoding[:2])
                 values[index] = centre + scale * rng.normal(score, states[index, level].noise)
     return start._replace(
-        states=tuple(stack([states[t.equations[0][:2]] for t in group]) for group in groups),
+        states=tuple(stack([states[key_of(t)] for t in group]) for group in groups),
         completed=single_precision(Completed(values, layout.encode(values))),
     )
 
@@ -106,8 +112,8 @@ def statistics(layout, groups, state):
     value, x = state.completed
     has_gaps, out = layout.gaps.any(axis=0), {}
     for group, states in zip(groups, state.states, strict=True):
-        kernel, family = group[0].model, group[0].equations[0].family
-        node, level = np.array([task.equations[0][:2] for task in group]).T
+        kernel, family = group[0].model, group[0].equations[0].form
+        node, level = np.array([key_of(task) for task in group]).T
         columns = np.minimum([layout.nodes[k].columns.start for k in node], len(x.values) - 1)
         y = x.values[columns] if family == "gaussian" else 1.0 * (value[node] > level[:, None])
         weight = np.array([layout.nodes[k].weight for k in node])
@@ -179,7 +185,7 @@ def test_the_combined_sweep_keeps_the_joint_distribution(failures):
 
 def test_ignoring_later_survival_is_caught(failures):
     def without_survival(data):
-        fatal = data.gaps.sheet.places.width[:, None] == 0
+        fatal = data.gaps.recorder.places.width[:, None] == 0
         return data._replace(gaps=data.gaps._replace(power=data.gaps.power * ~fatal))
 
     assert failures(without_survival)

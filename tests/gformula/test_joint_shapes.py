@@ -25,7 +25,7 @@ from jaxcausal.sampling.chains import Schedule
 from jaxcausal.sampling.seeds import as_key
 from jaxcausal.tables.values.shape import Shape
 from tests.gformula import helpers
-from tests.gformula.test_joint_distribution import PEOPLE, TREES, random_model
+from tests.gformula.test_joint_distribution import PEOPLE, TREES, key_of, random_model
 from tests.learners.shape_reference import unwarp
 
 pytestmark = pytest.mark.slow
@@ -56,11 +56,11 @@ def layout_with_runs_of_gaps():
     return Layout(cohort, shaped=tuple(SHAPES))
 
 
-def random_rest(rng, task, x):
+def random_rest(rng, layout, task, x):
     """A state from the prior, and a continuous value for everyone."""
     start = task.job.state
     inner, score = random_model(
-        rng, task._replace(job=task.job._replace(state=start.inner)), x.ranks
+        rng, layout, task._replace(job=task.job._replace(state=start.inner)), x.ranks
     )
     parameters = rng.normal(size=PARAMETERS).astype(np.float32)
     shape = jax.device_get(shape_of(start.prior, parameters))
@@ -68,22 +68,22 @@ def random_rest(rng, task, x):
     terms = np.clip(x.values[shape.spread.columns], -3, 3) - shape.spread.centres[:, None]
     residual = shape.offsets[which] + inner.noise * shape.ratios[which] * rng.normal(size=PEOPLE)
     standard = unwarp(shape.warp, score + np.exp(shape.spread.slopes @ terms) * residual)
-    centre, scale = task.equations[0].columns.response
+    centre, scale = layout.units(task.equations[0])
     return start._replace(inner=inner, parameters=parameters), centre + scale * standard
 
 
 def random_joint(rng, layout, groups, start):
     values, states = np.zeros((len(layout.nodes), PEOPLE), np.float32), {}
-    tasks = {task.equations[0][:2]: task for group in groups for task in group}
+    tasks = {key_of(task): task for group in groups for task in group}
     for index, node in enumerate(layout.nodes):
         x, says = layout.encode(values), []
         for level in (level for level, form in node.parts if form == "probit"):
-            states[index, level], score = random_model(rng, tasks[index, level], x.ranks)
+            states[index, level], score = random_model(rng, layout, tasks[index, level], x.ranks)
             says.append(rng.random(PEOPLE) < ndtr(score))
         if node.levels:
             values[index] = says[0]
             continue
-        states[index, 0], value = random_rest(rng, tasks[index, 0], x)
+        states[index, 0], value = random_rest(rng, layout, tasks[index, 0], x)
         (mass,) = node.shape.masses
         before = np.full(PEOPLE, mass) if node.follows is None else values[node.follows]
         if node.shape.step:
@@ -91,7 +91,7 @@ def random_joint(rng, layout, groups, start):
             value = 1 + np.where(others == before, np.inf, np.abs(others - value)).argmin(axis=0)
         values[index] = np.select([says[0], says[-1] & (before != mass)], [mass, before], value)
     return start._replace(
-        states=tuple(stack([states[t.equations[0][:2]] for t in group]) for group in groups),
+        states=tuple(stack([states[key_of(t)] for t in group]) for group in groups),
         completed=single_precision(Completed(values, layout.encode(values))),
     )
 

@@ -266,7 +266,7 @@ def test_a_final_outcome_copied_onto_every_row_is_refused(table, read, refused):
 
 def test_too_many_waves_are_called_that():
     table = pd.DataFrame(
-        {"id": np.repeat(range(20), 60), "t": [*range(60)] * 20, "A": [0, 1] * 600}
+        {"id": np.repeat(range(2), 601), "t": [*range(601)] * 2, "A": [0, 1] * 601}
     )
-    with pytest.raises(jc.DataError, match="has 60 waves, and the limit is 50"):
+    with pytest.raises(jc.DataError, match="has 601 waves, and the limit is 600"):
         flagged(table.assign(Y=0), event="Y")

@@ -71,6 +71,8 @@ class Columns(NamedTuple):
         waves: An upper bound on the number of distinct lags, shared by models that compile as one.
         own: Whether it is a value of the response's own variable. None means that no column is.
         once: Whether its variable is measured only once. None means that this is not known.
+        detail: Whether it only refines what other columns say, as most of a summary's lags and averages
+            do. None means that no column does.
         response: The centre and scale that standardised the response.
         shape: Where the response's shape is learned, what the cohort says of it.
 
@@ -91,8 +93,14 @@ class Columns(NamedTuple):
     waves: int
     own: Bool[np.ndarray, " column"] | None = None
     once: Bool[np.ndarray, " column"] | None = None
+    detail: Bool[np.ndarray, " column"] | None = None
     response: tuple[float, float] = 0.0, 1.0
     shape: Shape | None = None
+
+    @property
+    def main(self) -> Bool[np.ndarray, " column"]:
+        """Whether it is no `detail`."""
+        return np.ones_like(self.present) if self.detail is None else ~self.detail
 
 
 class SiteDraw(NamedTuple):

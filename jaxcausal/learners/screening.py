@@ -2,6 +2,7 @@
 
 import numpy as np
 from jaxtyping import Bool, Float
+from scipy.special import ndtri
 
 from jaxcausal.learners.protocol import Columns, Regression
 from jaxcausal.learners.rows import cross_products
@@ -22,12 +23,13 @@ def confounders(data: Regression, columns: Columns) -> Bool[np.ndarray, " column
 
     The response plays no part, so a prior may depend on this.
     """
-    chosen, treatments = np.zeros_like(columns.present), columns.treatment & columns.present
+    usable = columns.present & columns.main
+    chosen, treatments = np.zeros_like(usable), columns.treatment & usable
     if not treatments.any():
         return chosen
     products, rows = _centred_products(data)
     for treatment in np.flatnonzero(treatments):
-        earlier = np.flatnonzero(columns.present[: columns.variable[treatment]])
+        earlier = np.flatnonzero(usable[: columns.variable[treatment]])
         left = products[np.ix_(*[np.append(earlier, treatment)] * 2)]
         for freedom in rows - 2 - np.arange(len(earlier)):
             squares = np.diag(left) + 1e-6 * rows
@@ -40,6 +42,26 @@ def confounders(data: Regression, columns: Columns) -> Bool[np.ndarray, " column
             slopes = left[best] / squares[best]
             left -= np.outer(slopes, slopes) * (2 * squares[best] - left[best, best])
     return chosen
+
+
+def intercept_pull(data: Regression, scale: Float[np.ndarray, " column"]) -> float:
+    """The slope of a probit intercept's log prior under which the fitted events add up to the real ones.
+
+    A logistic regression's do so by themselves. A probit's score weights each residual by
+    w(η) = φ(η) / (Φ(η) Φ(−η)), and then each slope that the data decide adds about |w′| / w² to the
+    posterior mean count of the rarer value: with rare deaths, one death for every eight slopes. A prior
+    in proportion to w(intercept) for each such slope cancels that. It is the prior that makes the slopes
+    flat on the scale of the log-odds. `scale` is each slope's prior standard deviation, or 0.
+    """
+    (products, rows), ones = _centred_products(data), float(np.dot(data.weight, data.y))
+    rate = (ones + 0.5) / (rows + 1)
+    score = ndtri(rate)
+    density = np.exp(-(score**2) / 2) / np.sqrt(2 * np.pi)
+    weight = density / (rate * (1 - rate))
+    information = np.linalg.eigvalsh(weight * density * scale[:, None] * products[:-1, :-1] * scale)
+    # A few events decide no more than a few slopes, whatever the information at their rate.
+    decided = min(np.sum((information / (1 + information)) ** 2), 3 * min(ones, rows - ones))
+    return float(decided * (-score - weight * (1 - 2 * rate)))
 
 
 def residual_spread(data: Regression, present: Bool[np.ndarray, " column"]) -> float:

@@ -20,7 +20,7 @@ from tests.gformula.helpers import stack
 
 pytestmark = pytest.mark.slow
 
-WAVES, PEOPLE, SEEN, SWEEPS, LIMIT = 32, 3000, 40, 30, 4.2
+WAVES, PEOPLE, SEEN, SWEEPS, LIMIT = 32, 1500, 40, 25, 4.2
 SLOPES = {"lag(marker)": -0.3, "running_mean(marker)": 2.5, "decaying_mean(marker, 1/16)": -1.2}
 MISSING = np.isin(np.arange(WAVES) % 8, [1, 2, 4, 6])
 

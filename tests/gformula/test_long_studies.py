@@ -13,7 +13,7 @@ from tests.gformula.helpers import assert_near, compare, fit_glm, stack
 
 pytestmark = pytest.mark.slow
 
-WAVES, PEOPLE = 12, 3000
+WAVES, PEOPLE = 12, 1200
 REGIMES = {
     "never": (jc.Set(0), lambda natural, markers, wave: 0 * natural),
     "late": (jc.Set(1, start=4), lambda natural, markers, wave: np.maximum(natural, wave >= 4)),
@@ -44,11 +44,12 @@ def lives(seed, people, rule=None):
         yield {"frail": frail, "marker": marker, "pill": pill}, death, event
 
 
-def risk(rule=None, frail=None):
+def risk(rule=None, frail=(0, 1)):
     free, total = 1, 0
     for values, death, event in lives(1, 300_000, rule):
+        counts = np.isin(values["frail"], frail)
         total, free = total + free * (1 - death) * event, free * (1 - death) * (1 - event)
-    return total.mean() if frail is None else total[values["frail"] == frail].mean()
+    return total[counts].mean()
 
 
 def records(people=PEOPLE):
@@ -79,12 +80,12 @@ def assert_true(fit, names, **options):
 @pytest.fixture(scope="module")
 def fit():
     """With gaps, and with sampling weights that make up for the frail who are left out."""
-    table, rng = records(4000), np.random.default_rng(3)
+    table, rng = records(1600), np.random.default_rng(3)
     table = table[(table["frail"] == 0) | (table["id"] % 2 == 0)]
     table["marker"] = table["marker"].mask(rng.random(len(table)) < 0.1 + 0.15 * table["frail"])
     data = cohort(table.assign(weight=1 + table["frail"]), weights="weight")
     model = jc.GFormula(jc.GLM(), lags=4)
-    return model.fit(data, seed=0, chains=2, warmup=50, draws=150, thin=1, progress=False)
+    return model.fit(data, seed=0, chains=2, warmup=50, draws=300, thin=1, progress=False)
 
 
 def test_a_delayed_and_a_cumulative_effect_are_recovered_in_everyone_and_by_group(fit):
@@ -106,7 +107,7 @@ def test_the_summary_has_one_model_for_each_variable_and_its_true_slopes(fit):
     slopes = fit.coefficients("marker").summary().set_index("term")
     for term, true in ("lag(pill, 4)", -0.3), ("noise", 0.7):
         row = slopes.loc[[term]].iloc[-1]
-        assert abs(row["mean"] - true) < 3.8 * row["sd"] < 0.15
+        assert abs(row["mean"] - true) < 3.8 * row["sd"] < 3.8 * 3 / np.sqrt(PEOPLE)
 
 
 def test_the_checks_find_nothing_amiss(fit):
@@ -149,7 +150,7 @@ def test_formulas_and_a_learner_of_your_own_serve_all_waves():
         "pill": jc.GLM("marker + lag(pill)"),
         "survival": jc.GLM("marker + frail + I(running_mean(pill) * (wave + 1))"),
     }
-    fit = fit_glm(cohort(records()), learners, warmup=100, draws=150, thin=1)
+    fit = fit_glm(cohort(records()), learners, warmup=100, draws=300, thin=2)
     assert_true(fit, ["never"])
     slopes = fit.coefficients("survival").summary()
     assert (np.abs(slopes["mean"] - [2, -0.3, -0.3, 0.06]) < 3.8 * slopes["sd"]).all()

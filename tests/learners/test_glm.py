@@ -6,7 +6,7 @@ from scipy import special, stats
 import jaxcausal as jc
 from jaxcausal.gformula.model.layout import Layout
 from jaxcausal.learners import Columns, Predictors, Regression, rows, surrogate
-from jaxcausal.learners.screening import confounders, ridge
+from jaxcausal.learners.screening import confounders, intercept_pull, ridge
 from jaxcausal.results.summary import summarise
 from jaxcausal.sampling.chains import Job, Run, Schedule, run_chains
 from jaxcausal.sampling.seeds import as_key
@@ -56,6 +56,9 @@ def assert_binary_posterior(draws, link, y):
     assert not draws[..., 2].any()
     a, b = np.meshgrid(np.linspace(-16, 8, 300), np.linspace(-8, 8, 200))
     centre = law.ppf((WEIGHT @ y + 0.5) / (WEIGHT.sum() + 1))
+    if link == "probit":
+        data = Regression(Predictors(X, X), np.float32(y), WEIGHT)
+        centre += 4 * scale**2 * intercept_pull(data, scale * COLUMNS.present)
     likelihood = law.logcdf((a[..., None] + b[..., None] * X[0]) * (2.0 * y - 1)) @ WEIGHT
     assert_moments(
         draws[..., :2], (a, b), likelihood - ((a - centre) ** 2 / 4 + b**2) / (2 * scale**2)
@@ -76,6 +79,21 @@ def test_a_linear_regression_matches_quadrature():
         assert not draws.coefficient[..., 2].any()
         both = np.concatenate([draws.coefficient[..., :2], draws.noise[..., None]], axis=-1)
         assert_moments(both, (a, b, noise), likelihood + prior + np.log(noise))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("rare", [0, 1])
+def test_a_probits_fitted_events_add_up_to_the_real_ones_whatever_the_slopes(rare):
+    rng = np.random.default_rng(0)
+    x, none = rng.standard_normal((30, 3000), np.float32), np.zeros(30, int)
+    events = rng.normal(size=3000) + 0.4 * x[0] < -2.2
+    data = Regression(Predictors(x, x), np.float32(events == rare), np.ones(3000, np.float32))
+    kernel = jc.GLM().model("probit")
+    state = kernel.init(data, Columns(none == 0, np.arange(30), none, none > 0, 1))
+    (draws,) = run_chains([Job(kernel, state, data)], Run(as_key(0), Schedule(2000, 50, 1, 1)))
+    fitted = special.ndtr((2 * rare - 1) * (draws[0, :, :1] + draws[0, :, 1:] @ x)).sum(axis=1)
+    # Under a prior that ignores the slopes, there would be four too many.
+    assert fitted.mean() == pytest.approx(events.sum(), abs=0.25 * fitted.std())
 
 
 def test_confounders_are_the_earlier_columns_that_predict_a_treatment():

@@ -174,10 +174,11 @@ class SummaryHistory(KindOfHistory):
         """At the first wave, only the values that precede the node and the complete background."""
         node, count = self.nodes[equation.node], self.width
         variable, lag = np.arange(count), np.zeros(count, int)
-        treatment, own, once, usable = np.zeros((4, count), bool)
+        treatment, own, once, usable, detail = np.zeros((5, count), bool)
+        detail[NOW + 1 : CLOCK - 1] = True
         variable[: CLOCK - 1], usable[:CLOCK], precedes = NOW, node.wave > 0, self._precedes(node)
         # If nothing of this wave is known yet, the wave before is the current one.
-        is_current = precedes | ~any(precedes[s.latest[0]] for s in self._repeated)
+        is_current = precedes | (not any(precedes[s.latest[0]] for s in self._repeated))
         for name, series in self._series.items():
             first, columns = self.nodes[series.indices[0]], series.columns
             treatment[columns], own[columns] = first.role == "treatment", name == node.name
@@ -187,11 +188,22 @@ class SummaryHistory(KindOfHistory):
             lag[series.latest], lag[series.blocks] = back, _SUMMARISED
             lags = series.blocks[:, : self.depth]
             lag[lags] = np.minimum(back + 1 + np.arange(lags.shape[1]), _OLDER)
+            detail[series.blocks] = True
+            if first.role == "treatment" and series.blocks.size:
+                # With the latest value, these stand for an effect at once, soon, and in the long run.
+                detail[series.blocks[:, [self._row("fast"), self._row("amount")]]] = False
             complete = first.background and not first.modelled
             usable[series.latest] = node.wave > 0 or complete or series.indices[0] < equation.node
             usable[series.blocks], usable[lags[:, self.lags :]] = node.wave > 0, False
         return Columns(
-            usable & varies, variable, lag, treatment, 1 + _SUMMARISED, own=own, once=once
+            usable & varies,
+            variable,
+            lag,
+            treatment,
+            1 + _SUMMARISED,
+            own=own,
+            once=once,
+            detail=detail,
         )
 
     def find(self, index: int, reference: Reference) -> Source | None:

@@ -12,7 +12,7 @@ from scipy.stats import binom
 
 from jaxcausal.common.notices import warn
 from jaxcausal.tables.cohort.endpoints import Endpoints, Times
-from jaxcausal.tables.cohort.histories import MIN_PEOPLE
+from jaxcausal.tables.cohort.histories import FEW_WAVES, MIN_PEOPLE
 from jaxcausal.tables.cohort.vital import Vital
 from jaxcausal.tables.errors import DataError, show
 from jaxcausal.tables.values.plausibility import Accepted
@@ -157,7 +157,9 @@ def check_horizons(record: Record) -> None:
     """Refuse a horizon that follow-up does not reach, where the risk would seem to stop rising."""
     waves, vital = record.waves, record.vital
     entered = record.attended.any(axis=0)
-    for wave in range(waves.visits, len(waves.times)):
+    # The interval that a long study's last rows report on shares its model with the others.
+    shared = record.endpoints.flagged and waves.visits > FEW_WAVES
+    for wave in range(waves.visits + shared, len(waves.times)):
         at_risk = entered & ~vital.dead[wave - 1] & (vital.observed[wave] > 0)
         spared = at_risk & ~vital.dead[wave]
         complete = np.sum(spared & (vital.observed[wave] == 1))

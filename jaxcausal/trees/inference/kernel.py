@@ -26,7 +26,7 @@ from jaxcausal.trees.inference.basis import combine, contrast_basis
 from jaxcausal.trees.inference.working import Approximation
 from jaxcausal.trees.model.flat import Splits, flatten, predict
 from jaxcausal.trees.model.forest import NODES, Trees
-from jaxcausal.trees.model.linear import WAVE_SCALE, linear_value, term_prior
+from jaxcausal.trees.model.linear import WAVE_SCALE, first_coefficients, linear_value, term_prior
 from jaxcausal.trees.model.sparsity import column_probability, initial_sparsity, update_sparsity
 from jaxcausal.trees.model.state import Fitted, NoiseTrend, Prior, State
 
@@ -125,7 +125,7 @@ class SoftTreeKernel(Model):
         state = State(
             trees=Trees._make((nodes > 0, nodes.astype(np.int32), nodes + 0.5, bandwidth)),
             contrast=nodes,
-            coefficient=np.zeros(len(prior.terms.used)),
+            coefficient=first_coefficients(terms, data, self.family),
             leaf_scale=prior.leaf_scale,
             coefficient_scale=term_scale,
             wave_scale=np.full(len(wave), WAVE_SCALE),

@@ -3,6 +3,7 @@
 Columns are shrunk towards 0 wave by wave. Treatments are not, and each has a curved term too, since
 a prior that favours no effect, or a straight one, would pull the estimate that way with confidence.
 Nor are the columns that predict a treatment: shrinking a confounder hands its effect to the treatment.
+Columns that are only details of others are always shrunk.
 """
 
 from typing import NamedTuple
@@ -13,8 +14,11 @@ from jaxtyping import Array, Bool, Float, Int
 from scipy.special import ndtri
 
 from jaxcausal.learners.protocol import AnyArray, Columns, Family, Regression
-from jaxcausal.learners.screening import confounders
+from jaxcausal.learners.screening import confounders, intercept_pull
 from jaxcausal.runtime.compilation import product
+
+WIDEST = 250
+"""The cap on every coefficient's prior standard deviation, in standard errors of a mean."""
 
 INTERCEPT_SCALE = 1.0
 WAVE_SCALE = 0.03
@@ -62,6 +66,19 @@ class TermPrior(NamedTuple):
         return jnp.concatenate([ones, values, *bends])
 
 
+def _probit_of_rate(data: Regression) -> float:
+    return ndtri((np.dot(data.weight, data.y) + 0.5) / (np.sum(data.weight) + 1))
+
+
+def first_coefficients(
+    terms: TermPrior, data: Regression, family: Family
+) -> Float[np.ndarray, " term"]:
+    """Where a chain's departures from the prior's centre start: at no slopes, and the response's mean."""
+    start = np.zeros(len(terms.used))
+    start[0] = _probit_of_rate(data) - terms.centre[0] if family == "probit" else 0
+    return start
+
+
 def term_prior(
     data: Regression,
     columns: Columns,
@@ -72,14 +89,17 @@ def term_prior(
 ) -> tuple[TermPrior, Float[np.ndarray, " term"]]:
     """The prior, and each term's first scale, which stays as it is unless the term is shrunk."""
     first = columns.variable == np.arange(len(columns.variable))
-    bent = np.flatnonzero(columns.treatment & first & linear).astype(np.int32)
+    bent = np.flatnonzero(columns.treatment & columns.main & first & linear).astype(np.int32)
     column = np.append(np.arange(len(columns.present) * linear), bent)
     present, treatment = columns.present[column], columns.treatment[column]
-    protected = (columns.treatment | confounders(data, columns))[column]
+    protected = ((columns.treatment & columns.main) | confounders(data, columns))[column]
     shrunk = wave[:, column] & ~protected & present
     fixed = np.where(treatment, TREATMENT_SCALE, CONFOUNDER_SCALE)
     scale = np.r_[INTERCEPT_SCALE, np.where(shrunk.any(axis=0), WAVE_SCALE, fixed)]
     centre = np.zeros(len(scale))
     if family == "probit":
-        centre[0] = ndtri((np.dot(data.weight, data.y) + 0.5) / (np.sum(data.weight) + 1))
+        free = np.zeros(len(columns.present))
+        free[column] = fixed * protected * present
+        variance = min(INTERCEPT_SCALE**2, WIDEST**2 / max(np.sum(data.weight), 1))
+        centre[0] = _probit_of_rate(data) + variance * intercept_pull(data, free)
     return TermPrior(np.r_[True, present], np.pad(shrunk, ((0, 0), (1, 0))), bent, centre), scale

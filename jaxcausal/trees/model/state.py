@@ -8,10 +8,8 @@ from jaxtyping import Array, Float, PyTree
 from jaxcausal.learners.protocol import AnyArray, Predictors
 from jaxcausal.runtime.compilation import product
 from jaxcausal.trees.model.forest import Trees
-from jaxcausal.trees.model.linear import TermPrior
+from jaxcausal.trees.model.linear import WIDEST, TermPrior
 from jaxcausal.trees.model.sparsity import Grouping, Sparsity
-
-WIDEST = 250
 
 
 def widest_prior(noise: Array, rows: Array | int) -> Array:

@@ -25,7 +25,7 @@ from jaxcausal.trees.model.forest import Trees
 from jaxcausal.trees.model.linear import TermPrior, linear_value
 from jaxcausal.trees.model.state import Fitted, State
 
-_GRAM_ROWS, _PREDICTED_ROWS = 1024, 16_384
+_GRAM_ROWS, _PREDICTED_ROWS = 512, 16_384
 
 
 class _Mean(NamedTuple):
@@ -72,10 +72,14 @@ class _Design(NamedTuple):
 
         def of_block(rows: tuple[Predictors, Working, Array], counts: Array) -> Array:
             x, (precision, residual), noise = rows
-            root = jnp.sqrt(precision) * counts
+            # Sums of equal numbers round alike in every block, unless each has a factor of its own.
+            dither = jnp.exp(noise[0] / 4)
+            root, last = (
+                a * (counts * dither) for a in (jnp.sqrt(precision), jnp.stack([noise, residual]))
+            )
             panels = [panel * root for panel in contrast_basis(offer.pairs, offer.slots, x.ranks)]
-            extra = self.terms.build(x.values) * root, jnp.stack([noise, residual]) * counts
-            return gram_matrix([*panels[:-1], jnp.concatenate([panels[-1], *extra])])
+            panels[-1] = jnp.concatenate([panels[-1], self.terms.build(x.values) * root, last])
+            return gram_matrix(panels) / dither**2
 
         return sum_over_rows(of_block, (self.x, working, noise), _GRAM_ROWS)
 

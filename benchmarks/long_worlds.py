@@ -98,9 +98,9 @@ class LongWorld:
         )
         delay, unrecorded = int(rng.integers(3, 7)), differing * rng.uniform(0.2, 0.4)
         world = cls(seed, waves, parents, exposure, delay, unrecorded, hazard, gaps, features)
-        return world._with_mortality()
+        return world.with_mortality()
 
-    def _with_mortality(self) -> Self:
+    def with_mortality(self) -> Self:
         """The world with the level of the hazard at which three in ten die."""
         scores = np.array([wave["hazard"] for wave in self.lives(1, _PILOT)][:-1])
         levels = np.linspace(-9, 0, 46)

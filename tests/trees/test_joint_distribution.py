@@ -17,7 +17,7 @@ from jaxcausal.sampling.seeds import as_key
 from jaxcausal.sampling.variates import open_uniform
 from jaxcausal.trees import SoftTreeKernel
 from jaxcausal.trees.inference import kernel as kernel_module
-from jaxcausal.trees.inference import many_rows, moves
+from jaxcausal.trees.inference import hamiltonian, many_rows, moves
 from jaxcausal.trees.model.forest import Trees
 from jaxcausal.trees.model.sparsity import Sparsity
 from tests.trees.reference import random_forest
@@ -210,7 +210,10 @@ def failures(scores):
     ],
     ids=str,
 )
-def test_a_sweep_keeps_the_joint_distribution(kernel, moving):
+def test_a_sweep_keeps_the_joint_distribution(kernel, moving, monkeypatch):
+    if kernel.split_prior == "ldart":
+        # A probit then moves with the lighter mass of thousands of rows, and the others without it.
+        monkeypatch.setattr(hamiltonian, "LIGHT_MASS_ROWS", 0)
     scores = z_scores(kernel)
     assert {*moving, "splits", "position", "leaf scale"} <= {name for name, _ in scores}
     assert not failures(scores)
@@ -230,6 +233,7 @@ def test_it_does_so_when_splits_and_slots_run_out(monkeypatch):
 def test_it_does_so_in_blocks_of_rows(kernel, monkeypatch):
     """The probit's parabolas are those of other responses, so much rests on their correction."""
     monkeypatch.setattr(kernel_module, "MANY_ROWS", ROWS - 1)
+    monkeypatch.setattr(kernel_module, "_ENOUGH_EVENTS", 0)
     monkeypatch.setattr(many_rows, "_GRAM_ROWS", 8)
     monkeypatch.setattr(many_rows, "_PREDICTED_ROWS", 8)
     scores = z_scores(kernel)

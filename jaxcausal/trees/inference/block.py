@@ -8,14 +8,13 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxcausal.learners.probit import Outcomes
 from jaxcausal.sampling.variates import normal_quantile, open_uniform
-from jaxcausal.trees.inference import collapsed
+from jaxcausal.trees.inference import collapsed, hamiltonian
 from jaxcausal.trees.inference.basis import (
     Slots,
     assign_slots,
     combine,
     gram_matrix,
 )
-from jaxcausal.trees.inference.hamiltonian import move_coefficients
 from jaxcausal.trees.model.forest import Trees
 
 
@@ -153,20 +152,24 @@ def settle_offer(
     panels[-1] = jnp.concatenate([panels[-1], *extra])
     gram, scale = standardised(gram_matrix(panels), size, leaf_scale, term_scale)
     matrix = include_present(gram, offer, term_scale)
-    accepted, _, covariance = swap_trees(matrix, offer, term_scale, uniform[:count], max_splits)
+    accepted, included, covariance = swap_trees(
+        matrix, offer, term_scale, uniform[:count], max_splits
+    )
 
     # The posterior mean of data and prior perturbed by their own noise is a posterior draw.
     target = gram[-1, :columns] + gram[-2, :columns] + prior_noise
     drawn, sound = collapsed.solve(covariance, gram[:columns, :columns], target)
     if outcomes is not None:
-        drawn = move_coefficients(
-            refresh_key,
-            drawn,
-            scale,
-            covariance,
-            jnp.concatenate(panels)[:columns],
-            offset,
-            outcomes,
+        share: Array | float = 1.0
+        if rows > hamiltonian.LIGHT_MASS_ROWS:
+            share = hamiltonian.information_share(
+                outcomes, open_uniform(jax.random.fold_in(key, 1))
+            )
+            mass = share * gram + (1 - share) * jnp.eye(len(gram), dtype=gram.dtype)
+            covariance = collapsed.covariance_of(collapsed.include(mass, included), included)
+        design = jnp.concatenate(panels)[:columns]
+        drawn = hamiltonian.move_coefficients(
+            refresh_key, drawn, scale, covariance, design, offset, outcomes, share
         )
     drawn = jnp.where(sound, drawn * scale, jnp.append(in_slots(offer, current[0]), current[1]))
 

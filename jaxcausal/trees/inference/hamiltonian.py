@@ -3,6 +3,7 @@
 Latent responses tie the coefficients to where they are: with 2% of events, a Gibbs step covers about
 a tenth of the posterior's variance. A short Hamiltonian trajectory covers most of it. Its mass matrix
 is the latent regression's precision, which bounds the probit's curvature, so it needs no tuning.
+On thousands of rows it pays to invert a second matrix, which counts only the rows' real information.
 """
 
 import jax
@@ -15,6 +16,19 @@ from jaxcausal.sampling.hamiltonian import Hamiltonian, Phase, hamiltonian_step
 from jaxcausal.sampling.variates import normal_quantile, open_uniform
 
 _LEAPS = 6
+LIGHT_MASS_ROWS = 4096
+_MOST_MARGIN = 6
+
+
+def information_share(outcomes: Outcomes, uniform: Float[Array, ""]) -> Float[Array, ""]:
+    """About how much a row says of its score, where a latent response says 1.
+
+    It is Fisher's information at the overall rate, with a random margin for the rows at higher risk.
+    """
+    ones, zeros = outcomes.ones.sum() + 0.5, outcomes.zeros.sum() + 0.5
+    rate = jnp.minimum(ones, zeros) / (ones + zeros)
+    information = jnp.exp(-(normal_quantile(rate) ** 2)) / (2 * jnp.pi * rate * (1 - rate))
+    return jnp.minimum(information * _MOST_MARGIN**uniform, 1)
 
 
 def move_coefficients(
@@ -25,11 +39,12 @@ def move_coefficients(
     design: Float[Array, "column row"],
     offset: Float[Array, " row"],
     outcomes: Outcomes,
+    share: Float[Array, ""] | float,
 ) -> Float[Array, " column"]:
     """Update standard normal coefficients, under the score `offset` + (`position` · `scale`) X.
 
     `design` is X with each row multiplied by the root of its count. `covariance` is the inverse of
-    the scaled design's Gram matrix plus the identity, and is 0 outside the columns in the model.
+    the identity plus `share` times the scaled design's Gram matrix, and is 0 outside the model's columns.
     """
     columns, rows = design.shape
     uniform = open_uniform(key, (columns + rows + 2,))
@@ -54,5 +69,5 @@ def move_coefficients(
         return jnp.stack([(q @ q + p @ velocity(p)) / 2 for q, p in zip(*ends, strict=True)])
 
     hamiltonian = Hamiltonian(log_likelihood, quadratic, velocity, force)
-    start = Phase(position, momentum=scale * product(design, row_noise) + prior_noise)
+    start = Phase(position, momentum=share**0.5 * scale * product(design, row_noise) + prior_noise)
     return hamiltonian_step(hamiltonian, start, 0.35 + 0.4 * for_length, _LEAPS, for_accepting)

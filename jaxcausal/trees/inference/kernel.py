@@ -35,7 +35,7 @@ type SplitPrior = Literal["ldart", "dart", "uniform"]
 BLOCK = 20
 SPLITS_PER_BLOCK = 64
 _SPARE_SLOTS = 16
-MANY_ROWS = 16_384
+MANY_ROWS, _MOST_ROWS_AT_ONCE, _ENOUGH_EVENTS = 16_384, 200_000, 75
 _FIRST_TERM_SCALE, _PILOT_ROWS = 0.5, 50_000
 
 
@@ -55,6 +55,13 @@ def _update_noise(
 ) -> State:
     """Draw the noise's standard deviation."""
     return scales.update_noise(key, state, jnp.sum(data.weight * residual**2), rows)
+
+
+def _suits_parabolas(data: Regression) -> bool:
+    """Whether a probit has the events for `working` to be the better sampler, or too many rows to hold."""
+    events = np.dot(data.weight, data.y)
+    rarer = min(events, np.sum(data.weight) - events)
+    return rarer >= _ENOUGH_EVENTS or len(data.y) > _MOST_ROWS_AT_ONCE
 
 
 def _rotate(turn: Array, array: Array) -> Array:
@@ -146,10 +153,6 @@ class SoftTreeKernel(Model):
         """The same kernel, except that a probit on many rows keeps an approximation of their likelihood."""
         return replace(self, fixed_data=True) if self.family == "probit" else self
 
-    def _takes_blocks_of_rows(self, data: Regression) -> bool:
-        """Whether the trees are updated as `many_rows` describes."""
-        return len(data.y) > MANY_ROWS and (self.family == "gaussian" or self.fixed_data)
-
     def _start_from_linear_model(self, state: State, data: Regression) -> State:
         """On many rows, trees that take up a linear effect are slow to give it back to its term."""
         terms = state.prior.terms
@@ -165,7 +168,7 @@ class SoftTreeKernel(Model):
         )
         mode = find_mode("probit", pilot, prior).coefficient
         state = state._replace(coefficient=np.pad(mode - prior.mean, (0, len(terms.bent))))
-        if not self.fixed_data:
+        if not (self.fixed_data and _suits_parabolas(data)):
             return state
         score = mode[0] + mode[1:].astype(values.dtype) @ values
         return state._replace(approximation=Approximation.around(score, data))
@@ -202,7 +205,9 @@ class SoftTreeKernel(Model):
         rows = jnp.sum(data.weight)
         weighted = data._replace(weight=data.weight * precision)
 
-        if self._takes_blocks_of_rows(data):
+        if len(data.y) > MANY_ROWS and (
+            self.family == "gaussian" or state.approximation is not None
+        ):
             state, fitted = self._update_on_many_rows(
                 keys[1:], state, weighted, rows, known, settled
             )

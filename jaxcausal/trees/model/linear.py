@@ -24,6 +24,7 @@ INTERCEPT_SCALE = 1.0
 WAVE_SCALE = 0.03
 TREATMENT_SCALE = 0.5
 CONFOUNDER_SCALE = 1.0
+_FURTHEST_PULL = 3
 
 
 def bend(values: Float[Array, "..."]) -> Float[Array, "..."]:
@@ -101,5 +102,8 @@ def term_prior(
         free = np.zeros(len(columns.present))
         free[column] = fixed * protected * present
         variance = min(INTERCEPT_SCALE**2, WIDEST**2 / max(np.sum(data.weight), 1))
-        centre[0] = _probit_of_rate(data) + variance * intercept_pull(data, free)
+        # Pulled further, the intercept would follow, and the trees would grow large leaves to undo it.
+        reach = _FURTHEST_PULL * np.sqrt(variance)
+        pull = np.clip(variance * intercept_pull(data, free), -reach, reach)
+        centre[0] = _probit_of_rate(data) + pull
     return TermPrior(np.r_[True, present], np.pad(shrunk, ((0, 0), (1, 0))), bent, centre), scale

@@ -5,10 +5,12 @@ from jaxcausal.common.notices import AssumptionWarning
 from jaxcausal.gformula import (
     Custom,
     GFormula,
+    GracePeriod,
     OddsShift,
     Scale,
     Set,
     Shift,
+    StayOn,
     Strata,
     SupportWarning,
     Threshold,
@@ -24,6 +26,7 @@ from jaxcausal.runtime.hardware import TooLargeError
 from jaxcausal.sampling.priors import Triangular
 from jaxcausal.survival import WeibullPH
 from jaxcausal.tables.cohort.cohort import Cohort
+from jaxcausal.tables.cohort.known import FixedAt, Unchanged
 from jaxcausal.tables.errors import DataError
 from jaxcausal.tables.followup.followup import FollowUp
 from jaxcausal.trees import SoftBART
@@ -36,8 +39,10 @@ __all__ = [
     "Custom",
     "DataError",
     "FileError",
+    "FixedAt",
     "FollowUp",
     "GFormula",
+    "GracePeriod",
     "Indication",
     "NumPyroLearner",
     "OddsShift",
@@ -46,11 +51,13 @@ __all__ = [
     "Set",
     "Shift",
     "SoftBART",
+    "StayOn",
     "Strata",
     "SupportWarning",
     "Threshold",
     "TooLargeError",
     "Triangular",
+    "Unchanged",
     "WeibullPH",
     "datasets",
     "gformula",

@@ -129,6 +129,7 @@ def _outline(old: _Record) -> Document:
         "variables": list(map(_variable, old.variables)),
         "has_endings": bool(getattr(old, "mortal", True)),
         "event_column": None,
+        "waves_before_time_zero": 0,
     }
 
 
@@ -141,6 +142,7 @@ def _cohort(old: _Record) -> Document:
     return {
         **_outline(old),
         "death_column": "survival" if old.mortal else None,
+        "known_rules": [],
         "ids": write_index(old.ids),
         **arrays(
             values=old.values,
@@ -581,6 +583,7 @@ def _effects(old: _Record) -> Document:
         "reference": _value(old.reference),
         "groups": _values(old.groups),
         "pseudo_persons": int(old.people),
+        "competing_removed": False,
         "estimands": named_arrays(old.draws),
         "added_variance": named_arrays(old.added_variance),
         "support": named_arrays(old.support),

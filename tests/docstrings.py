@@ -38,14 +38,17 @@ MODULES = (
 TOPICS: dict[str, tuple[str, ModuleType | None]] = {
     "Simulated data": (
         "ageing_cohort AgeingCohort stroke_cohort StrokeCohort subcohort_study SubcohortStudy "
-        "indication_study IndicationStudy",
+        "indication_study IndicationStudy clinic_records ClinicRecords",
         jc.datasets,
     ),
-    "Tables": ("Cohort FollowUp", None),
-    "Regimes": ("Regime Shift Threshold Set Scale OddsShift Custom History CustomRule", None),
+    "Tables": ("Cohort FixedAt Unchanged FollowUp", None),
+    "Regimes": (
+        "Regime Shift Threshold Set Scale OddsShift GracePeriod StayOn Custom History CustomRule",
+        None,
+    ),
     "G-computation": (
-        "GLM NumPyroLearner Strata GFormula GFormulaFit Effects Estimates Check Imputed PooledFit "
-        "ModelCoefficients side_by_side saie PassInputs forward_pass Totals",
+        "GLM NumPyroLearner Strata GFormula GFormulaFit Effects DoseResponse Estimates Check "
+        "Imputed PooledFit ModelCoefficients side_by_side saie PassInputs forward_pass Totals",
         jc.gformula,
     ),
     "Writing a learner": (

@@ -26,7 +26,7 @@ FOLDERS = ["common", "model", "inference", "simulation", "subcohort", "results",
 
 MATHEMATICS = {
     "trees": "basis block collapsed flat forest hamiltonian linear moves scales sparsity state",
-    "gformula": "columns competition forward history rules steps",
+    "gformula": "columns competition forward history protocol rules steps",
     "survival": "information likelihood spline",
     "indication": "filters lanes likelihood quadrature",
 }
@@ -69,7 +69,7 @@ def test_a_models_folders_import_only_those_before_them():
 def test_the_mathematics_needs_no_tables_files_or_results():
     for package, names in MATHEMATICS.items():
         paths = [path for path in modules(package).values() if path.stem in names.split()]
-        assert len(paths) == len(names.split())
+        assert {path.stem for path in paths} == set(names.split())
         for path in paths:
             for name in imports(path):
                 assert name[0] not in ("pandas", "os", "pathlib", "matplotlib"), path

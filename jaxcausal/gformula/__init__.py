@@ -4,6 +4,7 @@ from jaxcausal.gformula.fit import GFormulaFit
 from jaxcausal.gformula.pooled import PooledFit
 from jaxcausal.gformula.results.checks import Check
 from jaxcausal.gformula.results.coefficients import ModelCoefficients
+from jaxcausal.gformula.results.dose_response import DoseResponse
 from jaxcausal.gformula.results.effects import Effects, side_by_side
 from jaxcausal.gformula.results.estimates import Estimates
 from jaxcausal.gformula.results.imputed import Imputed
@@ -21,6 +22,7 @@ from jaxcausal.gformula.simulation.regimes import (
     Threshold,
 )
 from jaxcausal.gformula.simulation.steps import Totals
+from jaxcausal.gformula.simulation.strategies import GracePeriod, StayOn
 from jaxcausal.gformula.simulation.support import SupportWarning
 from jaxcausal.gformula.specification import GFormula
 
@@ -28,10 +30,12 @@ __all__ = [
     "Check",
     "Custom",
     "CustomRule",
+    "DoseResponse",
     "Effects",
     "Estimates",
     "GFormula",
     "GFormulaFit",
+    "GracePeriod",
     "History",
     "Imputed",
     "ModelCoefficients",
@@ -42,6 +46,7 @@ __all__ = [
     "Scale",
     "Set",
     "Shift",
+    "StayOn",
     "Strata",
     "SupportWarning",
     "Threshold",

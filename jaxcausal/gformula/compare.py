@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -18,20 +18,24 @@ from jaxcausal.gformula.inference.misfit import Miss, warn_of
 from jaxcausal.gformula.inference.posterior import CohortPosterior
 from jaxcausal.gformula.model.incidence import draw_lateness
 from jaxcausal.gformula.model.layout import Layout
+from jaxcausal.gformula.results.dose_response import DoseResponse, read_grid
 from jaxcausal.gformula.results.effects import Effects, check_effects
 from jaxcausal.gformula.simulation import montecarlo
 from jaxcausal.gformula.simulation.estimands import Strata
 from jaxcausal.gformula.simulation.estimator import SUPPORT, Estimator, sample_strata
+from jaxcausal.gformula.simulation.interventions import NATURAL, Regimes
 from jaxcausal.gformula.simulation.montecarlo import Simulated, Simulation
 from jaxcausal.gformula.simulation.population import EVERYONE, Start
-from jaxcausal.gformula.simulation.program import NATURAL, Regimes, make_plan
+from jaxcausal.gformula.simulation.program import Competing, make_plan
+from jaxcausal.gformula.simulation.regimes import Regime
 from jaxcausal.gformula.simulation.support import check_population, check_support
-from jaxcausal.results.origin import recorded
+from jaxcausal.results.origin import describe, recorded
 from jaxcausal.results.result import Result
 from jaxcausal.results.summary import ConvergenceWarning, summarise
 from jaxcausal.sampling.priors import Uncertain, require_uncertain
 from jaxcausal.sampling.seeds import Seed, as_generator, as_key
 from jaxcausal.tables.cohort.cohort import Cohort
+from jaxcausal.tables.errors import show_times
 from jaxcausal.tables.values.plausibility import Accept
 
 if TYPE_CHECKING:
@@ -97,6 +101,7 @@ class FittedModels(Result):
         *,
         seed: Seed,
         reference: str = NATURAL,
+        competing: Competing = "kept",
         strata: Strata | None = None,
         by: Hashable | pd.Series | None = None,
         population: Any = None,
@@ -111,6 +116,8 @@ class FittedModels(Result):
             regimes: A regime under each name; with several treatments, a dict of them by treatment.
             seed: An integer or a JAX key.
             reference: The name of the regime that the others are contrasted with.
+            competing: With the competing event `"kept"`, effects are total effects. With it
+                `"removed"`, as if nobody could have it, they are direct effects.
             strata: The assumptions that identify the SAIE. Without them it is not reported.
             by: A baseline column, or a Series of its ranges indexed by id, for effects by group too.
             population: Other people to simulate: a row each, with the baseline columns and the
@@ -143,7 +150,14 @@ class FittedModels(Result):
             rule_key, strata_key, simulation_key = jax.random.split(own_key, 3)
 
             roles = "survival", "treatment", "outcome"
-            plan = make_plan(posterior, regimes, rule_key, roles=roles, dropout_shift=dropout_shift)
+            plan = make_plan(
+                posterior,
+                regimes,
+                rule_key,
+                roles=roles,
+                dropout_shift=dropout_shift,
+                competing=competing,
+            )
             names = (NATURAL, *regimes)
             if reference not in names:
                 raise ValueError(f"reference must be one of {names}, not {reference!r}.")
@@ -162,7 +176,67 @@ class FittedModels(Result):
             _check_simulated(simulated, cohort, names)
             each.append(_as_effects(simulated, posterior, names, reference, groups.names))
         warn_of(self._miss)
-        return check_effects(_pool(each))
+        return check_effects(replace(_pool(each), competing=competing))
+
+    @recorded
+    def dose_response(
+        self,
+        regime: Callable[[Any], Regime | Mapping[Hashable, Regime]],
+        doses: Iterable[float],
+        *,
+        seed: Seed,
+        reference: float | Regime | Mapping[Hashable, Regime] | None = None,
+        competing: Competing = "kept",
+        by: Hashable | pd.Series | None = None,
+        population: Any = None,
+        accept: Accept = None,
+        people: int | None = None,
+        progress: bool = True,
+    ) -> DoseResponse:
+        """Compare one kind of regime over a grid of amounts or thresholds.
+
+        Every dose is given to the same pseudo-persons, so simulation does not roughen the curve.
+
+        Args:
+            regime: A function from a dose to its regime, such as `jc.Shift`, `jc.Set` or
+                `lambda limit: jc.Threshold(upper=limit)`. Its argument's name labels the plot.
+            doses: From 2 to 50 different numbers.
+            seed: An integer or a JAX key.
+            reference: What the doses are contrasted with: one of them, another regime, or by default
+                the natural course.
+            competing, by, population, accept, people: As for `compare`.
+            progress: Whether to show a progress bar.
+
+        Returns:
+            The posterior of every estimand, for each dose, wave and group.
+
+        Example:
+            curve = fit.dose_response(lambda limit: jc.Threshold(upper=limit), [140, 150, 160], seed=1)
+        """
+        label, names = read_grid(regime, doses)
+        regimes = {name: regime(dose) for dose, name in names.items()}
+        described, base = tuple(map(describe, regimes.values())), NATURAL
+        if isinstance(reference, Regime | Mapping):
+            base = "reference"
+            regimes[base] = reference
+        elif reference is not None:
+            if reference not in names:
+                raise ValueError(
+                    f"reference must be a regime or one of the doses {show_times(names)}, not {reference!r}."
+                )
+            base = names[reference]
+        effects = self.compare(
+            regimes,
+            seed=seed,
+            reference=base,
+            competing=competing,
+            by=by,
+            population=population,
+            accept=accept,
+            people=people,
+            progress=progress,
+        )
+        return DoseResponse(tuple(names), label, described, effects)
 
 
 def _require_a_shift(layout: Layout, dropout_shift: Uncertain | None) -> None:
@@ -184,9 +258,10 @@ def _check_simulated(simulated: Simulated, cohort: Cohort, names: Sequence[str])
     """Refuse what could not be computed, and warn of extrapolation and of simulation error."""
     estimands, added, people = simulated
     check_support(estimands, cohort, names)
-    montecarlo.require_finite(estimands["survival"])
+    montecarlo.require_finite(estimands["survival"][:, :, cohort.origin :])
     if cohort.outcome:
-        montecarlo.require_finite(estimands["mean"][:, :, list(cohort.outcome.waves)])
+        waves = [wave for wave in cohort.outcome.waves if wave >= cohort.origin]
+        montecarlo.require_finite(estimands["mean"][:, :, waves])
     if (worst := montecarlo.worst_added_variance(added)) >= montecarlo.ADDED_VARIANCE:
         warn(
             f"With {people:,} pseudo-persons, simulation adds up to {worst:.0%} to the variance of a "
@@ -214,6 +289,7 @@ def _as_effects(
             estimands["changed"][:, place].copy(),
             added["changed"][place],
         )
+        estimands[name][:, :, : cohort.origin] = np.nan
         estimands[name][:, :, cohort.visit_waves :] = np.nan
     draws = {
         name: values.reshape(schedule.chains, schedule.draws, *values.shape[1:])

@@ -28,9 +28,10 @@ from jaxcausal.gformula.pooled import PooledFit
 from jaxcausal.gformula.results import checks
 from jaxcausal.gformula.results.coefficients import ModelCoefficients, glm_coefficients
 from jaxcausal.gformula.results.idata import fit_tree
-from jaxcausal.gformula.results.imputed import Imputed, check_acceptance
+from jaxcausal.gformula.results.imputed import Imputed, check_acceptance, check_known_rules
 from jaxcausal.gformula.simulation.histories import PassInputs, pass_inputs, simulate_histories
-from jaxcausal.gformula.simulation.program import Regimes
+from jaxcausal.gformula.simulation.interventions import Regimes
+from jaxcausal.gformula.simulation.program import Competing
 from jaxcausal.learners.protocol import Learner, as_learner
 from jaxcausal.results.origin import recorded
 from jaxcausal.results.request import start_run
@@ -38,6 +39,7 @@ from jaxcausal.results.summary import ConvergenceWarning, check_convergence
 from jaxcausal.sampling.chains import Schedule
 from jaxcausal.sampling.seeds import Seed, as_key
 from jaxcausal.tables.cohort.cohort import Cohort
+from jaxcausal.tables.cohort.lead_in import find_wave
 from jaxcausal.tables.formula import Formula
 
 if TYPE_CHECKING:
@@ -103,6 +105,7 @@ def checked(fit: GFormulaFit) -> GFormulaFit:
     summary = fit.summary()
     check_convergence(summary, [f"the fitted mean of {name}" for name in summary.index])
     check_acceptance(fit.imputed())
+    check_known_rules(fit.posterior)
     return fit
 
 
@@ -192,7 +195,13 @@ class GFormulaFit(FittedModels):
         return Imputed(self.posterior)
 
     def histories(
-        self, regimes: Regimes | None = None, *, seed: Seed, people: int = 1000, draw: int = 0
+        self,
+        regimes: Regimes | None = None,
+        *,
+        seed: Seed,
+        people: int = 1000,
+        draw: int = 0,
+        competing: Competing = "kept",
     ) -> pd.DataFrame:
         """Simulate the same pseudo-persons under the natural course and each regime, for one draw.
 
@@ -201,6 +210,7 @@ class GFormulaFit(FittedModels):
             seed: An integer or a JAX key.
             people: The number of pseudo-persons.
             draw: The posterior draw. Draws are numbered through the chains, end to end.
+            competing: Whether a competing event is "kept" or "removed", as in `compare`.
 
         Returns:
             A row per regime, person and wave alive, with `natural_<treatment>` beside the treatment
@@ -210,10 +220,18 @@ class GFormulaFit(FittedModels):
             print(fit.histories(regimes, seed=1).head())
         """
         require_unchanged(self.posterior)
-        return simulate_histories(self.posterior, regimes or {}, as_key(seed), people, draw)
+        return simulate_histories(
+            self.posterior, regimes or {}, as_key(seed), people, draw, competing
+        )
 
     def pass_inputs(
-        self, regimes: Regimes | None = None, *, seed: Seed, people: int = 1024, draw: int = 0
+        self,
+        regimes: Regimes | None = None,
+        *,
+        seed: Seed,
+        people: int = 1024,
+        draw: int = 0,
+        competing: Competing = "kept",
     ) -> PassInputs:
         """What `forward_pass` needs to simulate the natural course and some regimes, for one draw.
 
@@ -222,6 +240,7 @@ class GFormulaFit(FittedModels):
             seed: An integer or a JAX key.
             people: The pseudo-persons in a block.
             draw: The posterior draw, numbered through the chains, end to end.
+            competing: Whether a competing event is "kept" or "removed", as in `compare`.
 
         Returns:
             Its first five `arguments`, and a table of the `steps` at which it reports.
@@ -230,7 +249,7 @@ class GFormulaFit(FittedModels):
             inputs = fit.pass_inputs(regimes, seed=1)
         """
         require_unchanged(self.posterior)
-        return pass_inputs(self.posterior, regimes or {}, as_key(seed), people, draw)
+        return pass_inputs(self.posterior, regimes or {}, as_key(seed), people, draw, competing)
 
     @recorded
     def trim(
@@ -250,7 +269,7 @@ class GFormulaFit(FittedModels):
         Args:
             above: The threshold.
             seed: An integer or a JAX key.
-            start: The time of the first wave at which to look; by default, the first of all.
+            start: The time of the first wave at which to look; by default, time zero.
             treatment: The continuous treatment to trim on, if there are several.
             checkpoint: A file that keeps the chains as they run. The same call goes on from it.
             progress: Whether to show a progress bar.
@@ -275,9 +294,8 @@ class GFormulaFit(FittedModels):
         if treatment is None and len(continuous) > 1:
             raise ValueError(f"Say with treatment= which of {continuous} to trim on.")
         name = continuous[0] if treatment is None else treatment
-        first = self.cohort.waves[0] if start is None else start
-        if first not in self.cohort.waves:
-            raise ValueError(f"start={start} is not one of the waves {self.cohort.waves.tolist()}.")
+        times = self.cohort.times
+        first = times[0 if start is None else find_wave("start", start, times)]
         cohort = sensitivity.trimmed_cohort(self.posterior, name, above, first)
         schedule = self.posterior.schedule
         return checked(

@@ -17,6 +17,7 @@ from jaxcausal.gformula.model.nodes import Form, Node
 from jaxcausal.gformula.pooled import PooledFit
 from jaxcausal.gformula.results.checks import Check
 from jaxcausal.gformula.results.coefficients import ModelCoefficients
+from jaxcausal.gformula.results.dose_response import DoseResponse
 from jaxcausal.gformula.results.effects import Effects
 from jaxcausal.gformula.results.estimates import Estimates
 from jaxcausal.gformula.results.imputed import Imputed
@@ -282,6 +283,7 @@ def _write_effects(effects: Effects) -> Document:
         "reference": write_value(effects.reference),
         "groups": write_values(effects.groups),
         "pseudo_persons": int(effects.people),
+        "competing_removed": effects.competing == "removed",
         "estimands": named_arrays(effects.draws),
         "added_variance": named_arrays(effects.added_variance),
         "support": named_arrays(effects.support),
@@ -302,7 +304,24 @@ def _read_effects(fields: Fields) -> Effects:
         draws=read_named_arrays(fields, "estimands", "chain draw regime wave group"),
         added_variance=read_named_arrays(fields, "added_variance", "..."),
         support=read_named_arrays(fields, "support", "chain draw treatment regime wave"),
+        competing="removed" if fields.get("competing_removed", bool) else "kept",
     )
+
+
+def _write_dose_response(curve: DoseResponse) -> Document:
+    return {
+        "doses": write_values(curve.doses),
+        "name": curve.label,
+        "calls": list(curve.regimes),
+        "effects": _write_effects(curve.effects),
+    }
+
+
+def _read_dose_response(fields: Fields) -> DoseResponse:
+    doses, effects = read_values(fields, "doses"), _read_effects(fields.part("effects"))
+    if len(effects.regimes) - len(doses) not in (1, 2):
+        raise fields.error("doses", f"has {len(doses)} values, for {len(effects.regimes)} regimes")
+    return DoseResponse(doses, fields.get("name", str), tuple(fields.texts("calls")), effects)
 
 
 def _write_estimates(estimates: Estimates) -> Document:
@@ -352,6 +371,7 @@ def kinds(learners: Sequence[LearnerKind]) -> tuple[Kind, ...]:
         Kind("pooled_fit", PooledFit, fits.write_pooled, fits.read_pooled),
         Kind("imputed", Imputed, _write_imputed, _read_imputed),
         Kind("effects", Effects, _write_effects, _read_effects),
+        Kind("dose_response", DoseResponse, _write_dose_response, _read_dose_response),
         Kind("check", Check, _write_check, _read_check),
         Kind("model_coefficients", ModelCoefficients, _write_coefficients, _read_coefficients),
         Kind("estimates", Estimates, _write_estimates, _read_estimates),

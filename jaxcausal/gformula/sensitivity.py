@@ -13,6 +13,7 @@ from jaxcausal.learners import evaluate
 from jaxcausal.learners.protocol import Predictors
 from jaxcausal.sampling.seeds import as_generator
 from jaxcausal.tables.cohort.cohort import Cohort
+from jaxcausal.tables.cohort.known import bind_rules
 
 _SCORE_DRAWS = 50
 
@@ -80,6 +81,12 @@ def imputed_cohort(posterior: CohortPosterior, name: Hashable, key: PRNGKeyArray
             f"{name!r} must be a covariate that is measured after the first wave, but not at the last."
         )
     node, index = past[-1], [variable.name for variable in cohort.variables].index(name)
+    for rule in bind_rules(cohort.rules, cohort.variables, cohort.waves.name):
+        if index in (rule.subject, *(own.name for own in rule.condition.inputs)):
+            raise ValueError(
+                f"{name!r} cannot be imputed forward, since the rule that "
+                f"{cohort.variables[rule.subject].name!r} is {rule.given} involves it. Fit without the rule."
+            )
     draw = int(rng.integers(posterior.schedule.chains * posterior.schedule.draws))
     values = cohort.values.copy()
     for other, row in zip(

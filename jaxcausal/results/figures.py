@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 # Okabe and Ito's palette, which stays distinct under colour blindness.
 COLOURS = ("#000000", "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
 MARKERS = "os^Dv"
+_LINES = "-", "--", ":", "-."
 
 
 def plain(name: object, width: int = 30) -> str:
@@ -36,12 +37,28 @@ def panels(
     return figure, axes
 
 
+def _colour(series: int) -> str:
+    """Black is the first series' alone. Colours and markers repeat at different rates."""
+    return COLOURS[series and 1 + (series - 1) % (len(COLOURS) - 1)]
+
+
+def band(panel: Axes, x: ArrayLike, summary: pd.DataFrame, series: int) -> Axes:
+    """Draw a summary's means as a line and its intervals as a band, for a numbered series."""
+    x, colour = np.asarray(x, float), _colour(series)
+    if len(x) == 1:
+        return intervals(panel, x, summary, series)
+    ends = (summary[end].to_numpy(float) for end in ("lower", "upper"))
+    panel.fill_between(x, *ends, color=colour, alpha=0.17, linewidth=0)
+    style = _LINES[max(series - 1, 0) // (len(COLOURS) - 1) % len(_LINES)]
+    panel.plot(x, summary["mean"].to_numpy(), color=colour, linewidth=1.3, linestyle=style)
+    return panel
+
+
 def intervals(
     panel: Axes, x: ArrayLike, summary: pd.DataFrame, series: int, line: str = "-"
 ) -> Axes:
     """Draw a summary's means and intervals, in the colour and marker of a numbered series."""
-    # Black is the first series' alone. Colours and markers repeat at different rates.
-    colour = COLOURS[series and 1 + (series - 1) % (len(COLOURS) - 1)]
+    colour = _colour(series)
     panel.vlines(x, summary["lower"], summary["upper"], color=colour, linewidth=1.3)
     panel.plot(
         np.asarray(x),

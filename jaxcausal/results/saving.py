@@ -4,7 +4,7 @@ A table comes back as it was checked. Nothing is refused or inferred again, sinc
 may change from one version to the next.
 """
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from types import MappingProxyType
 from typing import get_args
 
@@ -29,6 +29,7 @@ from jaxcausal.results.document import Document, Fields, Kind, arrays
 from jaxcausal.results.profile import Profile
 from jaxcausal.sampling.coefficients import Coefficients
 from jaxcausal.tables.cohort.cohort import Cohort
+from jaxcausal.tables.cohort.known import FixedAt, KnownRule, Rules, Unchanged
 from jaxcausal.tables.cohort.outline import Outline
 from jaxcausal.tables.followup.followup import FollowUp
 from jaxcausal.tables.formula import Formula
@@ -146,6 +147,7 @@ def write_outline(outline: Outline) -> Document:
         "variables": write_variables(outline.variables),
         "has_endings": bool(outline.mortal),
         "event_column": write_value(outline.event),
+        "waves_before_time_zero": int(outline.origin),
     }
 
 
@@ -154,7 +156,31 @@ def read_outline(fields: Fields) -> Outline:
     waves, listed = read_index(fields.part("waves")), read_variables(fields)
     fields.sized(wave=len(waves))
     mortal, event = fields.get("has_endings", bool), read_value(fields, "event_column")
-    return Outline(waves, listed, mortal, event)
+    if not 0 <= (origin := fields.get("waves_before_time_zero", int)) < len(waves):
+        raise fields.error("waves_before_time_zero", f"is {origin}, of {len(waves)} waves")
+    return Outline(waves, listed, mortal, event, origin)
+
+
+def _write_rules(rules: Rules) -> list[Document]:
+    """A rule with no fixed value keeps the last one."""
+    return [
+        {
+            "of": write_value(name),
+            "value": write_value(rule.value) if isinstance(rule, FixedAt) else None,
+            "when": rule.when,
+        }
+        for name, own in rules.items()
+        for rule in own
+    ]
+
+
+def _read_rules(fields: Fields) -> Rules:
+    rules: dict[Hashable, tuple[KnownRule, ...]] = {}
+    for part in fields.parts("known_rules"):
+        name, value, when = read_value(part, "of"), read_value(part, "value"), part.get("when", str)
+        rule = Unchanged(when=when) if value is None else FixedAt(value, when=when)
+        rules[name] = (*rules.get(name, ()), rule)
+    return rules
 
 
 def write_cohort(cohort: Cohort) -> Document:
@@ -162,6 +188,7 @@ def write_cohort(cohort: Cohort) -> Document:
     return {
         **write_outline(cohort),
         "death_column": write_value(cohort.death),
+        "known_rules": _write_rules(cohort.rules),
         "ids": write_index(cohort.ids),
         **arrays(
             values=cohort.values,
@@ -188,7 +215,8 @@ def write_cohort(cohort: Cohort) -> Document:
 def read_cohort(fields: Fields) -> Cohort:
     """What `write_cohort` wrote."""
     cohort, outline = Cohort.__new__(Cohort), read_outline(fields)
-    Outline.__init__(cohort, outline.waves, outline.variables, outline.mortal, outline.event)
+    vars(cohort).update(vars(outline))
+    cohort.rules = _read_rules(fields)
     cohort.death, cohort.ids = read_value(fields, "death_column"), read_index(fields.part("ids"))
     fields.sized(person=len(cohort.ids))
     cohort.values = fields.array("values", "variable wave person")

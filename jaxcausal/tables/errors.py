@@ -6,6 +6,8 @@ from collections.abc import Callable, Hashable, Iterable
 import numpy as np
 from jaxtyping import Bool
 
+_MOST_TIMES = 8
+
 type Locate = Callable[[int], str]
 """Says where a row is, given its position: "person 17 at year 5"."""
 
@@ -26,6 +28,14 @@ def show(value: object) -> str:
     if isinstance(value, float | np.floating):
         return f"{value:.10g}"
     return repr(value.item() if isinstance(value, np.generic) else value)
+
+
+def show_times(times: Iterable[float]) -> str:
+    """A list of times as a message quotes it. Of a long one, only the ends are shown."""
+    shown = [show(time) for time in times]
+    return (
+        f"[{', '.join(shown if len(shown) <= _MOST_TIMES else [*shown[:3], '...', *shown[-2:]])}]"
+    )
 
 
 def suggest(name: Hashable, known: Iterable[Hashable]) -> str:

@@ -24,7 +24,7 @@ FUNCTIONS: dict[str, tuple[int, Callable[..., Array]]] = {
     "minimum": (2, jnp.minimum),
     "maximum": (2, jnp.maximum),
 }
-_OPERATORS: dict[str, Callable[..., Array]] = {
+OPERATORS: dict[str, Callable[..., Array]] = {
     "Add": jnp.add,
     "Sub": jnp.subtract,
     "Mult": jnp.multiply,
@@ -129,7 +129,7 @@ def read_factor(text: str, past: str, hazard: bool) -> Expression:
             case ast.Constant(int() | float() as number):
                 return float(number)
             case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]) if (
-                type(op).__name__ in _OPERATORS
+                type(op).__name__ in OPERATORS
             ):
                 return Call(type(op).__name__, (read(left), read(right)))
             case ast.UnaryOp(ast.USub(), operand):
@@ -258,7 +258,7 @@ def walk(expression: Expression) -> Iterator[Expression]:
 def evaluate(expression: Expression, inputs: Mapping[Any, Array]) -> Any:
     """An expression's value, given that of each column and of each spline's whole basis."""
     if isinstance(expression, Call):
-        function = _OPERATORS.get(expression.function) or FUNCTIONS[expression.function][1]
+        function = OPERATORS.get(expression.function) or FUNCTIONS[expression.function][1]
         return 1.0 * function(*(evaluate(argument, inputs) for argument in expression.arguments))
     if isinstance(expression, Spline):
         return inputs[expression._replace(column=None)][expression.column]

@@ -201,14 +201,3 @@ def test_advice_suits_the_treatment(binary_fit):
         compare(binary_fit, {"up": jc.Shift(1)})
     with pytest.raises(ValueError, match="'diet' is discrete"):
         binary_fit.trim(above=0, seed=0)
-    with pytest.raises(ValueError, match="one value for all its waves"):
-        jc.Set([0, 1])
-
-
-@pytest.mark.slow
-def test_waves_before_time_zero_need_a_start():
-    table = two_waves().assign(wave=lambda table: table["wave"] - 1)
-    table["Y"] = (table["wave"] == 0) & (table["score"] > 8)
-    fit = fit_glm(cohort_of(table, outcome=None, event="Y"))
-    with pytest.raises(ValueError, match=r"'low' needs start=.*start=0"):
-        compare(fit, {"low": jc.Shift(-1)})

@@ -1,6 +1,6 @@
 """Small fits of many kinds to simulated data, and questions to put to each.
 
-All but `events`, `shapes` and `splines` also run on the version that wrote format 1.
+All but `events`, `shapes`, `splines` and `trial` also run on the version that wrote format 1.
 """
 
 import datetime
@@ -160,6 +160,22 @@ def ask_shapes(fit):
     return {"effects": effects, "check": fit.check(people=512, **QUIET)}
 
 
+def trial():
+    """A summarised history with gaps, known rules, an order, and rows before time zero."""
+    table = jc.datasets.clinic_records(seed=0, people=PEOPLE, months=5).table
+    table.loc[table.index % 13 == 4, ["visit", "cd4"]] = np.nan
+    rules = {"cd4": jc.Unchanged(when="visit == 0"), "visit": jc.FixedAt(1, when="month == -2")}
+    return gformula(jc.datasets.ClinicRecords(table, 5).cohort(rules=rules))
+
+
+def ask_trial(fit):
+    def start_below(count):
+        return jc.GracePeriod(1, when=f"cd4 < {count}", stay=True, before="natural")
+
+    options = {"competing": "removed", "people": 512, **QUIET}
+    return {"curve": fit.dose_response(start_below, [400, 450], **options)}
+
+
 def long():
     learners = dict.fromkeys(["score", "survival"], jc.SoftBART(trees=2))
     return gformula(cohort(visits(6), death_time="died_at"), learners)
@@ -310,6 +326,7 @@ CASES = {
         ask_weibull,
     ),
     "splines": (splines, ask_splines),
+    "trial": (trial, ask_trial),
     "long": (long, ask_effects),
     "joint": (partial(indication, hazard="z1", step=0.5, trend=True), ask_indication),
 }

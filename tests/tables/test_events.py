@@ -144,7 +144,7 @@ def test_a_status_is_not_a_flag():
         ({"horizon": [12, np.nan]}, "must be a number"),
         ({"horizon": 24}, "Too few people are followed to year 24.*earlier horizon"),
         ({"horizon": 24, "censor_time": None}, "no time after 17.*followed to year 24"),
-        ({"horizon": np.arange(7, 18, 0.1)}, "limit is 50"),
+        ({"horizon": np.arange(7, 18, 0.01)}, "limit is 600"),
         ({"waves": [0, 6, 12, 18], "horizon": None}, "year 12: 0 attended.*horizon="),
         ({"waves": [0], "horizon": None}, "nothing to estimate.*horizon="),
         ({"event": "smoker"}, "event_time or event, not both"),

@@ -10,6 +10,7 @@ from jaxcausal.gformula.model.columns import HistoryColumns
 from jaxcausal.gformula.model.equations import Rows
 from jaxcausal.gformula.model.layout import Layout
 from jaxcausal.gformula.model.nodes import Form
+from jaxcausal.gformula.model.recorder import Recorder
 from jaxcausal.gformula.model.values import PossibleValues
 from jaxcausal.learners.encoding import Encoding
 from jaxcausal.learners.protocol import AnyArray, Predictors, Regression
@@ -19,15 +20,22 @@ _GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
 class Completed(NamedTuple):
-    """Each node's value, and the stored history that they make."""
+    """Each node's value, the stored history that they make, and what any known rules make each value."""
 
     value: Float[AnyArray, "node person"]
     x: Predictors
+    known: Float[AnyArray, "node person"] | None = None
 
     @classmethod
     def of(cls, layout: Layout) -> Self:
         """With the first guess in the gaps."""
-        return cls(layout.history.filled(layout.guess), layout.predictors)
+        value = layout.history.filled(layout.guess)
+        return cls(value, layout.predictors, layout.known(value) if layout.known else None)
+
+    @classmethod
+    def recorded(cls, recorder: Recorder, value: Float[Array, "node person"]) -> Self:
+        """With these values, in compiled code."""
+        return cls(value, recorder.encode(value), recorder.known(value) if recorder.known else None)
 
 
 class Response(NamedTuple):
@@ -52,6 +60,8 @@ class Response(NamedTuple):
 
     def regression(self, encoding: Encoding, form: Form, now: Completed, rows: Rows) -> Regression:
         """The data of one of the node's equations."""
+        if now.known is not None:
+            rows = rows._replace(weight=rows.weight * jnp.isnan(rows.of(now.known)))
         x, value, possible = rows.predictors(now.x), rows.of(now.value), self.possible
         standard = rows.after(at(now.x.values, self.place.column))
         if form == "gaussian":

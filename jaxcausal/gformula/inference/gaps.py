@@ -10,6 +10,7 @@ conditional models, and accepts on the likelihood of the rest of their history. 
 - *free*, if nothing follows. These are in no likelihood, and are redrawn with every block.
 
 In a summarised history, most inner gaps take their turns in `windows.py`, a block in each window at once.
+Those that a known rule may tie to other values do not, and their blocks reach as far as the tie does.
 """
 
 from collections.abc import Callable, Sequence
@@ -22,7 +23,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from jaxcausal.gformula.inference.completed import Response
-from jaxcausal.gformula.inference.proposals import Offer, Proposal, Visit, propose
+from jaxcausal.gformula.inference.proposals import Offer, Proposal, Visit, obey_rules, propose
 from jaxcausal.gformula.inference.windows import Cut, Windows
 from jaxcausal.gformula.model.layout import Layout
 from jaxcausal.gformula.model.nodes import Form
@@ -46,6 +47,7 @@ class Gaps(NamedTuple):
         run_end: The next node at which the person is measured.
         trailing: The first node of the person's trailing gaps, and the one after the last.
         follower: The node that may stay at this one's value, or -1. It has no length if none may.
+        tied: The gaps that a known rule may tie to other values, if there are rules.
         rated: The gaps whose acceptance is counted: each node's inner ones, or else its trailing ones.
         visits, length: The nodes with a likelihood or a summary, from the first gap on, and their number.
         passes: One to find the likelihood, and one for each block that a person is offered in a sweep.
@@ -67,6 +69,7 @@ class Gaps(NamedTuple):
     length: Int[Array, ""] | Fixed
     passes: Int[Array, ""] | Fixed
     windows: Windows | None
+    tied: Bool[Array, "node person"] | None
 
 
 def find_gaps(layout: Layout, located: Sequence[tuple[int, int]]) -> Gaps:
@@ -90,8 +93,12 @@ def find_gaps(layout: Layout, located: Sequence[tuple[int, int]]) -> Gaps:
         or (layout.summarised and node.wave and node.columns)
     ]
     followers = {node.follows: k for k, node in enumerate(nodes)}
-    shaped = any(node.form == "shaped" for node in nodes)
-    windows = Windows.of(layout, inner)
+    copies, tied = any(node.form == "shaped" for node in nodes), None
+    if (known := layout.known) is not None:
+        ties, carried = known.ties(nodes), np.max([rule.copies for rule in known.rules], axis=0)
+        followers |= {int(own): k for k, own in enumerate(carried) if not nodes[k].levels}
+        copies, tied, run_end = True, ties > 0, np.maximum(run_end, ties)
+    windows = Windows.of(layout, inner if tied is None else inner & ~tied)
     turns = inner if windows is None else inner & ~windows.gaps
     counts = turns.sum(axis=0)
     # Nine in ten of the people with such gaps get an offer for each one, and half of them two.
@@ -108,12 +115,13 @@ def find_gaps(layout: Layout, located: Sequence[tuple[int, int]]) -> Gaps:
         inners=turns.sum(axis=0),
         run_end=run_end,
         trailing=np.stack([start, np.maximum(start, stop)]),
-        follower=np.array([followers.get(k, -1) for k in range(len(nodes) * shaped)], int),
+        follower=np.array([followers.get(k, -1) for k in range(len(nodes) * copies)], int),
         rated=unknown & (hardness == hardness.max(axis=1, keepdims=True)),
         visits=stack(visits + visits[:1] * (len(nodes) - len(visits))),
         length=trips(len(visits)),
         passes=trips(passes if windows is None else passes + 2 + windows.passes),
         windows=windows,
+        tied=tied,
     )
     return single_precision(gaps)
 
@@ -248,7 +256,17 @@ def _propose(
             opens = window > jnp.where(k > 0, at(cut.window, earlier), 0)
             x = repeat_up_to(1, opens.astype(jnp.int32), lambda *_: at(cut.starts, window), x)
         x = response.place.begin(x)
-        proposal = source(visit, response, x, offer)
+        if (known := gaps.recorder.known) is None:
+            proposal = source(visit, response, x, offer)
+        else:
+            offer, proposal = obey_rules(
+                partial(source, visit, response, x),
+                response.possible,
+                offer,
+                at(gaps.unknown, visit.node),
+                known(new.value, visit.node),
+                known(offers.old, visit.node),
+            )
 
         density = jnp.where(power > 0, power * proposal.log_density, 0)
         change = jnp.where(proposal.drawn, proposal.correction, density - offer.log_density)
@@ -297,7 +315,7 @@ def update_gaps(
     exact likelihood again, to test those. The other passes offer one block each. One loop runs them all,
     so that the models are compiled once.
     """
-    source = partial(propose, models, draws, gaps.recorder.encoding)
+    source = partial(propose, models, draws, gaps.recorder.encoding, ruled=gaps.tied is not None)
     free, (nodes, people) = gaps.unknown & (gaps.power == 0), gaps.unknown.shape
     x, windows = gaps.recorder.first_wave(stored), gaps.windows
     cut = windows and Cut.draw(jax.random.fold_in(key, 2**30), windows, gaps.recorder, value)
@@ -320,7 +338,7 @@ def update_gaps(
                 uniforms,
             )
         redraw = (free & ~within) | (block.redraw & offering)
-        later = _later_values(gaps, old.value, redraw)
+        later = _later_values(gaps, old.value, redraw if gaps.tied is None else redraw | gaps.tied)
         offers = Offer(
             old.value,
             gaps.lived,

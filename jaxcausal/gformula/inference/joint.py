@@ -101,8 +101,8 @@ class JointKernel:
             )
             for model in distinct
         ]
-        value, counts = update_gaps(keys[-1, 0], distinct, stacks, gaps, *state.completed)
-        completed = Completed(value, gaps.recorder.encode(value))
+        value, counts = update_gaps(keys[-1, 0], distinct, stacks, gaps, *state.completed[:2])
+        completed = Completed.recorded(gaps.recorder, value)
 
         def fitted() -> tuple[Array, ...]:
             groups = zip(self.models, by_equation, data.groups, strict=True)

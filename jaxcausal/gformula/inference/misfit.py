@@ -49,8 +49,10 @@ def worst_miss(posterior: CohortPosterior, with_formulas: Collection[Hashable]) 
     for draw in posterior.evenly_spaced(_DRAWS).tolist() if asked else ():
         values = layout.completed(posterior.imputed[posterior.locate(draw)])
         stored, earlier = layout.encode(values), values[[k or 0 for k in layout.previous]]
+        ruled = layout.ruled(values)
         for equation, rows in asked.items():
             modelled = redraw(posterior, equation.node, draw, rows.predictors(stored), rng)
+            modelled = np.where(rows.of(ruled), rows.of(values), modelled)
             each = np.array([rows.of(values), modelled, rows.of(earlier)], np.float32)
             samples[equation].append(each[:, rows.weight > 0])
     misses = [

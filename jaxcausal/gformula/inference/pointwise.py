@@ -40,17 +40,17 @@ class Pointwise(NamedTuple):
     replicates: Float[np.ndarray, "chain draw observation"]
 
 
-def _regression(form: Form, data: tuple, imputed: Float[Array, " gap"]) -> Any:
-    """An equation's data under one draw of the gaps."""
-    encoding, response, rows, now, recorder, cells = data
-    if len(cells):
-        value = now.value.ravel().at[cells].set(imputed).reshape(now.value.shape)
-        now = Completed(value, recorder.encode(value))
-    return response.regression(encoding, form, now, rows)
+def _completed(data: tuple, imputed: Float[Array, " gap"]) -> Completed:
+    """The histories under one draw of the gaps."""
+    now, recorder, cells = data[3:]
+    if not len(cells):
+        return now
+    value = now.value.ravel().at[cells].set(imputed).reshape(now.value.shape)
+    return Completed.recorded(recorder, value)
 
 
 def _data(layout: Layout, equation: Equation) -> tuple:
-    """What `_regression` needs. With no gaps it holds nothing of the other nodes but their values."""
+    """What an equation's regression needs. With no gaps it holds only the other nodes' values."""
     cells = np.flatnonzero(layout.gaps)
     own = Response.of(layout, equation.node), layout.history.rows(equation), Completed.of(layout)
     return single_precision((layout.encoding, *own, layout.recorder if len(cells) else None, cells))
@@ -58,7 +58,8 @@ def _data(layout: Layout, equation: Equation) -> tuple:
 
 def _evaluate(model: Any, form: Form, shared: tuple, item: tuple) -> Evaluated:
     (key, power, own), ((draw, imputed), number) = shared, item
-    (encoding, response, rows), data = own[:3], _regression(form, own, imputed)
+    (encoding, response, rows), now = own[:3], _completed(own, imputed)
+    data = response.regression(encoding, form, now, rows)
     conditional, counts = model.conditional(draw, data.x), data.weight > 0
     uniform = open_uniform(jax.random.fold_in(key, number), data.y.shape) ** (1 / power)
     if form == "shaped":
@@ -66,11 +67,24 @@ def _evaluate(model: Any, form: Form, shared: tuple, item: tuple) -> Evaluated:
         density = conditional.log_likelihood(data.y, data.cell) - in_units
     else:
         density = conditional.timed_log_density(data.y, data.lived)
+    replicate = _new_response(conditional, form, (encoding, response, data.x, rows.level, uniform))
+    if now.known is not None:
+        known = rows.of(now.known)
+        replicate = jnp.where(
+            jnp.isnan(known), replicate, _as_response(form, response, rows.level, known)
+        )
     return Evaluated(
         jnp.where(counts, data.weight * density, 0),
-        _new_response(conditional, form, (encoding, response, data.x, rows.level, uniform)),
+        replicate,
         response.fitted_mean(encoding, model, form, draw, data),
     )
+
+
+def _as_response(form: Form, response: Response, level: Array, value: Array) -> Array:
+    """The draw from one equation that `combine` turns into this value."""
+    if form == "probit":
+        return jnp.where(response.possible.has_atoms, jnp.nan, value > level)
+    return jnp.where(response.place.logged, jnp.log(value), value)
 
 
 def _new_response(
@@ -140,7 +154,8 @@ def evaluate(posterior: CohortPosterior, position: int, draws: slice = slice(Non
 
 def _by_wave(model: Any, form: Form, shared: tuple, item: tuple) -> Float[Array, " node"]:
     (nodes, own), ((draw, imputed), _) = shared, item
-    (encoding, response, rows, now), data = own[:4], _regression(form, own, imputed)
+    (encoding, response, rows), now = own[:3], _completed(own, imputed)
+    data = response.regression(encoding, form, now, rows)
     which = jnp.searchsorted(nodes, rows.cell // now.value.shape[1])
     total, weight = (
         jax.ops.segment_sum(each, which, len(nodes))
@@ -199,7 +214,8 @@ def pointwise(posterior: CohortPosterior, name: Hashable) -> Pointwise:
         replicates = combine(node, [e.replicate for e in own])
         if node.form == "gaussian":
             scale = layout.encoding.scale[node.columns.start]
-            density -= rows.weight[used] * np.log(scale * (observed if node.logged else 1))
+            jacobian = rows.weight[used] * np.log(scale * (observed if node.logged else 1))
+            density -= np.where(density == 0, 0, jacobian) if layout.known else jacobian
         if node.offset:
             observed, replicates = node.shown(observed), node.shown(replicates)
         nodes, people = np.divmod(rows.cell[used], len(ids))

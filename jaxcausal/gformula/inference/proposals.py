@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float, Int, PyTree
 from jaxcausal.gformula.inference.completed import Response
 from jaxcausal.gformula.model.mixed import Mixed, binary_chances
 from jaxcausal.gformula.model.nodes import Form
+from jaxcausal.gformula.model.values import PossibleValues
 from jaxcausal.learners.conditional import unstandardise
 from jaxcausal.learners.encoding import Encoding
 from jaxcausal.learners.protocol import AnyArray, Predictors
@@ -19,6 +20,8 @@ from jaxcausal.runtime.control import repeat_up_to
 
 _LOG_RESOLUTION = -20.0
 _COPY = 0.3
+_BROKEN = -1e4
+"""The log-density of a value that breaks a known rule. It is finite, so that a first guess can be mended."""
 
 
 class Visit(NamedTuple):
@@ -79,14 +82,16 @@ def propose(
     response: Response,
     x: Predictors,
     offer: Offer,
+    *,
+    ruled: bool = False,
 ) -> Proposal:
-    """New values from whichever model the node has."""
+    """New values from whichever model the node has. `ruled` says that the cohort has known rules."""
     chances: Any = None
     if any(form == "shaped" for _, form in models):
         count = visit.binary_count * response.possible.has_atoms
         chances = binary_chances(models, draws, visit.binary_source, visit.binaries, count, x)
     offers: dict[str, Callable[..., Proposal]] = {
-        "gaussian": _continuous,
+        "gaussian": _continuous_under_rules if ruled else _continuous,
         "probit": _discrete,
         "shaped": partial(_shaped, chances),
     }
@@ -95,6 +100,48 @@ def propose(
         for (model, form), own in zip(models, draws, strict=True)
     ]
     return jax.lax.switch(visit.source, sources, visit, response, x, offer)
+
+
+def obey_rules(
+    source: Callable[[Offer], Proposal],
+    possible: PossibleValues,
+    offer: Offer,
+    gap: Bool[Array, " person"],
+    known: Float[Array, " person"],
+    known_before: Float[Array, " person"],
+) -> tuple[Offer, Proposal]:
+    """A proposal that obeys the known rules, which give `known` in the new history, and else NaN.
+
+    A gap that a rule settles in either history is redrawn with the block, whatever that is: from the
+    rule if it holds now, and otherwise from the model. The reverse move redraws the same gaps, so their
+    densities cancel. A measured value has the probability 1 if it is what a rule makes it.
+    """
+    holds, held = ~jnp.isnan(known), ~jnp.isnan(known_before)
+    either = holds | held
+    offer = offer._replace(
+        redraw=offer.redraw | (gap & either), step=jnp.where(either, 0, offer.step)
+    )
+    free = source(offer)
+    obeys = offer.redraw | (offer.old == known)
+    back = jnp.where(held, 0, _log_surplus(possible, offer, offer.old, offer.log_density))
+    forth = jnp.where(holds, 0, _log_surplus(possible, offer, free.value, free.log_density))
+    return offer, Proposal(
+        value=jnp.where(holds, known, free.value),
+        log_density=jnp.where(holds, jnp.where(obeys, 0, _BROKEN), free.log_density),
+        drawn=free.drawn,
+        correction=jnp.where(either, back - forth, free.correction),
+    )
+
+
+def _copy_chance(offer: Offer) -> Float[Array, " person"]:
+    """The probability κ with which a draw is the variable's next value."""
+    return jnp.where(jnp.isnan(offer.later), 0, _COPY)
+
+
+def _log_surplus(possible: PossibleValues, offer: Offer, value: Array, log_density: Array) -> Array:
+    """The log of q(v) / P(v), where q(v) = κ [v is the next value] + (1 − κ) P(v)."""
+    copied = jnp.where(possible.same(value, offer.later), jnp.log(_COPY) - log_density, -jnp.inf)
+    return jnp.logaddexp(copied, jnp.log1p(-_copy_chance(offer)))
 
 
 def _continuous(
@@ -121,6 +168,34 @@ def _continuous(
     return Proposal(value, conditional.log_density(new), drew, jnp.zeros_like(value))
 
 
+def _continuous_under_rules(
+    model: Any,
+    draws: PyTree,
+    encoding: Encoding,
+    visit: Visit,
+    response: Response,
+    x: Predictors,
+    offer: Offer,
+) -> Proposal:
+    """`_continuous`, with probabilities that can be compared with a rule's, and copies as `_shaped` has."""
+    possible, kappa = response.possible, _copy_chance(offer)
+    draws_anew = offer.redraw & (offer.step == 0)
+    copies = draws_anew & (offer.uniform < kappa)
+    rescaled = jnp.maximum((offer.uniform - kappa) / (1 - kappa), 2**-24)
+    own = offer._replace(
+        old=jnp.where(copies, offer.later, offer.old),
+        redraw=offer.redraw & ~copies,
+        uniform=jnp.where(draws_anew, rescaled, offer.uniform),
+    )
+    free = _continuous(model, draws, encoding, visit, response, x, own)
+    width = jnp.log(possible.step / response.units(encoding)[1])
+    log_density = free.log_density + jnp.where(possible.step > 0, width, _LOG_RESOLUTION)
+    value = jnp.where(copies, offer.later, free.value)
+    correction = _log_surplus(possible, offer, offer.old, offer.log_density)
+    correction -= _log_surplus(possible, offer, value, log_density)
+    return Proposal(value, log_density, draws_anew, correction)
+
+
 def _shaped(
     chances: Array,
     model: Any,
@@ -142,7 +217,7 @@ def _shaped(
     mixed = Mixed.of(possible, x, chances, rest)
 
     steps = (offer.step > 0) & ~possible.listed
-    kappa = jnp.where(jnp.isnan(offer.later), 0, _COPY)
+    kappa = _copy_chance(offer)
     drawn = mixed.quantile(jnp.maximum((offer.uniform - kappa) / (1 - kappa), 2**-24))
     drawn = jnp.where(offer.uniform < kappa, offer.later, drawn)
     exact = old + offer.step * scale * jnp.log(offer.uniform / (1 - offer.uniform))
@@ -154,14 +229,8 @@ def _shaped(
     new = jnp.where(steps, stepped, jnp.where(offer.redraw, drawn, old))
     log_density = mixed.log_probability(new, _LOG_RESOLUTION + jnp.log(scale))
 
-    def log_surplus(value: Array, log_density: Array) -> Array:
-        """The log of q(v) / P(v)."""
-        copied = jnp.where(
-            possible.same(value, offer.later), jnp.log(_COPY) - log_density, -jnp.inf
-        )
-        return jnp.logaddexp(copied, jnp.log1p(-kappa))
-
-    correction = log_surplus(old, offer.log_density) - log_surplus(new, log_density)
+    correction = _log_surplus(possible, offer, old, offer.log_density)
+    correction -= _log_surplus(possible, offer, new, log_density)
     value = jnp.where(steps & ~reversible, jnp.nan, new)
     return Proposal(value, log_density, offer.redraw & ~steps, correction)
 

@@ -123,7 +123,7 @@ def _group(layout: Layout, learners: Mapping[Hashable, Learner]) -> dict[_Choice
         if learner.formula is not None and not node.background:
             formula = read_formula(layout, learner.formula, node)
             # Slopes mean something else where a term is missing, and a first treatment is a start.
-            starts = node.role == "treatment" and node.wave == 0
+            starts = node.wave <= layout.cohort.origin and (node.given or node.role == "treatment")
             if learner.pooled and not (starts or layout.summarised):
                 shared = available_terms(layout, formula, equation.node)
         choice = _Choice(

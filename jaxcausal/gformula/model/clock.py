@@ -17,7 +17,7 @@ from jaxcausal.learners.protocol import Predictors
 CLOCK = 5
 NOW, BEFORE, ELAPSED, INTERVAL = range(4)
 """In the user's units the columns hold instead: the wave's time, that of the wave before, the same from
-the first wave, and their difference."""
+time zero, and their difference."""
 
 NAMES = "{}", "{}, quadratic", "{}, cubic", "{}, start", "log interval in {}"
 
@@ -30,15 +30,21 @@ class Clock(NamedTuple):
     scale: float
 
     @classmethod
-    def of(cls, times: Float[np.ndarray, " wave"], rows: Int[np.ndarray, " wave"]) -> Self:
-        """For waves with so many rows each. The first wave has models of its own, and does not count."""
-        number, weight = np.arange(len(times)), np.append(0, rows[1:] + 1e-9)
+    def of(
+        cls, times: Float[np.ndarray, " wave"], rows: Int[np.ndarray, " wave"], origin: int
+    ) -> Self:
+        """For waves with so many rows each. Those up to the `origin` have other models, and do not count."""
+        number = np.arange(len(times))
+        weight = np.where(number > origin, rows + 1e-9, 0)
         weight = weight / max(weight.sum(), 1e-300)
         share, before = np.cumsum(weight) - weight / 2, np.append(times[0], times[:-1])
         interval = np.where(number > 0, times - before, np.ptp(times[:2]) or 1)
         centre = weight @ times
         scale = np.sqrt(weight @ (times - centre) ** 2) or 1.0
-        start, length = 1 / np.maximum(number, 1), np.log(interval / np.median(interval)).round(3)
+        start, length = (
+            1 / np.maximum(number - origin, 1),
+            np.log(interval / np.median(interval)).round(3),
+        )
         values = [
             (times - centre) / scale,
             *(np.sqrt(2 * k + 1) * eval_legendre(k, 2 * share - 1) for k in (2, 3)),
@@ -46,6 +52,6 @@ class Clock(NamedTuple):
             2 * (length - weight @ length),
         ]
         ranks = [*[share] * (CLOCK - 1), (length - length.min()) / (np.ptp(length) or 1)]
-        raw = [times, before, before - times[0], interval, 0 * times]
+        raw = [times, before, np.maximum(before - times[origin], 0), interval, 0 * times]
         columns = Predictors(*(np.array(own, np.float32) for own in (values, ranks, raw)))
         return cls(columns, float(centre), float(scale))

@@ -38,7 +38,7 @@ class TermDesign(NamedTuple):
         centre, mix: What standardises the terms, and takes from each what the earlier ones explain.
         extra: Constant terms that follow: the waves' indicators, and padding.
         shift, stretch: From the model's standardised response to the equation's.
-        interval: For a timed model, the times of the wave before and of this one, from the first. With a
+        interval: For a timed model, the times of the wave before and of this one, from time zero. With a
             clock, they are shares of the interval instead.
         bases: Those of the formula's splines.
         clock: In a summary of the history, whether each function of time is one of the last terms.
@@ -284,5 +284,5 @@ def _with_time(
         most = 1 + sum(layout.interval_parts)
         indicator = np.arange(most + -(count + most) % _PADDING) == place
         design = design._replace(extra=2.0 * indicator * (place > 0 and not timed))
-        ends = np.subtract(layout.span(node), float(layout.cohort.waves[0]))
+        ends = np.subtract(layout.span(node), float(layout.cohort.times[0]))
     return design._replace(interval=ends[:, None]) if timed else design

@@ -1,6 +1,6 @@
 """What the data say of events and deaths with no model: Aalen and Johansen's cumulative incidences.
 
-They are of the people seen at the first wave, with their sampling weights. Where events have no times,
+They are of the people seen at time zero, with their sampling weights. Where events have no times,
 but only intervals, someone censored within an interval is at risk for the share of it that was seen.
 """
 
@@ -69,7 +69,7 @@ class Incidence(NamedTuple):
     @classmethod
     def of(cls, cohort: Cohort, span: Span) -> Self:
         """Aalen and Johansen's estimates."""
-        at_risk = cohort.measured[0] & cohort.watched[span.wave - 1] & span.entered
+        at_risk = cohort.measured[cohort.origin] & cohort.watched[span.wave - 1] & span.entered
         weight, observed = cohort.weights[at_risk], span.observed[at_risk]
         causes = span.event[at_risk], span.competing[at_risk]
         censored = np.average(observed < 1, weights=weight) if at_risk.any() else 0.0

@@ -11,6 +11,7 @@ from jaxcausal.gformula.model.equations import Equation, Rows
 from jaxcausal.gformula.model.guess import first_guess
 from jaxcausal.gformula.model.history import KindOfHistory
 from jaxcausal.gformula.model.incidence import Cause, count_parts
+from jaxcausal.gformula.model.known import KnownValues
 from jaxcausal.gformula.model.nodes import Node, Presence, list_absences, list_nodes
 from jaxcausal.gformula.model.recorder import Recorder
 from jaxcausal.gformula.model.summarised import SummaryHistory
@@ -65,8 +66,8 @@ class Layout:
 
     @cached_property
     def starters(self) -> Bool[np.ndarray, " person"]:
-        """Those measured at the first wave. They are the population that is simulated."""
-        return self.cohort.measured[0, self.people]
+        """Those measured at time zero. They are the population that is simulated."""
+        return self.cohort.measured[self.cohort.origin, self.people]
 
     @cached_property
     def weights(self) -> Float[np.ndarray, " person"]:
@@ -143,8 +144,9 @@ class Layout:
         whole = self.actuarial or len(self.hazards) == causes
         waves = range(1, len(self.cohort.waves))
         parts = [1 if whole else count_parts(self.cohort, wave) for wave in waves]
-        if self.summarised and (shared := parts[: self.cohort.visit_waves - 1]):
-            parts[: len(shared)] = [int(np.ceil(np.median(shared)))] * len(shared)
+        between = slice(self.cohort.origin, self.cohort.visit_waves - 1)
+        if self.summarised and (shared := parts[between]):
+            parts[between] = [int(np.ceil(np.median(shared)))] * len(shared)
         return tuple(parts)
 
     def span(self, node: Node) -> tuple[float, float]:
@@ -168,7 +170,21 @@ class Layout:
     @cached_property
     def guess(self) -> Float[np.ndarray, "node person"]:
         """Every node's values, with a plausible one in each gap."""
-        return first_guess(self.nodes)
+        guess = first_guess(self.nodes)
+        return self.known.obeyed(guess, self.nodes) if self.known and self.gaps.any() else guess
+
+    @cached_property
+    def known(self) -> KnownValues | None:
+        """What the cohort's rules make each value, if it has any."""
+        return KnownValues.of(self.cohort, self.nodes, self.previous)
+
+    def ruled(self, values: Float[np.ndarray, "node person"]) -> Bool[np.ndarray, "node person"]:
+        """Which of these values a known rule gives, so that they count in no model."""
+        return ~np.isnan(self.known(values)) if self.known else np.zeros(values.shape, bool)
+
+    @cached_property
+    def _ruled_at_first(self) -> Bool[np.ndarray, "node person"]:
+        return self.ruled(self.guess)
 
     def completed(self, imputed: Float[np.ndarray, " gap"]) -> Float[np.ndarray, "node person"]:
         """Every node's values, with these in the gaps."""
@@ -188,7 +204,7 @@ class Layout:
     @cached_property
     def recorder(self) -> Recorder:
         """What encodes imputed values in compiled code."""
-        return self.history.recorder(self.encoding, self.guess)
+        return self.history.recorder(self.encoding, self.guess)._replace(known=self.known)
 
     @cached_property
     def predictors(self) -> Predictors:
@@ -267,7 +283,7 @@ class Layout:
             possible, values = self.possible[equation.node], np.nan_to_num(np.float32(values))
             cell = np.asarray(_cell(possible, values, possible.atoms(x)))
             cell = cell / np.float32(self.units(equation)[1])
-        weight = rows.weight * counts
+        weight = rows.weight * counts * ~rows.of(self._ruled_at_first)
         return Regression(x, y.astype(np.float32), weight.astype(np.float32), rows.lived, cell)
 
     def columns(self, equation: Equation, data: Regression) -> Columns:

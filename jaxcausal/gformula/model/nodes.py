@@ -46,6 +46,9 @@ class Node(NamedTuple):
         presence: For the role of attendance, which kind it is.
         lived: For survival, the share of the interval that passed before follow-up ended; 0 if it
             ended at an unknown time within it.
+        informs: Whether it is given, yet has a model, since it says something of an earlier gap: one
+            before time zero, or one on which its known rule depends.
+        ruled: Whether a known rule gives each person's value: 1, 0, or NaN where that depends on a gap.
         shares: For survival, where in the interval before the wave its own part starts and stops.
     """
 
@@ -66,6 +69,8 @@ class Node(NamedTuple):
     presence: Presence | None = None
     lived: Float[np.ndarray, " person"] | float = 1.0
     shares: tuple[float, float] = (0, 1)
+    informs: bool = False
+    ruled: Float[np.ndarray, " person"] | float = 0.0
 
     @property
     def levels(self) -> int:
@@ -120,7 +125,8 @@ class Node(NamedTuple):
         """Whether it has any equation."""
         if not self.given or self.gaps.any():
             return True
-        return self.role == "treatment" and bool(np.nanmin(self.values) < np.nanmax(self.values))
+        needed = self.role == "treatment" or self.responds or self.informs
+        return needed and bool(np.nanmin(self.values) < np.nanmax(self.values))
 
     @property
     def opens_the_wave(self) -> bool:
@@ -129,8 +135,8 @@ class Node(NamedTuple):
 
     @property
     def background(self) -> bool:
-        """Whether it is given, and precedes every treatment."""
-        return self.given and self.wave == 0 and self.role != "treatment"
+        """Whether it is given at the first wave, and precedes every treatment that a regime can change."""
+        return self.given and self.wave == 0 and self.role != "treatment" and not self.responds
 
     @property
     def ends(self) -> tuple[float, float]:
@@ -164,16 +170,18 @@ def list_absences(cohort: Cohort, *, pooled: bool) -> tuple[tuple[Presence, int]
 
     If the waves are `pooled`, those at which everyone has it are evidence too.
     """
-    everyone, varies = np.arange(len(cohort.ids)), {}
-    for wave in range(cohort.visit_waves):
+    everyone, origin, varies = np.arange(len(cohort.ids)), cohort.origin, {}
+    for wave in range(cohort.origin, cohort.visit_waves):
         for node in _presences(cohort, everyone, wave):
             if len(values := node.values[node.weight > 0]):
                 varies[node.presence, wave] = np.any(values == int(node.returning))
-    ever = {presence for (presence, wave), own in varies.items() if own and wave and pooled}
+    ever = {
+        presence for (presence, wave), own in varies.items() if own and wave > origin and pooled
+    }
     return tuple(
         (presence, wave)
         for (presence, wave), own in varies.items()
-        if presence and (own or (wave and presence in ever))
+        if presence and (own or (wave > origin and presence in ever))
     )
 
 
@@ -194,11 +202,13 @@ def list_nodes(
     nodes: list[Node] = []
     latest: dict[Variable, int] = {}
     filled, gaps, absences = 0, cohort.gaps[..., people], set(absences)
+    origin, ruled, after_a_gap = cohort.origin, cohort._ruled, False
     for wave in range(len(cohort.waves)):
+        treated = False
         presences = [n for n in _presences(cohort, people, wave) if (n.presence, wave) in absences]
         arrival = [
             node
-            for shares in (equal_parts(parts[wave - 1]) if wave and cohort.mortal else ())
+            for shares in (equal_parts(parts[wave - 1]) if wave > origin and cohort.mortal else ())
             for node in _survivals(cohort, people, wave, shares, hazards, actuarial)
         ]
         arrival += [node for node in presences if node.presence != "outcome_seen"]
@@ -210,8 +220,9 @@ def list_nodes(
             if variable.role == "outcome" and ("outcome_seen", wave) in absences:
                 nodes.append(presences[-1]._replace(columns=range(filled, filled)))
             row = grid[wave, people] - variable.offset
-            first = wave == 0 and variable.role != "outcome"
-            responds = first and any(n.role == "treatment" for n in nodes)
+            first = wave < origin or (wave == origin and variable.role != "outcome")
+            responds, treated = first and treated, treated or variable.role == "treatment"
+            responds &= wave == origin
             if responds and redrawn:
                 first = responds = False
             constant = np.nanmin(row) == np.nanmax(row) and len(variable.levels) < 2
@@ -219,14 +230,17 @@ def list_nodes(
                 constant = not _alike_by_chance(grid[wave], grid)
             if constant:
                 row, responds = np.full_like(row, np.nanmin(row)), False
+            if responds and variable.role == "covariate" and np.ptp(row) == 0:
+                responds = False
             shape = variable.shape if variable.name in shaped else None
+            status = ruled[variable.name][wave, people] if variable.name in ruled else 0.0
             node = Node(
                 role=variable.role,
                 variable=variable,
                 wave=wave,
                 values=row,
-                weight=followed * watched,
-                power=followed,
+                weight=followed * watched * (status != 1),
+                power=followed * ((status != 1) | np.isnan(row)),
                 columns=range(0),
                 given=first or constant,
                 responds=responds,
@@ -235,7 +249,10 @@ def list_nodes(
                 follows=latest.get(variable) if shape and shape.unchanged else None,
                 absorbed_by=latest.get(variable) if variable.kind == "absorbing" else None,
                 gaps=unknown[wave] & np.isnan(row),
+                informs=first and after_a_gap and (wave > 0 or bool(np.isnan(status).any())),
+                ruled=status,
             )
+            after_a_gap |= bool(node.gaps.any())
             columns = range(filled, filled + len(node.raw(row)))
             latest[variable], filled = len(nodes), columns.stop
             nodes.append(node._replace(columns=columns))
@@ -284,17 +301,20 @@ def _survivals(
 
 
 def _presences(cohort: Cohort, people: np.ndarray, wave: int) -> Iterator[Node]:
-    """Each kind of presence at a wave, among the first wave's people who could have it."""
+    """Each kind of presence at a wave, among the people of time zero who could have it."""
 
     def node(presence: Presence, present: np.ndarray, could: np.ndarray) -> Node:
         # Gaps are at random, so who attends says nothing about them.
-        values, weight = 1.0 * present[people], 1.0 * (could & cohort.measured[0])[people]
+        values, weight = (
+            1.0 * present[people],
+            1.0 * (could & cohort.measured[cohort.origin])[people],
+        )
         return Node(
             "attendance", None, wave, values, weight, 0 * weight, range(0), presence=presence
         )
 
     comes = cohort.measured[wave]
-    if wave:
+    if wave > cohort.origin:
         could = cohort.followed[wave - 1] & ~cohort.dead[wave] & (cohort.observed[wave] == 1)
         yield node("attendance", comes, could & cohort.measured[wave - 1])
         yield node("return", comes, could & ~cohort.measured[wave - 1])

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxcausal.gformula.model.columns import HistoryColumns
+from jaxcausal.gformula.model.known import KnownValues
 from jaxcausal.learners.encoding import Encoding
 from jaxcausal.learners.protocol import AnyArray, Predictors
 from jaxcausal.runtime.arrays import at
@@ -39,6 +40,7 @@ class Recorder(NamedTuple):
         written, length: The nodes that `encode` writes, and their number.
         gaps: In a whole history, the only values that need writing.
         widest: The most columns that a node has.
+        known: The cohort's known rules, if it has any.
     """
 
     encoding: Encoding
@@ -49,6 +51,7 @@ class Recorder(NamedTuple):
     widest: Fixed
     gaps: Bool[AnyArray, "node person"] | None = None
     storage: Storage | None = None
+    known: KnownValues | None = None
 
     def write(self, x: Predictors, node: Array, value: Float[Array, " person"]) -> Predictors:
         """The history with everyone's value of a node."""

@@ -4,7 +4,8 @@ Its columns are, in order: the `Clock`; the `Summaries` of the covariates and th
 variable's latest value, with the treatments last; and the treatments' summaries.
 
 A variable's first value has a model of its own, since it has no past. So has survival over an interval
-after the last visit, unless it is like the intervals between visits or its model is a hazard.
+after the last visit, unless it is like the intervals between visits or its model is a hazard. Where
+there are waves before time zero, time zero has its own models, and the earlier waves share others.
 """
 
 from collections import defaultdict
@@ -299,16 +300,17 @@ class SummaryHistory(KindOfHistory):
     @cached_property
     def _pools(self) -> dict[int, list[int]]:
         times, visits = self.cohort.waves.to_numpy(float), self.cohort.visit_waves
-        intervals, pools = np.diff(times), defaultdict(list)
+        intervals, pools, origin = np.diff(times), defaultdict(list), self.cohort.origin
         usual = np.arange(len(times)) < visits
-        if 1 < visits < len(times):
-            between, last = intervals[: visits - 1], intervals[visits - 1]
+        if origin + 1 < visits < len(times):
+            between, last = intervals[origin : visits - 1], intervals[visits - 1]
             usual[visits] = 0.99 * between.min() <= last <= 1.01 * between.max()
         for index, node in enumerate(self.listed):
             is_first = node.variable is not None and index == self._series[node.name].indices[0]
-            alone = node.wave == 0 or is_first or not node.modelled
+            alone = node.wave in (0, origin) or is_first or not node.modelled
             alone |= not (usual[node.wave] or node.role in self.hazards)
-            pools[index if alone else (node.name, node.presence, node.shares)].append(index)
+            alike = node.name, node.presence, node.shares, node.wave < origin
+            pools[index if alone else alike].append(index)
         return {index: pool for pool in pools.values() for index in pool}
 
     @cached_property
@@ -338,7 +340,9 @@ class SummaryHistory(KindOfHistory):
 
     @cached_property
     def _clock(self) -> Clock:
-        return Clock.of(self.cohort.waves.to_numpy(float), self._has_a_row.sum(axis=1))
+        return Clock.of(
+            self.cohort.waves.to_numpy(float), self._has_a_row.sum(axis=1), self.cohort.origin
+        )
 
     @cached_property
     def _places(self) -> HistoryColumns:

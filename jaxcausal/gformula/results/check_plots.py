@@ -1,17 +1,21 @@
 """Figures of the checks and sensitivity analyses."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from jaxcausal.gformula.inference.posterior import CohortPosterior
 from jaxcausal.gformula.results.plots import (
     by_regime,
+    is_long,
+    observed_over_time,
+    over_time,
     plot_against_observed,
     plot_effects,
     survival_label,
@@ -20,6 +24,7 @@ from jaxcausal.gformula.results.plots import (
 from jaxcausal.gformula.simulation.estimands import CONTRASTS, RATIOS
 from jaxcausal.results.figures import COLOURS, add_legend, intervals, panels, plain, plot_profile
 from jaxcausal.tables.cohort.outline import Outline
+from jaxcausal.tables.values.variables import Variable
 
 _BOX = (0.025, 0.25, 0.5, 0.75, 0.975)
 _STATISTICS = {"quantile": "Quantiles of {}", "share": "Shares of {}", "change": "Change in {}"}
@@ -45,7 +50,7 @@ def plot_natural_course(
         for v in outline.variables
     }
     table = summary.assign(label=summary["variable"].map(labels | named))
-    return plot_against_observed(table, outline.waves, "Simulated", prob)
+    return plot_against_observed(table, outline.times, "Simulated", prob)
 
 
 def plot_distributions(
@@ -59,54 +64,83 @@ def plot_distributions(
     for panel, ((variable, statistic), rows) in zip(axes, cells, strict=True):
         lines = {}
         for series, (name, own) in enumerate(rows.groupby("at", sort=False), 1):
-            lines[plain(name)] = intervals(panel, own["time"], own, series).lines[-1]
-        panel.plot(rows["time"], rows["observed"], "kx")
-        time_axis(panel, outline.waves, _STATISTICS[statistic].format(variable))
+            lines[plain(name)] = over_time(panel, own, series, outline.times).lines[-1]
+            observed_over_time(panel, own, outline.times)
+        time_axis(panel, outline.times, _STATISTICS[statistic].format(variable))
         place: dict[str, Any] = {"loc": "center left", "bbox_to_anchor": (1, 0.5)}
         panel.legend(lines.values(), lines, fontsize=8, frameon=False, reverse=True, **place)
-    figure.suptitle(f"Simulated, with {100 * prob:g}% intervals; crosses are observed", size=10)
+    marks = "dashes" if is_long(outline.times) else "crosses"
+    figure.suptitle(f"Simulated, with {100 * prob:g}% intervals; {marks} are observed", size=10)
     return figure
 
 
+def _imputed_statistics(
+    posterior: CohortPosterior, variable: Variable, level: int | None
+) -> Iterator[pd.DataFrame]:
+    """The observed values and then the imputed ones, by time: their quantiles, or the share at a level."""
+    layout = posterior.layout
+    nodes = {k: node for k, node in enumerate(layout.nodes) if node.variable == variable}
+    observed = {k: node.values[~np.isnan(node.values)] for k, node in nodes.items()}
+    for each in (observed, {k: posterior.imputed_at(k) for k in nodes}):
+        statistics = {
+            layout.cohort.waves[nodes[k].wave]: variable.offset + np.quantile(values, _BOX)
+            if level is None
+            else [np.mean(values == level)]
+            for k, values in each.items()
+            if values.size
+        }
+        yield pd.DataFrame.from_dict(statistics, orient="index")
+
+
+def _draw_boxes(panel: Axes, table: pd.DataFrame, colour: str, dodge: float) -> None:
+    x = table.index + dodge
+    if table.shape[1] == 1:
+        panel.bar(x, table[0], 2 * abs(dodge), color=colour)
+        return
+    panel.vlines(x, table[0], table[4], color=colour, linewidth=1)
+    panel.vlines(x, table[1], table[3], color=colour, linewidth=5)
+    panel.plot(x, table[2], "_", color="white", markersize=5)
+
+
+def _draw_bands(panel: Axes, table: pd.DataFrame, colour: str) -> None:
+    for low, high in ((0, 4), (1, 3)) if table.shape[1] > 1 else ():
+        panel.fill_between(
+            table.index, table[low], table[high], color=colour, alpha=0.15, linewidth=0
+        )
+    panel.plot(table.index, table[table.shape[1] // 2], color=colour, linewidth=1.2)
+
+
 def plot_imputed(posterior: CohortPosterior) -> Figure:
-    """Boxes of a continuous variable's observed and imputed values, or shares of a discrete one's."""
+    """The spread of a continuous variable's observed and imputed values, or shares of a discrete one's."""
     layout, waves = posterior.layout, posterior.layout.cohort.waves
     variables = list(dict.fromkeys(n.variable for n in layout.nodes if n.variable and n.gaps.any()))
     shown = [
         (v, k) for v in variables for k in range(len(v.levels))[len(v.levels) == 2 :] or [None]
     ]
     figure, axes = panels(len(shown), 3, size=(3.8, 2.8))
-    dodge = 0.14 * np.min(np.diff(waves), initial=np.ptp(waves) or 1)
     for panel, (variable, level) in zip(axes, shown, strict=True):
-        for index, node in enumerate(layout.nodes):
-            if node.variable != variable:
-                continue
-            observed = node.values[~np.isnan(node.values)]
-            imputed = posterior.imputed_at(index)
-            for values, side, colour in zip(
-                (observed, imputed), (-1, 1), COLOURS[1:3], strict=True
-            ):
-                x = waves[node.wave] + side * dodge
-                if values.size and level is None:
-                    low, lower, median, upper, high = node.offset + np.quantile(values, _BOX)
-                    panel.vlines(
-                        [x, x], [low, lower], [high, upper], color=colour, linewidth=[1, 5]
-                    )
-                    panel.plot(x, median, "_", color="white", markersize=5)
-                elif values.size:
-                    panel.bar(x, np.mean(values == level), 2 * dodge, color=colour)
+        # A variable with few waves, such as a baseline column, keeps its boxes in a long study.
+        own = waves[list(variable.waves)] if is_long(waves) else waves
+        dodge = 0.14 * np.min(np.diff(own), initial=np.ptp(own) or 1)
+        tables = _imputed_statistics(posterior, variable, level)
+        for table, side, colour in zip(tables, (-1, 1), COLOURS[1:3], strict=True):
+            if is_long(own) and len(table) > 1:
+                _draw_bands(panel, table, colour)
+            else:
+                _draw_boxes(panel, table, colour, side * dodge)
         label = (
             variable.name
             if level is None
             else f"Share with {variable.name} = {variable.levels[level]}"
         )
-        time_axis(panel, waves, label)
+        time_axis(panel, own, label)
         if variable.kind == "positive":
             panel.set_yscale("log")
+    boxes = "Boxes hold 50% of the values, and lines 95%"
     figure.legend(
         [Patch(color=colour) for colour in COLOURS[1:3]],
         ["Observed", "Imputed"],
-        title="Boxes hold 50% of the values, and lines 95%",
+        title="Medians, with 50% and 95% of the values" if is_long(waves) else boxes,
         loc="outside upper center",
         ncols=2,
         frameon=False,
@@ -121,8 +155,8 @@ def plot_positivity(
     cells = summary.groupby(["treatment", "measure"], sort=False)
     figure, axes = panels(len(cells), 2)
     for panel, ((treatment, measure), rows) in zip(axes, cells, strict=True):
-        by_regime(panel, rows, regimes, outline.waves)
-        time_axis(panel, outline.waves, _MEASURES[measure])
+        by_regime(panel, rows, regimes, outline.times)
+        time_axis(panel, outline.times, _MEASURES[measure])
         panel.set_title(plain(treatment), size=10)
         panel.axhline(0, color="0.7", linewidth=0.8, zorder=0)
     add_legend(figure, regimes, "Regime", prob, first=1)

@@ -105,9 +105,8 @@ def check_natural_course(
     draws = [low + (high - low) * estimands["means"]]
     causes = 2 if cohort.competing is not None else int(cohort.event is not None)
     for cause, (name, risk) in enumerate(zip(cohort.risk_names[:causes], life[1:], strict=False)):
-        rows.append(
-            pd.DataFrame({"variable": name, "time": cohort.waves[1:], "observed": risk[1:]})
-        )
+        later = {"time": cohort.times[1:], "observed": risk[cohort.origin + 1 :]}
+        rows.append(pd.DataFrame({"variable": name, **later}))
         draws.append(estimands["risks"][:, cause])
     by_chain = np.hstack(draws).reshape(schedule.chains, schedule.draws, -1)
     labels, distributions = (

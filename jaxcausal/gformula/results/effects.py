@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -45,6 +45,8 @@ class Effects(Result):
         people: The number of pseudo-persons per draw and regime.
         added_variance: The variance that simulation added, as a share of the posterior's own.
         support: What `positivity` reports.
+        competing: Whether any competing event was "kept" or "removed". If it was removed, there is no
+            `competing_risk`.
 
     Example:
         print(effects)
@@ -58,6 +60,7 @@ class Effects(Result):
     people: int
     added_variance: dict[str, Float[np.ndarray, "regime wave group"]]
     support: dict[str, Float[np.ndarray, "chain draw treatment regime wave"]]
+    competing: Literal["kept", "removed"] = "kept"
 
     def summary(self, *, prob: float = 0.95) -> pd.DataFrame:
         """Summarise the posterior of every estimand.
@@ -91,10 +94,11 @@ class Effects(Result):
     def _tree(self, *, pointwise: bool) -> xr.DataTree:
         coords = {
             "regime": list(self.regimes),
-            "time": self.outline.waves.to_numpy(),
+            "time": self.outline.times.to_numpy(),
             "group": [str(group) for group in self.groups],
         }
-        return data_tree({"posterior": self.draws}, dict.fromkeys(self.draws, KEYS[1:]), coords)
+        draws = {name: own[:, :, :, self.outline.origin :] for name, own in self.draws.items()}
+        return data_tree({"posterior": draws}, dict.fromkeys(self.draws, KEYS[1:]), coords)
 
     def plot(self, *, prob: float = 0.95) -> Figure:
         """Plot each estimand over time, for each group.
@@ -110,7 +114,8 @@ class Effects(Result):
         """
         from jaxcausal.gformula.results.plots import plot_effects
 
-        return plot_effects(self.outline, self.regimes, self.summary(prob=prob), prob)
+        summary, direct = self.summary(prob=prob), self.competing == "removed"
+        return plot_effects(self.outline, self.regimes, summary, prob, direct=direct)
 
     def plot_by_age(self, *, prob: float = 0.95) -> Figure:
         """Plot trajectories, effects and survival over the lifespan, if the groups are ages at entry.
@@ -222,7 +227,7 @@ class Effects(Result):
             measures.items(), enumerate(self.outline.treatments), range(1, len(self.regimes))
         ):
             known = len(treatment.levels) <= {"unusual": 2, "distance": 0}.get(measure, np.inf)
-            for wave in treatment.waves if known else ():
+            for wave in (own for own in treatment.waves if known and own >= self.outline.origin):
                 labels.append((measure, treatment.name, self.regimes[r], self.outline.waves[wave]))
                 draws.append(values[:, :, k, r, wave])
         if not labels:
@@ -231,16 +236,18 @@ class Effects(Result):
         return Estimates("positivity", table, np.stack(draws, axis=-1), self.outline, self.regimes)
 
     def __repr__(self) -> str:
-        table = self.summary()
+        table, draws = self._rows()
         table = table[(table["group"] == self.groups[0]) & table["estimand"].isin(CONTRASTS)]
         table = table[(table["estimand"] != "survival_difference") | self.outline.mortal]
         last = table.groupby(["estimand", "regime"], sort=False).tail(1)
+        last = last.reset_index(drop=True).join(summarise(draws[..., last.index]))
         shown = last[[*KEYS[:3], "mean", "lower", "upper"]]
         changed = self.support["changed"].any(axis=(0, 1, 2, 4))
         idle = [name for name, acts in zip(self.regimes[1:], changed[1:], strict=True) if not acts]
         return (
             f"Effects against {self.reference!r}. {self.people:,} pseudo-persons per draw added at "
             f"most {worst_added_variance(self.added_variance):.1%} to the variance of a contrast.\n"
+            + "The competing event is removed.\n" * (self.competing == "removed")
             + "".join(f"Regime {name!r} changed nobody's treatment.\n" for name in idle)
             + shown.to_string(index=False, float_format="{:.3g}".format)
         )

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MIN_ACCEPTANCE = 0.05
+_MOST_ROWS = 30
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -137,18 +138,40 @@ class Imputed(Result):
         return values + offset if offset.any() else values
 
     def __repr__(self) -> str:
-        return f"{self.posterior.imputed.shape[2]} imputed values\n{self.acceptance()}"
+        table = self.acceptance()
+        shown = table if len(table) <= _MOST_ROWS else _by_variable(table)
+        return f"{self.posterior.imputed.shape[2]} imputed values\n{shown}"
+
+
+def _by_variable(acceptance: pd.DataFrame) -> pd.DataFrame:
+    """The number of gaps, and their rate of acceptance, over all of each variable's waves."""
+    table = acceptance.assign(accepted=acceptance["accepted"] * acceptance["gaps"])
+    table = table.drop(columns="time").groupby("variable", as_index=False, sort=False).sum()
+    return table.assign(accepted=table["accepted"] / table["gaps"])
+
+
+def check_known_rules(posterior: CohortPosterior) -> None:
+    """Warn if any chain's first draw breaks a known rule. A chain that obeys them all never stops."""
+    layout, cohort = posterior.layout, posterior.layout.cohort
+    if layout.known is None or not posterior.imputed.size:
+        return
+    broken = [layout.known.broken(layout.completed(own)) for own in posterior.imputed[:, 0]]
+    for index, person in np.argwhere(np.any(broken, axis=0))[:1].tolist():
+        node, who = layout.nodes[index], cohort.ids[layout.people[person]]
+        warn(
+            f"The values imputed for person {show(who)} break the rule for {node.name!r} at "
+            f"{cohort.waves.name} {show(cohort.waves[node.wave])}. Check that some values in that "
+            "person's gaps would obey it. If they would, fit again with a longer warmup=.",
+            ConvergenceWarning,
+        )
 
 
 def check_acceptance(imputed: Imputed) -> None:
     """Warn if some variable's gaps hardly move."""
     table = imputed.acceptance()
-    if (
-        imputed.posterior.layout.summarised
-    ):  # a wave may have a single gap, and one model serves them all
-        table["accepted"] *= table["gaps"]
-        table = table.groupby("variable", as_index=False, sort=False).sum()
-        table = table.assign(accepted=table["accepted"] / table["gaps"], time=None)
+    if imputed.posterior.layout.summarised:
+        # A wave may have a single gap, and one model serves them all.
+        table = _by_variable(table).assign(time=None)
     if len(table) and table["accepted"].min() < MIN_ACCEPTANCE:
         worst = table.loc[table["accepted"].idxmin()]
         when = "" if worst["time"] is None else f" at {show(worst['time'])}"

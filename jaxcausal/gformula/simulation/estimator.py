@@ -50,6 +50,8 @@ class Estimator:
             estimands |= self._risks(totals.failed / everyone, survival)
         if self.cohort.mortal:
             estimands |= self._restricted_means(survival)
+        for values in estimands.values():
+            values[:, :, : self.cohort.origin] = np.nan
         for measure in SUPPORT:
             shares = totals._asdict()[measure] / alive
             each = [self._by_wave(shares, "treatment", 0.0, t.name) for t in self.cohort.treatments]
@@ -90,9 +92,11 @@ class Estimator:
         if self.cohort.competing is not None:
             of_interest = np.array([node.role == "survival" for node in self.plan.reported])
             risk = self._by_wave(np.cumsum(failed * of_interest[:, None], axis=2), "survival", 0.0)
-            competing = {"competing_risk": 1 - survival - risk}
+            competing = (
+                {} if self.plan.simulator.direct else {"competing_risk": 1 - survival - risk}
+            )
         ratio = self._ratio(risk)
-        ratio[:, :, 0] = np.nan
+        ratio[:, :, self.cohort.origin] = np.nan
         return {
             "risk": risk,
             "risk_difference": self._contrast(risk),
@@ -100,10 +104,11 @@ class Estimator:
         } | competing
 
     def _restricted_means(self, survival: np.ndarray) -> Estimands:
-        """The time alive and free of the event, from the first wave to each later time point."""
-        times, lateness = self.cohort.waves.to_numpy(float), self.lateness[:, None, None]
+        """The time alive and free of the event, from time zero to each later time point."""
+        times = np.maximum(self.cohort.waves.to_numpy(float), self.cohort.times[0])
+        lateness = self.lateness[:, None, None]
         time = restricted_mean(survival.swapaxes(2, 3), times, lateness).swapaxes(2, 3)
-        time[:, :, 0] = np.nan
+        time[:, :, self.cohort.origin] = np.nan
         return {"restricted_mean": time, "restricted_mean_difference": self._contrast(time)}
 
 

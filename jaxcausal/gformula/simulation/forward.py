@@ -7,7 +7,7 @@ s_t(H_t) the probability of reaching wave t alive and free of the event from the
     ψ_g(t)             = E_g[ s_1(H_1) ⋯ s_t(H_t) ]
     E_g[Y_t | alive]   = E_g[ s_1(H_1) ⋯ s_t(H_t) · E(Y_t | H_t, L_t, d_t) ] / ψ_g(t)
 
-where E_g draws the first wave from the population, and then each L_t, A_t and Y_t from its conditional
+where E_g draws all up to time zero from the population, and then each L_t, A_t and Y_t from its conditional
 model given what precedes it (Robins 1986; Josefsson, Karalija and Daniels, equation 2).
 
 The pass runs a *program*: a list of steps, each of which is one node under one regime. The natural
@@ -25,6 +25,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxcausal.gformula.simulation.competition import compete
 from jaxcausal.gformula.simulation.natural import Natural, natural_value
+from jaxcausal.gformula.simulation.protocol import Progress
 from jaxcausal.gformula.simulation.rules import pick_quantile
 from jaxcausal.gformula.simulation.steps import (
     Draws,
@@ -73,6 +74,7 @@ class Trajectories(NamedTuple):
         natural: The natural values, if they are asked for; otherwise empty.
         ranks: For each given value that responds, the noise that gives it under the natural course,
             and what that noise gives, to the last digit. It is empty if none responds.
+        progress: Where each stands in each treatment's protocol, if any regime has one.
     """
 
     history: Predictors
@@ -81,6 +83,7 @@ class Trajectories(NamedTuple):
     present: Float[Array, "presence person"]
     natural: Float[Array, "node person"]
     ranks: Float[Array, "given 2 person"]
+    progress: Progress | None
 
 
 class Status(NamedTuple):
@@ -127,7 +130,7 @@ def forward_pass(
         natural, people = draw(simulator, program, draws, block, step, people)
         alive, failed = survive(simulator, step, people, natural)
         present, natural = attend(block, step, people, natural)
-        value, support = intervene(simulator, program, block, step, people, natural, alive)
+        value, support, people = intervene(simulator, program, block, step, people, natural, alive)
         people, means = record(
             program, block, step, people, natural, value, Status(alive, failed, present)
         )
@@ -163,6 +166,7 @@ def draw(
     """The node's natural value: drawn from its model given the history, unless it is given.
 
     A given value that follows a treatment keeps its quantile, and so changes only if its distribution does.
+    Where a known rule holds, that gives the value.
     """
     source = step.source
     given, uniform = at(block.given, jnp.maximum(source.given, 0)), at(block.noise, source.noise)
@@ -170,7 +174,18 @@ def draw(
     if simulator.ranks:
         rank, before = kept = at(people.ranks, jnp.maximum(source.given, 0))
         uniform = jnp.where(source.responds, rank, uniform)
-    drawn = natural_value(simulator, program, draws, step, people.history, uniform, given)
+    if program.known is None:
+        drawn = natural_value(simulator, program, draws, step, people.history, uniform, given)
+    else:
+        known = program.known(people.values, step.node)
+        ruled = ~jnp.isnan(known)
+        measured, keeps = jnp.where(ruled, jnp.nan, given), keeps & ~ruled
+        drawn = natural_value(simulator, program, draws, step, people.history, uniform, measured)
+        value, mean = (
+            jnp.where(ruled, known, drawn.value),
+            jnp.where(ruled, known - step.origin, drawn.mean),
+        )
+        drawn = drawn._replace(value=value, mean=mean, ruled=ruled)
     if simulator.ranks:
         keeps &= ~source.responds | (drawn.value == before)
         kept = jnp.where(source.ranks, jnp.stack([drawn.rank, drawn.value]), kept)
@@ -192,10 +207,12 @@ def survive(
     def in_competition() -> tuple[Array, Array]:
         entering = at(people.alive, jnp.maximum(stage - 2, 0))
         spared = before / jnp.maximum(entering, 1e-30)
-        competing, failing = compete(jnp.stack([spared, passing]), simulator.hazards)
+        both = jnp.stack([spared, passing])
+        competing, failing = compete(both, simulator.hazards, direct=simulator.direct)
         return entering * jnp.maximum(1 - competing - failing, 0), entering * failing
 
-    return jax.lax.cond(event, in_competition, in_turn) if any(simulator.hazards) else in_turn()
+    competes = any(simulator.hazards) or simulator.direct
+    return jax.lax.cond(event, in_competition, in_turn) if competes else in_turn()
 
 
 def attend(
@@ -221,9 +238,10 @@ def intervene(
     people: Trajectories,
     natural: Natural,
     alive: Float[Array, " person"],
-) -> tuple[Float[Array, " person"], Float[Array, "measure group"]]:
-    """The value that the regime gives, and the totals of how far it strays from the data."""
-    action = step.intervention
+) -> tuple[Float[Array, " person"], Float[Array, "measure group"], Trajectories]:
+    """The value that the regime gives, the totals of how far it strays from the data, and any progress."""
+    action, protocols = step.intervention, program.protocols
+    by_protocol = protocols.prepare(action.rule, step.node, people.values) if protocols else None
 
     def by_rule(value: Array, reads: Array, uniform: Array) -> Array:
         rule = at(program.rules, action.rule)
@@ -231,17 +249,21 @@ def intervene(
         propensity = jnp.where(step.source.binaries == 0, value, natural.mean)
         return rule(value, step.wave, uniform, propensity)
 
-    def act() -> tuple[Array, Array]:
-        reads = people.values[action.reads] if simulator.functions else people.values
+    def act() -> tuple[Array, Array, Progress | None]:
+        reads = people.values[action.reads] if simulator.functions else natural.value[:0]
         arguments = natural.value, reads, at(block.noise, action.noise)
         value = jax.lax.switch(action.function, [by_rule, *simulator.functions], *arguments)
+        progress = people.progress
+        if by_protocol and progress:
+            value, progress = by_protocol(value, progress)
         support = _support(program, step, people.history, natural, value)
-        return value, product(alive * support, block.member.T)
+        return value, product(alive * support, block.member.T), progress
 
-    def leave() -> tuple[Array, Array]:
-        return natural.value, jnp.zeros((_SUPPORT, len(block.member)), alive.dtype)
+    def leave() -> tuple[Array, Array, Progress | None]:
+        return natural.value, jnp.zeros((_SUPPORT, len(block.member)), alive.dtype), people.progress
 
-    return jax.lax.cond(action.rule > 0, act, leave)
+    value, support, progress = jax.lax.cond(action.rule > 0, act, leave)
+    return value, support, people._replace(progress=progress)
 
 
 def record(
@@ -276,6 +298,7 @@ def record(
         present=put(people.present, status.present, step.attendance.written),
         natural=keep(people.natural, natural.value),
         ranks=people.ranks,
+        progress=people.progress,
     )
     return people, means
 
@@ -334,14 +357,16 @@ def _before_the_first_wave(
     def rows(count: int, value: float) -> Array:
         return jnp.full((count, block.noise.shape[1]), value, block.noise.dtype)
 
-    history = Predictors(*[rows(columns, 0)] * 3)
+    history, protocols = Predictors(*[rows(columns, 0)] * 3), program.protocols
+    reads_values = any((keep_natural, simulator.functions, protocols, program.known))
     return Trajectories(
         history,
-        rows(simulator.nodes * (keep_natural or bool(simulator.functions)), 0),
+        rows(simulator.nodes * reads_values, 0),
         rows(1 + simulator.stages, 1),
         rows(3 * waves, 1),
         rows(simulator.nodes * keep_natural, 0),
         jnp.stack([0 * block.given] * 2, axis=1)[: len(block.given) * simulator.ranks],
+        protocols.at_first(block.noise.shape[1]) if protocols else None,
     )
 
 
@@ -351,6 +376,7 @@ def _support(program: Program, step: Step, x: Predictors, natural: Natural, valu
     discrete, level = data.seen.any(), value.astype(jnp.int32)
     unseen = ~data.seen[level] | (step.place.absorbed(program.encoding, x) & (level == 0))
     outside = jnp.where(discrete, unseen, (value < data.low) | (value > data.high))
+    outside = outside if natural.ruled is None else outside | natural.ruled
     standard = step.place.standardise(program.encoding, value)
     distance = jnp.abs(standard - natural.centre) / natural.spread
     chance = jnp.where(level > 0, natural.mean, 1 - natural.mean)

@@ -13,8 +13,9 @@ from jaxtyping import PRNGKeyArray, PyTree
 from jaxcausal.common.arguments import require_count
 from jaxcausal.gformula.inference.posterior import CohortPosterior
 from jaxcausal.gformula.simulation.forward import Trajectories, forward_pass
+from jaxcausal.gformula.simulation.interventions import NATURAL, Regimes, by_treatment
 from jaxcausal.gformula.simulation.population import Start
-from jaxcausal.gformula.simulation.program import NATURAL, Regimes, by_treatment, make_plan
+from jaxcausal.gformula.simulation.program import Competing, make_plan
 from jaxcausal.gformula.simulation.steps import Draws, Population, Program, Simulator
 from jaxcausal.runtime.compilation import compiled
 from jaxcausal.runtime.hardware import require_memory
@@ -38,7 +39,12 @@ class PassInputs(NamedTuple):
 
 
 def pass_inputs(
-    posterior: CohortPosterior, regimes: Regimes, key: PRNGKeyArray, people: int, draw: int
+    posterior: CohortPosterior,
+    regimes: Regimes,
+    key: PRNGKeyArray,
+    people: int,
+    draw: int,
+    competing: Competing,
 ) -> PassInputs:
     """See `GFormulaFit.pass_inputs`."""
     layout = posterior.layout
@@ -47,7 +53,8 @@ def pass_inputs(
     size = 32 * people * (layout.history.width + len(layout.nodes))
     require_memory(size, f"The histories of {people:,} people", "Lower people=.")
     roles = "survival", "covariate", "treatment", "outcome"
-    plan, start = make_plan(posterior, regimes, key, roles=roles), Start.of(layout)
+    plan = make_plan(posterior, regimes, key, roles=roles, competing=competing)
+    start = Start.of(layout)
     one = jax.tree.map(lambda leaf: leaf[0], plan.draws(np.array([draw])))
     population = start.population(start.groups(), people)
     rows = [
@@ -74,7 +81,12 @@ def _unused(name: str, taken: Collection[Hashable]) -> str:
 
 
 def simulate_histories(
-    posterior: CohortPosterior, regimes: Regimes, key: PRNGKeyArray, people: int, draw: int
+    posterior: CohortPosterior,
+    regimes: Regimes,
+    key: PRNGKeyArray,
+    people: int,
+    draw: int,
+    competing: Competing,
 ) -> pd.DataFrame:
     """See `GFormulaFit.histories`."""
     layout = posterior.layout
@@ -95,7 +107,7 @@ def simulate_histories(
     for name in (NATURAL, *regimes):
         own = {label: regime for label, regime in regimes.items() if label == name}
         lives = jax.device_get(
-            trajectories(*pass_inputs(posterior, own, key, people, draw).arguments)
+            trajectories(*pass_inputs(posterior, own, key, people, draw, competing).arguments)
         )
         for wave, time in enumerate(waves):
             columns = {_unused("regime", taken): name, layout.cohort.ids.name: np.arange(people)}

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax.scipy.special import ndtr
-from jaxtyping import Array, Float, PyTree
+from jaxtyping import Array, Bool, Float, PyTree
 
 from jaxcausal.gformula.model.mixed import Mixed, binary_chances
 from jaxcausal.gformula.simulation.steps import Draws, Program, Simulator, Step
@@ -28,6 +28,7 @@ class Natural(NamedTuple):
         centre, spread: Its mean and standard deviation, standardised.
         usual: The interval that holds all but one in a thousand, standardised.
         rank: The uniform noise that gave the value.
+        ruled: Whether a known rule gave it instead.
     """
 
     value: People
@@ -36,6 +37,7 @@ class Natural(NamedTuple):
     spread: People
     usual: Float[Array, "2 person"]
     rank: People
+    ruled: Bool[Array, " person"] | None = None
 
 
 class _Law(NamedTuple):

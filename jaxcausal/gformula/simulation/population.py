@@ -77,6 +77,11 @@ class Start:
             gap = np.where(np.isnan(given), np.cumsum(np.isnan(given)).reshape(given.shape) - 1, -1)
             rows, ids = layout.starters, layout.cohort.ids[layout.people]
             return cls(layout, ids[rows], given[:, rows], gap[:, rows], layout.weights[rows])
+        if layout.cohort.origin:
+            raise ValueError(
+                "population= has one row for each person, but this cohort's people have a history before "
+                "time zero. Turn that history into baseline columns, and fit again; or use by=."
+            )
         table = as_table(table)
         require_columns(
             table, [node.name for node in nodes if node.wave == 0 and not node.responds]
@@ -87,6 +92,7 @@ class Start:
                 f"population must have one row for each person, at their first {time!r}."
             )
         given = np.reshape([_read(node, table, accepted) for node in nodes], (-1, len(table)))
+        _require_known_rules(layout, given, table.index)
         return cls(layout, table.index, given, np.full(given.shape, -1), np.ones(len(table)))
 
     @property
@@ -95,7 +101,7 @@ class Start:
         return [node for node in self.layout.nodes if node.given]
 
     def groups(self, by: Hashable | pd.Series | None = None) -> Groups:
-        """The groups of a first-wave column, or of a Series indexed by id."""
+        """The groups of a column as it stands at time zero, or of a Series indexed by id."""
         if by is None:
             return Groups.known(np.zeros(len(self.ids), int), [])
         name = (by.name or "by") if isinstance(by, pd.Series) else by
@@ -135,11 +141,13 @@ class Start:
         return Population(*single_precision(population))
 
     def _by_column(self, by: Hashable) -> Groups:
-        names = [node.name for node in self.nodes if node.wave == 0 and not node.responds]
-        if not isinstance(by, Hashable) or by not in names:
-            raise ValueError(f"by={by!r} must be one of {names}, or a Series indexed by id.")
-        place = [node.name for node in self.nodes].index(by)
-        given, gap = self.given[place], self.gap[place]
+        origin = self.layout.cohort.origin
+        places = {
+            n.name: k for k, n in enumerate(self.nodes) if n.wave <= origin and not n.responds
+        }
+        if not isinstance(by, Hashable) or by not in places:
+            raise ValueError(f"by={by!r} must be one of {list(places)}, or a Series indexed by id.")
+        given, gap = self.given[places[by]], self.gap[places[by]]
         variable = next(v for v in self.layout.cohort.variables if v.name == by)
         labels = variable.levels
         known, unknown = np.flatnonzero(gap < 0), np.flatnonzero(gap >= 0)
@@ -197,6 +205,20 @@ class Start:
             within = (values >= own.min(initial=np.inf)) & (values <= own.max(initial=-np.inf))
             inside &= np.isnan(values) | (np.isin(values, own) if node.levels else within)
         return not inside.any()
+
+
+def _require_known_rules(layout: Layout, given: np.ndarray, rows: pd.Index) -> None:
+    """Refuse another population whose first wave breaks one of the cohort's rules."""
+    if layout.known is None:
+        return
+    first = [node for node in layout.nodes if node.wave == 0 and node.given]
+    for index, node in enumerate(first):
+        refuse(
+            layout.known.broken(given, index),
+            node.name,
+            lambda row: f"row {show(rows[row])}",
+            lambda _: "the value breaks the cohort's rule for this column. Correct it.",
+        )
 
 
 def _spread_points(dimensions: int, people: int) -> Float[np.ndarray, "dimension person"]:

@@ -1,9 +1,8 @@
 """The program that simulates a posterior under some regimes."""
 
-from bisect import bisect_left
-from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Literal
 
 import jax
 import numpy as np
@@ -13,9 +12,8 @@ from jaxcausal.gformula.inference.posterior import CohortPosterior
 from jaxcausal.gformula.model.formulas import OnFormula
 from jaxcausal.gformula.model.layout import Layout
 from jaxcausal.gformula.model.nodes import Node
-from jaxcausal.gformula.simulation.history import CustomRule, TracedRule
-from jaxcausal.gformula.simulation.regimes import Custom, Regime
-from jaxcausal.gformula.simulation.rules import Rule, natural_course, quantiles
+from jaxcausal.gformula.simulation.interventions import Regimes, list_interventions
+from jaxcausal.gformula.simulation.rules import quantiles
 from jaxcausal.gformula.simulation.steps import (
     Attendance,
     Draws,
@@ -32,11 +30,9 @@ from jaxcausal.runtime.control import trips
 from jaxcausal.sampling.priors import Uncertain
 from jaxcausal.tables.cohort.cohort import Cohort
 
-NATURAL = "natural"
-_TELLING_EVENTS = 10
 _STACK = 16
 
-type Regimes = Mapping[str, Regime | Mapping[Hashable, Regime]]
+type Competing = Literal["kept", "removed"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,50 +72,12 @@ class Plan:
 def noise_order(layout: Layout) -> list[tuple[str, int]]:
     """What each dimension of the noise is for. Sobol's first are the most even, so the treatments'
     values and amounts, on which effects depend most, come first."""
-    nodes = list(enumerate(layout.nodes))
+    nodes = [(k, node) for k, node in enumerate(layout.nodes) if node.wave >= layout.cohort.origin]
     treated = [index for index, node in nodes if node.role == "treatment"]
-    others = [i for i, node in nodes if not (node.given or node.fatal or node.role == "treatment")]
+    drawn = [(index, node) for index, node in nodes if node.responds or not node.given]
+    others = [index for index, node in drawn if not (node.fatal or node.role == "treatment")]
     uses = [("value", treated), ("amount", treated), ("value", others)]
     return [("row", 0), *((use, index) for use, indices in uses for index in indices)]
-
-
-def by_treatment(layout: Layout, regimes: Regimes) -> list[Mapping[Hashable, Regime]]:
-    """Check the regimes, and give each as what it does to each treatment."""
-    if not isinstance(regimes, Mapping):
-        raise TypeError('regimes must be a dict such as {"cap": jc.Threshold(upper=140)}.')
-    names = [treatment.name for treatment in layout.cohort.treatments]
-    result = []
-    for label, regime in regimes.items():
-        if not isinstance(label, str) or label == NATURAL:
-            raise ValueError(f"A regime's name must be text other than {NATURAL!r}, not {label!r}.")
-        if isinstance(regime, Regime) and len(names) > 1:
-            raise ValueError(
-                f"Regime {label!r} must say which of {names} it acts on: {{name: regime}}."
-            )
-        parts = regime if isinstance(regime, Mapping) else {names[0]: regime}
-        if not parts or not set(parts) <= set(names):
-            raise ValueError(
-                f"Regime {label!r} acts on {list(parts)}, but the treatments are {names}."
-            )
-        if not all(isinstance(part, Regime) for part in parts.values()):
-            raise TypeError(
-                f"Regime {label!r} must be such as jc.Shift or jc.Custom, not {regime!r}."
-            )
-        if _has_a_lead_in(layout.cohort) and any(part.start is None for part in parts.values()):
-            raise ValueError(
-                f"Regime {label!r} needs start=. The cohort has waves before time 0, and nothing "
-                "happens in them, so they seem to supply history only: give start=0. To act in them "
-                f"too, give start={layout.cohort.waves[0]}."
-            )
-        result.append(parts)
-    return result
-
-
-def _has_a_lead_in(cohort: Cohort) -> bool:
-    """Whether follow-up seems to begin at time 0, after some waves that only precede it."""
-    if cohort.waves[0] >= 0 or 0 not in cohort.waves:
-        return False
-    return not cohort.dead[cohort.waves <= 0].any() and cohort.dead[-1].sum() >= _TELLING_EVENTS
 
 
 def _attendance_rows(nodes: Sequence[Node]) -> Iterator[Attendance]:
@@ -203,51 +161,16 @@ def _needed(step: Step, *, natural_course: bool) -> Source:
     return source
 
 
-def _trace(
-    layout: Layout, regime: Custom, indices: Sequence[int]
-) -> Iterator[tuple[TracedRule, list[int]]]:
-    """A user's function at each of some nodes of a treatment, and the nodes whose values it reads."""
-    nodes, times = layout.nodes, layout.cohort.waves.tolist()
-    treatment = nodes[indices[0]].variable
-    assert treatment is not None
-    stop = max(k for k, node in enumerate(nodes) if node.variable is treatment)
-    numbers = [k for k in range(stop) if nodes[k].variable]
-    values = [(variable, node.wave) for node in nodes[:stop] if (variable := node.variable)]
-    for index in indices:
-        wave, count = nodes[index].wave, bisect_left(numbers, index)
-        rule = CustomRule(
-            regime.function, treatment, times[wave], wave, values[:count], values[count:]
+def is_removed(competing: Competing, cohort: Cohort) -> bool:
+    """Check the argument `competing`, and say whether it asks for the direct effect."""
+    if competing not in ("kept", "removed"):
+        raise ValueError(f'competing must be "kept" or "removed", not {competing!r}.')
+    if competing == "removed" and cohort.competing is None:
+        raise ValueError(
+            'competing="removed" needs a competing event. Give the Cohort both an event and deaths, or '
+            "deaths and competing=."
         )
-        traced = TracedRule.of(rule)
-        yield traced, [numbers[place] for place in traced.reads]
-
-
-def _interventions(
-    layout: Layout, parts: Sequence[Mapping[Hashable, Regime]], key: PRNGKeyArray
-) -> tuple[list[Rule], list[TracedRule], list[dict[int, dict[str, Any]]]]:
-    """The rules; the users' distinct functions; and for each regime, how it changes each `Intervention`."""
-    cohort, rules = layout.cohort, [natural_course(len(layout.cohort.waves))]
-    functions: dict[Hashable, tuple[int, TracedRule]] = {}
-    changes: list[dict[int, dict[str, Any]]] = [{}]
-    for part in parts:
-        changes.append({})
-        for treatment in (t for t in cohort.treatments if t.name in part):
-            regime = part[treatment.name]
-            rule = regime.rule(treatment, cohort.waves, key).measured_from(treatment.offset)
-            indices = [
-                k
-                for k, n in enumerate(layout.nodes)
-                if n.variable is treatment and rule.active[n.wave]
-            ]
-            changes[-1] |= {index: {"rule": len(rules)} for index in indices}
-            rules.append(rule)
-            if isinstance(regime, Custom):
-                for index, (own, reads) in zip(
-                    indices, _trace(layout, regime, indices), strict=True
-                ):
-                    number, _ = functions.setdefault(own.identity, (1 + len(functions), own))
-                    changes[-1][index] |= {"function": number, "reads": reads}
-    return rules, [own for _, own in functions.values()], changes
+    return competing == "removed"
 
 
 def make_plan(
@@ -257,13 +180,15 @@ def make_plan(
     *,
     roles: Sequence[str],
     dropout_shift: Uncertain | None = None,
+    competing: Competing = "kept",
 ) -> Plan:
     """Plan the natural course and the regimes, reporting the first node and those of some roles.
 
     Attendance is simulated only if it is reported, or if dropping out shifts the outcome.
     """
     layout, cohort = posterior.layout, posterior.layout.cohort
-    nodes, parts = layout.nodes, by_treatment(layout, regimes)
+    nodes, removed = layout.nodes, is_removed(competing, cohort)
+    rules, functions, protocols, changes = list_interventions(layout, regimes, key)
     pairs = [(m, e.form) for m, e in zip(posterior.models, layout.equations, strict=True)]
     models = tuple(sorted(dict.fromkeys(pairs), key=lambda pair: pair[1]))
     simulated = {None, *("attendance", "return") * ("attendance" in roles)}
@@ -271,7 +196,6 @@ def make_plan(
     reported = [i for i in run if i == 0 or (nodes[i].role in roles and not nodes[i].returning)]
     natural = _natural_steps(layout, [models.index(pair) for pair in pairs], run, set(reported))
 
-    rules, functions, changes = _interventions(layout, parts, key)
     most = max((len(own.reads) for own in functions), default=0)
     starts = [0 if layout.summarised else min(change, default=0) for change in changes]
     steps: list[Step] = []
@@ -289,9 +213,8 @@ def make_plan(
     padded = steps + steps[:1] * (len(changes) * len(nodes) - len(steps))
     shift = quantiles(0.0 if dropout_shift is None else dropout_shift, key)
     blank = layout.recorder.start if layout.summarised else None
-    program = single_precision(
-        Program(stack(padded), trips(len(steps)), stack(rules), shift, layout.encoding, blank)
-    )
+    arrays = stack(padded), trips(len(steps)), stack(rules), shift, layout.encoding, blank
+    program = single_precision(Program(*arrays, protocols, layout.known))
     count = posterior.schedule.chains * posterior.schedule.draws
     stacks = [
         [d for d, pair in zip(posterior.draws, pairs, strict=True) if pair == m] for m in models
@@ -299,13 +222,15 @@ def make_plan(
     for (model, _), own in zip(models, stacks, strict=True):
         # Models of the whole history are alike from cohort to cohort, so padding lets them share code.
         own += own[:1] * (-len(own) % _STACK) * (not isinstance(model, OnFormula))
-    competing = () if cohort.competing is None else layout.hazards
-    hazards = "competing" in competing, "survival" in competing
+    timed = () if cohort.competing is None else layout.hazards
+    # With no times, the competing event comes first, so the event's own model gives its hazard.
+    hazards = ("competing" in timed, "survival" in timed)
+    hazards = (True, True) if removed and cohort.lived is None else hazards
     stages, ranks = sum(node.fatal for node in nodes), any(node.responds for node in nodes)
     simulator = Simulator(
-        models, tuple(functions), hazards, stages, layout.slots, ranks, len(nodes)
+        models, tuple(functions), hazards, stages, layout.slots, ranks, len(nodes), removed
     )
-    # Given nodes with gaps are all at the first wave, so theirs are the first gaps.
+    # Given nodes with gaps all precede those that are drawn, so theirs are the first gaps.
     imputed = posterior.imputed.reshape(count, -1)[:, : sum(n.gaps.sum() for n in nodes if n.given)]
     wanted = [nodes[index] for index in reported]
     return Plan(simulator, program, stacks, imputed, wanted, reported, found[:, reported])

@@ -1,7 +1,8 @@
 """Interventions on the natural value of treatment."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
+from types import MappingProxyType
 from typing import Any, Literal
 
 import numpy as np
@@ -12,6 +13,9 @@ from jaxcausal.common.arguments import require_number
 from jaxcausal.gformula.simulation.history import History
 from jaxcausal.gformula.simulation.rules import QUANTILES, Rule, natural_course, quantiles
 from jaxcausal.sampling.priors import Uncertain, require_uncertain
+from jaxcausal.tables.cohort.known import held_value
+from jaxcausal.tables.cohort.lead_in import find_wave
+from jaxcausal.tables.errors import show, show_times
 from jaxcausal.tables.values.variables import Variable
 
 
@@ -23,7 +27,8 @@ class Regime:
     the regime so far.
 
     Attributes:
-        start, stop: The times of the first and last waves at which it acts; by default, all waves.
+        start, stop: The times of the first and last waves at which it acts; by default, all waves
+            from the cohort's time zero on.
 
     Example:
         regime = jc.Threshold(upper=140, start=5, stop=10)
@@ -52,26 +57,16 @@ class Regime:
 
     def _window(self, treatment: Variable, waves: pd.Index) -> Rule:
         """A rule that is active at the regime's waves, and as yet changes nothing."""
-        times = waves.to_numpy(float)
-
-        def place(name: str, time: float | None, default: int) -> int:
-            if time is None:
-                return default
-            require_number(name, time)
-            found = np.flatnonzero(np.abs(times - time) <= 1e-9 * np.ptp(times))
-            if not len(found):
-                raise ValueError(f"{name}={time} is not one of the waves {waves.tolist()}.")
-            return int(found[0])
-
-        first, last = place("start", self.start, 0), place("stop", self.stop, len(times))
+        first = 0 if self.start is None else find_wave("start", self.start, waves)
+        last = len(waves) if self.stop is None else find_wave("stop", self.stop, waves)
         chosen = [wave for wave in treatment.waves if first <= wave <= last]
         if not chosen:
             raise ValueError(
                 f"{self} acts at no wave: {treatment.name!r} is set only at {waves.name} "
-                f"{waves[list(treatment.waves)].tolist()}. (A treatment that never changes within a "
+                f"{show_times(waves[list(treatment.waves)])}. (A treatment that never changes within a "
                 "person is set once.)"
             )
-        return natural_course(len(times))._replace(active=np.isin(np.arange(len(times)), chosen))
+        return natural_course(len(waves))._replace(active=np.isin(np.arange(len(waves)), chosen))
 
     def _require_continuous(self, treatment: Variable) -> None:
         if treatment.levels:
@@ -185,25 +180,28 @@ class Threshold(Regime):
 
 @dataclass(frozen=True)
 class Set(Regime):
-    """Give everyone the same treatment.
+    """Give everyone the same treatment, or the same plan of treatments.
 
     Attributes:
-        value: A number, or one of a discrete treatment's levels.
+        value: A number, or one of a discrete treatment's levels. Or a plan: a list with a value for
+            each wave at which the regime acts, or a dict of them by time. At a wave that has None, or
+            that the dict leaves out, the treatment is the natural one.
         start, stop: The times of the first and last waves at which it acts; by default, all waves.
 
     Example:
         fixed = jc.Set(130, start=5)
+        stepped = jc.Set([150, 140, 130, 130])
     """
 
     value: Any
 
     def __post_init__(self) -> None:
-        if not isinstance(self.value, str) and np.ndim(self.value):
-            raise ValueError(
-                f"Set takes one value for all its waves, not {self.value!r}. For a plan by wave, use "
-                "jc.Custom(lambda natural, history: plan[history.time]), with a dict of the values "
-                "by time."
-            )
+        if isinstance(self.value, Mapping | pd.Series):
+            object.__setattr__(self, "value", MappingProxyType(dict(self.value.items())))
+        elif (dimensions := np.ndim(self.value)) == 1:
+            object.__setattr__(self, "value", tuple(np.array(self.value, object).tolist()))
+        elif dimensions:
+            raise ValueError(f"A plan must be a flat list of values, not {self.value!r}.")
 
     def rule(self, treatment: Variable, waves: pd.Index, key: PRNGKeyArray) -> Rule:
         """Turn the regime into the arrays that the simulation takes. `compare` calls this.
@@ -219,17 +217,30 @@ class Set(Regime):
         Example:
             fixed.rule(sbp, cohort.waves, jax.random.key(0)).amounts[0]
         """
-        value = self.value
-        if not treatment.levels:
-            require_number(f"The value of {treatment.name!r}", value)
-        elif value in treatment.levels:
-            value = treatment.levels.index(value)
-        else:
-            raise ValueError(
-                f"{value!r} is not among the levels of {treatment.name!r}: {list(treatment.levels)}."
-            )
-        amounts = np.full(QUANTILES, float(value))
-        return self._window(treatment, waves)._replace(factor=0.0, amounts=amounts)
+        rule = self._window(treatment, waves)._replace(factor=0.0)
+        if not isinstance(self.value, Mapping | tuple):
+            return rule._replace(amounts=np.full(QUANTILES, held_value(treatment, self.value)))
+        plan = np.full(len(waves), np.nan)
+        for wave, value in self._by_wave(treatment, waves, np.flatnonzero(rule.active)).items():
+            plan[wave] = np.nan if value is None else held_value(treatment, value)
+        if np.isnan(plan).all():
+            raise ValueError("The plan has no value, so it acts at no wave.")
+        return rule._replace(active=~np.isnan(plan), plan=np.nan_to_num(plan))
+
+    def _by_wave(self, treatment: Variable, waves: pd.Index, window: np.ndarray) -> dict[int, Any]:
+        """A plan's values, by the positions of their waves, which must be in the regime's window."""
+        where = f"{treatment.name!r} can be set at {waves.name} {show_times(waves[window])}"
+        if isinstance(self.value, tuple):
+            if len(self.value) != len(window):
+                raise ValueError(
+                    f"The plan has {len(self.value)} values, but {where}. Give all {len(window)}, with "
+                    "None for the natural value; or give a dict by time; or choose start= and stop=."
+                )
+            return dict(zip(window.tolist(), self.value, strict=True))
+        plan = {find_wave("The plan's time", time, waves): own for time, own in self.value.items()}
+        if strays := sorted(set(plan) - set(window.tolist())):
+            raise ValueError(f"The plan has a value at {show(waves[strays[0]])}, but {where}.")
+        return plan
 
 
 @dataclass(frozen=True)

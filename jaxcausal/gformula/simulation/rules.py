@@ -17,7 +17,7 @@ class Rule(NamedTuple):
 
     At an `active` wave, a natural value strictly between `above` and `below` becomes
 
-        clip(factor · natural value + amount, lower, upper),
+        clip(factor · natural value + amount + the wave's `plan`, lower, upper),
 
     where the amount is one of the equally likely `amounts`. If `odds` is not 1, a binary treatment
     is instead switched for as few people as it takes to multiply its odds by that.
@@ -25,6 +25,7 @@ class Rule(NamedTuple):
 
     active: Bool[Array | np.ndarray, " wave"]
     amounts: Float[Array | np.ndarray, " quantile"]
+    plan: Float[Array | np.ndarray, " wave"]
     per_draw: Bool[Array, ""] | bool = False
     factor: Float[Array, ""] | float = 1.0
     above: Float[Array, ""] | float = -np.inf
@@ -43,7 +44,7 @@ class Rule(NamedTuple):
         """The treatment that each person gets. `uniform` picks the amount, or who switches."""
         eligible = jnp.asarray(self.active)[wave] & (natural > self.above) & (natural < self.below)
         changed = self.factor * natural + pick_quantile(self.amounts, uniform)
-        changed = jnp.clip(changed, self.lower, self.upper)
+        changed = jnp.clip(changed + jnp.asarray(self.plan)[wave], self.lower, self.upper)
         # The new probability of the natural value, over the old.
         kept = jnp.where(natural > 0, self.odds, 1) / (1 + (self.odds - 1) * propensity)
         changed = jnp.where((self.odds != 1) & (uniform > kept), 1 - natural, changed)
@@ -51,8 +52,11 @@ class Rule(NamedTuple):
 
     def measured_from(self, offset: float) -> Self:
         """The same rule, for natural and given values that are held less an offset."""
+        # The large terms cancel here, in double precision.
+        shift, planned = (self.factor - 1) * offset, self.plan.any()
         return self._replace(
-            amounts=self.amounts + (self.factor - 1) * offset,
+            amounts=self.amounts + (0 if planned else shift),
+            plan=self.plan + (shift if planned else 0),
             above=self.above - offset,
             below=self.below - offset,
             lower=self.lower - offset,
@@ -73,4 +77,4 @@ def pick_quantile(values: Float[Array | np.ndarray, " quantile"], uniform: Array
 
 def natural_course(waves: int) -> Rule:
     """The rule that changes nothing."""
-    return Rule(np.zeros(waves, bool), np.zeros(QUANTILES))
+    return Rule(np.zeros(waves, bool), np.zeros(QUANTILES), np.zeros(waves))

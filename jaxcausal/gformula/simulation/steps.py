@@ -5,9 +5,11 @@ from typing import Any, NamedTuple
 from jaxtyping import Array, Bool, Float, Int, UInt
 
 from jaxcausal.gformula.model.columns import HistoryColumns
+from jaxcausal.gformula.model.known import KnownValues
 from jaxcausal.gformula.model.nodes import Form
 from jaxcausal.gformula.model.values import PossibleValues
 from jaxcausal.gformula.simulation.history import TracedRule
+from jaxcausal.gformula.simulation.protocol import Protocols
 from jaxcausal.gformula.simulation.rules import Rule
 from jaxcausal.learners.encoding import Encoding
 from jaxcausal.learners.protocol import AnyArray, Predictors
@@ -32,6 +34,7 @@ class Simulator(NamedTuple):
         slots: Room for the binary equations of any one node.
         ranks: Whether any given value responds to an earlier treatment.
         nodes: The number of nodes.
+        direct: Whether the competing cause is removed.
     """
 
     models: Models
@@ -41,6 +44,7 @@ class Simulator(NamedTuple):
     slots: int
     ranks: bool
     nodes: int
+    direct: bool
 
 
 class Source(NamedTuple):
@@ -146,6 +150,8 @@ class Program(NamedTuple):
 
     Attributes:
         blank: If the history is a summary, what each regime starts it from.
+        protocols: What goes with each rule, if any regime is a trial's strategy.
+        known: The cohort's known rules, if it has any.
     """
 
     steps: Step
@@ -154,6 +160,8 @@ class Program(NamedTuple):
     dropout_shift: Float[AnyArray, " quantile"]
     encoding: Encoding
     blank: Predictors | None
+    protocols: Protocols | None
+    known: KnownValues | None
 
 
 class Draws(NamedTuple):

@@ -11,7 +11,7 @@ from jaxtyping import Bool, Float
 
 from jaxcausal.runtime.hardware import require_memory
 from jaxcausal.tables.cohort import ascertainment
-from jaxcausal.tables.cohort.description import count_endings, describe_columns
+from jaxcausal.tables.cohort.description import count_endings, describe_columns, some_rows
 from jaxcausal.tables.cohort.endpoints import (
     Endpoints,
     read_flags,
@@ -23,8 +23,10 @@ from jaxcausal.tables.cohort.histories import (
     truncate,
     with_offset,
 )
+from jaxcausal.tables.cohort.known import KnownRule, apply_rules, read_rules, statuses
+from jaxcausal.tables.cohort.lead_in import find_origin, keep_entrants
 from jaxcausal.tables.cohort.outline import Outline
-from jaxcausal.tables.cohort.roles import Names, list_roles, read_weights, select_rows
+from jaxcausal.tables.cohort.roles import Names, causal_order, list_roles, read_weights, select_rows
 from jaxcausal.tables.cohort.shapes import with_shapes
 from jaxcausal.tables.cohort.timeline import Read, assign_waves, extend_waves, filled_rows
 from jaxcausal.tables.cohort.vital import read_vital
@@ -45,7 +47,7 @@ _BYTES_PER_VALUE = 32
 class Cohort(Outline):
     """People measured in waves, some of whom have an event, die or drop out.
 
-    Within a wave the order is survival, attendance, covariates, treatment, outcome.
+    Within a wave the order is survival, attendance, covariates, treatment, outcome, unless `order` is given.
 
     Args:
         table: A row per person and visit, in pandas, polars or Arrow. It is not changed.
@@ -56,6 +58,12 @@ class Cohort(Outline):
             or death, is the only outcome.
         baseline: Columns that are the same on all of a person's rows.
         covariates: Columns that change, in causal order.
+        order: All the covariates and treatments in causal order, if a treatment precedes a covariate.
+        rules: By column, what is known of it: a `FixedAt`, an `Unchanged`, or a list of them. Its
+            model leaves out the rows where one holds, and an empty cell there is filled in.
+        time_zero: The time of the wave at which follow-up and regimes start. Earlier rows supply
+            history only. By default it is the first wave; or time 0, if there are earlier waves and
+            ten or more events and deaths, all of them later.
         event_time: Times of a first event that need not be fatal, on the clock of `time`; empty if
             there was none. Visits after it are set aside, and death before it competes.
         event: In place of `event_time`, a 0/1 column: had the event before the next wave.
@@ -78,7 +86,9 @@ class Cohort(Outline):
     Attributes:
         ids: Everyone in the table, sorted.
         waves: The waves' times, and then any later time points.
-        variables: The baseline columns, covariates, treatments and outcome, in that order.
+        origin: The position of time zero among them.
+        variables: The baseline columns, the covariates and treatments, and the outcome, in causal order.
+        rules: The known rules of each variable that has any.
         values: Their values, or positions among their levels; NaN where none is used.
         measured: Whether a row of the person is used at the wave.
         followed: Whether the person is at risk at the wave, with a history observed or to be imputed.
@@ -123,6 +133,9 @@ class Cohort(Outline):
         outcome: Hashable | None,
         baseline: Names = (),
         covariates: Names = (),
+        order: Names | None = None,
+        rules: Mapping[Hashable, KnownRule | Sequence[KnownRule]] | None = None,
+        time_zero: float | None = None,
         event_time: Hashable | None = None,
         event: Hashable | None = None,
         death_time: Hashable | None = None,
@@ -161,6 +174,7 @@ class Cohort(Outline):
         others = [id, time, *endpoints.columns, *[weights] * (weights is not None)]
         rows, blank = select_rows(as_table(table), names, others, kinds)
         accepted = Accepted.of(accept, names + others[2:])
+        self.rules, places = read_rules(rules, names), causal_order(roles, order)
 
         visits = read_visits(rows[id], rows[time])
         rows, self.ids = rows.iloc[visits.order], visits.ids
@@ -187,17 +201,19 @@ class Cohort(Outline):
         vital = read_vital(visits, timeline, endpoints, times, flags)
         self.dead, self.observed, self.lived = vital.dead, vital.observed, vital.lived
         self.competing, self._events, self._deaths = vital.competing, vital.events, vital.deaths
+        self.origin = find_origin(time_zero, self.waves[: timeline.visits], vital)
+        timeline, reason = keep_entrants(timeline, reason, visits, self.origin)
         assigned, attended = timeline.wave != UNASSIGNED, np.zeros_like(self.dead)
         attended[timeline.wave[assigned], visits.person[assigned]] = True
-        self.watched = attended if endpoints.flagged else np.logical_or.accumulate(attended)
+        self.watched = self._watch(attended, flagged=endpoints.flagged)
 
-        grids = self._arrange(read, visits, timeline, attended)
-        gap = self._follow(grids, attended, timeline.visits, truncated=missing == "truncate")
+        grids, settled = self._arrange([read[k] for k in places], visits, timeline, attended)
+        gap = self._follow(settled, attended, timeline.visits, truncated=missing == "truncate")
         record = ascertainment.Record(
             timeline, endpoints, times, vital, attended, self.watched, accepted
         )
         self._check(record, grids, truncated=missing == "truncate")
-        self.variables = with_shapes(self.variables, self.values, self.gaps, kinds)
+        self.variables = with_shapes(self.variables, self.values, self.gaps, kinds, self._ruled)
 
         after_a_gap = assigned & ~self.measured[timeline.wave, visits.person]
         reason[after_a_gap] = "at or after the first gap: " + gap[visits.person[after_a_gap]]
@@ -208,25 +224,36 @@ class Cohort(Outline):
             if isinstance(array, np.ndarray):
                 array.setflags(write=False)
 
+    def _watch(self, attended: Bool[np.ndarray, "wave person"], *, flagged: bool) -> np.ndarray:
+        """Who is `watched`. The history before time zero counts for those who are then."""
+        later = attended[self.origin :]
+        later = later if flagged else np.logical_or.accumulate(later)
+        return np.vstack([*[later[0]] * self.origin, later])
+
     def _arrange(
         self, read: Read, visits: Visits, timeline: Waves, attended: Bool[np.ndarray, "wave person"]
-    ) -> Float[np.ndarray, "variable wave person"]:
-        """Set the variables, and give their values by wave and person."""
+    ) -> tuple[Float[np.ndarray, "variable wave person"], ...]:
+        """Set the variables. Returns their values as recorded, and with those that the rules determine."""
         arranged = [spread(*one, visits, timeline.wave, len(self.waves)) for one in read]
         self.variables = tuple(with_offset(*one) for one in arranged)
         if not any(0 in variable.waves for variable in self.variables):
             raise DataError(
                 f"Nothing is measured at {self.waves.name} {show(self.waves[0])}. Leave out that wave."
             )
+        grids = np.stack([grid for _, grid in arranged])
+        at_risk = attended | (attended.any(axis=0) & ~self.dead & (self.observed == 1))
+        self.variables, settled = apply_rules(
+            self.rules, self.variables, self.waves, self.ids, grids, attended, at_risk
+        )
         due = [
             attended.any(axis=0)[None] if v.role == "baseline" else attended[list(v.waves)]
             for v in self.variables
         ]
         self._empty = tuple(
             float(np.isnan(grid[list(variable.waves)][cells]).mean())
-            for (variable, grid), cells in zip(arranged, due, strict=True)
+            for variable, grid, cells in zip(self.variables, settled, due, strict=True)
         )
-        return np.stack([grid for _, grid in arranged])
+        return grids, settled
 
     def _follow(
         self,
@@ -241,6 +268,7 @@ class Cohort(Outline):
         at_risk = ~self.dead & (self.observed == 1)
         if truncated:
             self.measured, gap = truncate(self.variables, grids, attended, labels)
+            self.measured &= self.measured[self.origin]
             self.followed = self.measured.copy()
             self.followed[visits:] = self.measured[visits - 1] & at_risk[visits:]
         else:
@@ -260,7 +288,12 @@ class Cohort(Outline):
         """Refuse an outcome, events or deaths that do not mean what their arguments say."""
         if self.outcome is not None:
             ascertainment.check_outcome(record, self.outcome, grids)
-        elif len(self.waves) == 1:
+            if self.outcome.waves[-1] < self.origin:
+                raise DataError(
+                    f"Column {self.outcome.name!r} is the outcome, but has no value from time zero on, "
+                    f"which is {self.waves.name} {show(self.times[0])}. Give an earlier time_zero=."
+                )
+        elif len(self.times) == 1:
             raise DataError(
                 "There is one wave, no outcome and no later time point, so there is nothing to "
                 "estimate. With times, give horizon=, the times at which to report risks."
@@ -274,6 +307,11 @@ class Cohort(Outline):
     def visit_waves(self) -> int:
         """The number of waves with visits. Any further time points have none."""
         return int(np.flatnonzero(self.measured.any(axis=1))[-1]) + 1
+
+    @property
+    def _ruled(self) -> dict[Hashable, Float[np.ndarray, "wave person"]]:
+        """For each variable with rules, whether one holds: 1, 0, or NaN where that depends on a gap."""
+        return statuses(self.rules, self.variables, self.waves, self.values)
 
     @property
     def has_risks(self) -> bool:
@@ -291,7 +329,7 @@ class Cohort(Outline):
     @property
     def outline(self) -> Outline:
         """The waves and the variables, without anyone's data."""
-        return Outline(self.waves, self.variables, self.mortal, self.event)
+        return Outline(self.waves, self.variables, self.mortal, self.event, self.origin)
 
     @property
     def content(self) -> dict[str, Any]:
@@ -346,6 +384,15 @@ class Cohort(Outline):
         waves = tuple(np.flatnonzero(~np.isnan(other.values[index]).all(axis=1)).tolist())
         other.variables = tuple(
             replace(v, waves=waves) if v.name == name else v for v in self.variables
+        )
+        other.variables, other.values = apply_rules(
+            self.rules,
+            other.variables,
+            self.waves,
+            self.ids,
+            other.values,
+            self.measured,
+            self.followed,
         )
         return other
 
@@ -405,6 +452,9 @@ class Cohort(Outline):
                 describe_columns(
                     self.variables, self.values, self._empty, self.gaps.any(axis=(1, 2))
                 ),
-                self.accounting().to_string(),
+                *(f"Rule: {name} is {rule}" for name, own in self.rules.items() for rule in own),
+                *[f"Rows before {self.waves.name} {show(self.times[0])} supply history only."]
+                * bool(self.origin),
+                some_rows(self.accounting()),
             ]
         )

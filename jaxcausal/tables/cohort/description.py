@@ -9,7 +9,15 @@ from jaxtyping import Bool, Float
 from jaxcausal.tables.errors import show
 from jaxcausal.tables.values.variables import Variable
 
-_MOST_LEVELS = 6
+_MOST_LEVELS, _MOST_WAVES, _SHOWN_WAVES = 6, 20, 11
+
+
+def some_rows(table: pd.DataFrame) -> str:
+    """A table with a row for each time point, as text. Of many, some are shown that are evenly spaced."""
+    if len(table) <= _MOST_WAVES:
+        return table.to_string()
+    shown = table.iloc[np.linspace(0, len(table) - 1, _SHOWN_WAVES).round().astype(int)]
+    return f"{shown.to_string()}\n{_SHOWN_WAVES} of {len(table)} time points; accounting() has all."
 
 
 def count_endings(

@@ -12,9 +12,10 @@ class Outline:
 
     Attributes:
         waves: The times of the visits, and then of any later time points that have no visit.
-        variables: The baseline columns, covariates, treatments and outcome, in that order.
+        variables: The baseline columns, the covariates and treatments, and the outcome.
         mortal: Whether deaths or events are recorded.
         event: The column of a first event that need not be fatal, or None if there is none.
+        origin: The position of time zero among the waves. Any before it supply history only.
     """
 
     def __init__(
@@ -23,8 +24,15 @@ class Outline:
         variables: tuple[Variable, ...],
         mortal: bool,
         event: Hashable | None,
+        origin: int = 0,
     ) -> None:
         self.waves, self.variables, self.mortal, self.event = waves, variables, mortal, event
+        self.origin = origin
+
+    @property
+    def times(self) -> pd.Index:
+        """The time points of follow-up, from time zero on."""
+        return self.waves[self.origin :]
 
     @property
     def risk_names(self) -> tuple[str, str]:

@@ -38,15 +38,16 @@ def looks_normal(
     values: Float[np.ndarray, "variable wave person"],
     gaps: Bool[np.ndarray, "variable wave person"],
     index: int,
+    response: Float[np.ndarray, "wave person"],
     shape: Shape,
 ) -> bool:
-    """Whether a normal model suits the numbered variable, whose possible values `shape` gives."""
+    """Whether a normal model suits the numbered variable's `response`, of these possible values."""
     variable, fits = variables[index], []
     stride = 1 + np.sum(~np.isnan(values[index])) // _MOST_IN_ALL
-    values, gaps = values[..., ::stride], gaps[..., ::stride]
+    values, gaps, response = (own[..., ::stride] for own in (values, gaps, response))
     for wave in variable.waves:
         if wave or variable.role in ("treatment", "outcome") or gaps[index, wave].any():
-            y = values[index, wave] - variable.offset
+            y = response[wave] - variable.offset
             if len(np.unique(y[~np.isnan(y)])) > 1:
                 fits.append(_regress(y, _recent_history(variables, values, index, wave)))
     if not fits:

@@ -20,7 +20,7 @@ type Names = Hashable | Iterable[Hashable]
 def list_roles(
     baseline: Names, covariates: Names, treatment: Names, outcome: Hashable | None
 ) -> list[tuple[Hashable, Role]]:
-    """Each variable's name and role, in causal order."""
+    """Each variable's name and role, in the default causal order."""
     treatments = _as_list("treatment", treatment)
     if not treatments:
         raise ValueError("treatment must name at least one column.")
@@ -30,6 +30,21 @@ def list_roles(
         *((name, "treatment") for name in treatments),
         *((name, "outcome") for name in [outcome] if name is not None),
     ]
+
+
+def causal_order(roles: list[tuple[Hashable, Role]], order: Names | None) -> list[int]:
+    """The variables' positions, with the covariates and treatments in the order given, if one is."""
+    movable = {
+        name: k for k, (name, role) in enumerate(roles) if role in ("covariate", "treatment")
+    }
+    names = list(movable) if order is None else _as_list("order", order)
+    if len(names) != len(movable) or set(names) != set(movable):
+        raise ValueError(
+            f"order must list each covariate and treatment once, {list(movable)} in any order, and not "
+            f"{names}. Baseline columns come first, and the outcome last."
+        )
+    places = iter(names)
+    return [movable[next(places)] if name in movable else k for k, (name, _) in enumerate(roles)]
 
 
 def _as_list(argument: str, names: Names) -> list[Hashable]:

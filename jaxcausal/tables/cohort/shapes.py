@@ -27,16 +27,24 @@ def with_shapes(
     values: Float[np.ndarray, "variable wave person"],
     gaps: np.ndarray,
     kinds: Mapping[Hashable, Kind],
+    ruled: Mapping[Hashable, Grid],
 ) -> tuple[Variable, ...]:
-    """The variables, with a shape for each numeric one that is not declared normal or positive."""
+    """The variables, with a shape for each numeric one that is not declared normal or positive.
+
+    A variable that is `ruled` is judged on the values that no known rule gave, or may have given.
+    """
     shaped = list(variables)
-    for index, (variable, grid) in enumerate(zip(variables, values, strict=True)):
-        grid, declared = grid[list(variable.waves)] - variable.offset, kinds.get(variable.name)
+    for index, (variable, every) in enumerate(zip(variables, values, strict=True)):
+        own, declared = every, kinds.get(variable.name)
+        if (status := ruled.get(variable.name)) is not None:
+            later = np.arange(len(status))[:, None] > variable.waves[0]
+            own = np.where((status == 1) | (np.isnan(status) & later), np.nan, every)
+        grid, whole = (each[list(variable.waves)] - variable.offset for each in (own, every))
         if variable.kind not in ("continuous", "count", "ordinal") or _is_constant(grid):
             continue
-        shape = _possible_values(grid, declared, bounded=not variable.offset)
+        shape = _possible_values(grid, whole, declared, bounded=not variable.offset)
         if not (shape.numbers or shape.masses or shape.unchanged):
-            shape = replace(shape, normal=looks_normal(variables, values, gaps, index, shape))
+            shape = replace(shape, normal=looks_normal(variables, values, gaps, index, own, shape))
         counts = shape.step == 1 and shape.origin in (0, 1) and shape.low == 0
         kind = declared or ("ordinal" if shape.numbers else "count" if counts else "continuous")
         shaped[index] = replace(variable, kind=kind, shape=_with_skew(shape, grid))
@@ -47,14 +55,17 @@ def _is_constant(grid: Grid) -> bool:
     return len(np.unique(grid[~np.isnan(grid)])) < 2
 
 
-def _possible_values(grid: Grid, declared: Kind | None, *, bounded: bool) -> Shape:
-    """The values that a variable can take, and those that it takes by more than chance."""
+def _possible_values(grid: Grid, whole: Grid, declared: Kind | None, *, bounded: bool) -> Shape:
+    """The values that a variable can take, and those that it takes by more than chance.
+
+    `grid` has those of the `whole` that its model is of.
+    """
     distinct, counts = np.unique(grid[~np.isnan(grid)], return_counts=True)
     few = _are_few(distinct, counts)
     if declared == "continuous" and few:
         return Shape(**_bounds(distinct, counts, ()) if bounded else {})
     masses = find_masses(grid)
-    shape = Shape(masses=masses, unchanged=_is_often_unchanged(grid, distinct, masses))
+    shape = Shape(masses=masses, unchanged=_is_often_unchanged(grid, whole, distinct, masses))
     if declared == "ordinal" or (declared is None and few):
         numbers = tuple(distinct.tolist())
         return replace(shape, numbers=numbers, low=numbers[0], high=numbers[-1])
@@ -104,11 +115,12 @@ def find_masses(grid: Grid) -> tuple[float, ...]:
 
 
 def _is_often_unchanged(
-    grid: Grid, distinct: Float[np.ndarray, " value"], masses: tuple[float, ...]
+    grid: Grid, whole: Grid, distinct: Float[np.ndarray, " value"], masses: tuple[float, ...]
 ) -> bool:
     """Whether staying is three times as common as moving to the next value up, or down."""
-    usable = ~np.isnan(grid) & ~np.isin(grid, masses)
-    moves = np.abs(np.diff(np.searchsorted(distinct, grid), axis=0))[usable[1:] & usable[:-1]]
+    place = np.searchsorted(distinct, whole)
+    usable = (np.append(distinct, np.nan)[place] == whole) & ~np.isin(whole, masses)
+    moves = np.abs(np.diff(place, axis=0))[usable[1:] & usable[:-1] & ~np.isnan(grid[1:])]
     least = max(_SPIKE * np.sum(moves == 1) / 2 + _LEAST_COUNT, _SHARE_UNCHANGED * len(moves))
     return len(distinct) > 2 and bool(np.sum(moves == 0) > least)
 

@@ -51,5 +51,5 @@ if __name__ == "__main__":
         nsamples=REPLICATES,
     )
     model.fit()
-    risks = model.summary_dict["gformula_results"].filter(regex="(?i)g-formula.risk").iloc[-3:, 0]
+    risks = model.summary_dict["gformula_results"].filter(regex="g-form risk").iloc[-3:, 0]
     Path("result.txt").write_text(" ".join(map(str, [np.mean(seconds), *risks])))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -23,7 +23,7 @@ BLOCK = 512
 LARGEST_BLOCK = 2048
 MAX_PEOPLE = 32_768
 ADDED_VARIANCE = 0.05
-_BATCH, _AT_ONCE = 20, 4
+_BATCH, _AT_ONCE, _FEW_TOTALS = 20, 4, 1000
 
 type Estimands = dict[str, Float[np.ndarray, "draw ..."]]
 
@@ -34,6 +34,11 @@ class Simulated(NamedTuple):
     estimands: Estimands
     added_variance: dict[str, np.ndarray]
     people: int
+
+
+def _blocks_at_once(found: Any, population: Population) -> int:
+    """How many blocks one call simulates. Where each has many totals, one is work enough."""
+    return _AT_ONCE if found.size * (len(population.bounds) - 1) <= _FEW_TOTALS else 1
 
 
 def _simulate(
@@ -47,7 +52,12 @@ def _simulate(
         totals = forward_pass(simulator, program, population, draws, key, first + k)[0]
         return put(sums, jnp.stack(totals)[:, found], k)
 
-    shape = _AT_ONCE, len(Totals._fields), *found.shape, len(population.bounds) - 1
+    shape = (
+        _blocks_at_once(found, population),
+        len(Totals._fields),
+        *found.shape,
+        len(population.bounds) - 1,
+    )
     return jax.lax.fori_loop(jnp.int32(0), count, add, jnp.zeros(shape, jnp.float32))
 
 
@@ -69,17 +79,18 @@ class Simulation:
     def run(self, blocks: int | None, *, progress: bool) -> Simulated:
         """Simulate `blocks` blocks, or add blocks until each contrast is precise or the cap is met."""
         tally, size, wanted = _Tally(), len(self.population.group), blocks or 2
-        count, groups = len(self.plan.imputed), len(self.population.bounds)
+        count, groups = len(self.plan.imputed), len(self.population.bounds) - 1 + self.grouped
+        at_once = _blocks_at_once(self.plan.found, self.population)
         require_memory(
-            12 * _AT_ONCE * count * len(Totals._fields) * self.plan.found.size * groups,
+            (44 + 4 * at_once) * count * len(Totals._fields) * self.plan.found.size * groups,
             f"The totals of {count:,} draws",
-            "Compare fewer regimes at a time, or use fewer groups in by=.",
+            "Compare fewer regimes at a time, use fewer groups in by=, or fit with fewer draws=.",
         )
         while tally.blocks < wanted:
             label = f"Simulating {wanted * size:,} people per draw"
             with progress_bar(label, count * (wanted - tally.blocks), progress) as bar:
                 while tally.blocks < wanted:
-                    self._extend(tally, min(wanted - tally.blocks, _AT_ONCE), bar.update)
+                    self._extend(tally, min(wanted - tally.blocks, at_once), bar.update)
             estimands = self.estimate(Totals(*(tally.totals / wanted)))
             result = Simulated(estimands, tally.added_variance(estimands), wanted * size)
             worst = worst_added_variance(result.added_variance)

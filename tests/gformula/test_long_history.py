@@ -8,7 +8,7 @@ import pytest
 import jaxcausal as jc
 from jaxcausal.gformula.model.layout import Layout
 from jaxcausal.gformula.model.summarised import SummaryHistory
-from jaxcausal.gformula.simulation.program import _interventions
+from jaxcausal.gformula.simulation.interventions import list_interventions
 from jaxcausal.runtime import hardware
 from jaxcausal.sampling.seeds import as_key
 from tests.gformula.helpers import stack
@@ -116,7 +116,8 @@ def test_the_models_and_their_width_do_not_grow_with_the_waves(layout):
 
 def test_a_custom_regime_is_compiled_once_unless_it_differs_by_wave(layout):
     def functions(function):
-        return _interventions(layout, [{"pill": jc.Custom(function, start=3)}], as_key(0))[1:]
+        found = list_interventions(layout, {"own": jc.Custom(function, start=3)}, as_key(0))
+        return found.functions, found.changes
 
     same, changes = functions(lambda pill, history: 1.0 * (history.lag("marker", 3) > 5))
     assert len(same) == 1

@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -102,7 +103,7 @@ def list_interventions(layout: Layout, regimes: Regimes, key: PRNGKeyArray) -> I
 def _from_time_zero(treatment: Variable, cohort: Cohort, regime: Regime) -> Variable:
     """The treatment at the waves at which a regime can act."""
     zero, waves = cohort.waves[cohort.origin], [k for k in treatment.waves if k >= cohort.origin]
-    early = isinstance(regime.start, int | float) and regime.start < zero
+    early = isinstance(regime.start, Real) and regime.start < zero
     if cohort.origin and (early or not waves):
         fault = f"start={regime.start} is" if early else f"{treatment.name!r} is set only"
         raise ValueError(

@@ -11,6 +11,9 @@ from jaxtyping import Array, Bool, Float, PyTree
 from jaxcausal.learners.protocol import Regression
 from jaxcausal.runtime.hardware import is_vectorised
 
+MANY_ROWS = 16_384
+"""Above this number, kernels work on blocks of rows."""
+
 _NUMPY_CELLS = 2**22
 """NumPy's blocks are large, since on a busy machine each product waits for its threads."""
 _ACCELERATOR_BLOCK = 65_536
@@ -64,6 +67,7 @@ def sum_over_rows(
     """
     starts, size = _blocks(arrays, size)
 
+    @jax.jit
     def term(start: Array) -> PyTree:
         first, block = _take(arrays, start, size)
         return function(block, first + jnp.arange(size) >= start)
@@ -74,7 +78,7 @@ def sum_over_rows(
         after = jax.tree.map(jnp.add, total, more)
         return (after, jax.tree.map(lambda m, a, t: m - (a - t), more, after, total)), None
 
-    zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(term := jax.jit(term), starts[0]))
+    zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(term, starts[0]))
     return jax.lax.scan(add, (zero, zero), starts)[0][0]
 
 
@@ -87,9 +91,12 @@ def map_over_rows(function: Callable[[PyTree], PyTree], arrays: PyTree, size: in
         write = partial(jax.lax.dynamic_update_slice_in_dim, start_index=first, axis=-1)
         return jax.tree.map(write, out, function(block)), None
 
-    return jax.lax.scan(
-        fill, jax.tree.map(jnp.zeros_like, jax.eval_shape(function, arrays)), starts
-    )[0]
+    def empty(block: jax.ShapeDtypeStruct) -> Array:
+        return jnp.zeros((*block.shape[:-1], _count(arrays)), block.dtype)
+
+    function = jax.jit(function)
+    shapes = jax.eval_shape(function, _take(arrays, starts[0], size)[1])
+    return jax.lax.scan(fill, jax.tree.map(empty, shapes), starts)[0]
 
 
 def _count(arrays: PyTree) -> int:

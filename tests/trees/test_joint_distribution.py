@@ -16,8 +16,8 @@ from jaxcausal.runtime.compilation import compiled
 from jaxcausal.sampling.seeds import as_key
 from jaxcausal.sampling.variates import open_uniform
 from jaxcausal.trees import SoftTreeKernel
-from jaxcausal.trees.inference import kernel as kernel_module
 from jaxcausal.trees.inference import hamiltonian, many_rows, moves
+from jaxcausal.trees.inference import kernel as kernel_module
 from jaxcausal.trees.model.forest import Trees
 from jaxcausal.trees.model.sparsity import Sparsity
 from tests.trees.reference import random_forest

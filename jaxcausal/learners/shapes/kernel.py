@@ -21,11 +21,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import solve_triangular
-from jaxtyping import Array, Bool, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 
 from jaxcausal.learners.conditional import Rows
 from jaxcausal.learners.pinned import has_users_code
 from jaxcausal.learners.protocol import AnyArray, Columns, Model, Predictors, Regression
+from jaxcausal.learners.rows import MANY_ROWS, map_over_rows, sum_over_rows
 from jaxcausal.learners.shapes.distribution import Warped, cell_ends, opened
 from jaxcausal.learners.shapes.mixture import Mixture, truncated_normal
 from jaxcausal.learners.shapes.prior import PARAMETERS, ShapeDraw, ShapePrior
@@ -38,6 +39,7 @@ type Parameters = Float[AnyArray, " parameter"]
 
 _LEAPS, _LONGEST_LEAP = 3, 0.6
 _LONGEST_CLIMB = 0.3
+_BLOCK = 1024
 
 
 class ShapedState(NamedTuple):
@@ -65,6 +67,45 @@ class _Latent(NamedTuple):
     log_parts: Float[Array, "component row"]
 
 
+type _LatentUnder = Callable[[Parameters], _Latent]
+
+
+class _Rows(NamedTuple):
+    """What the shape's likelihood needs of each row, with the regression's mean and the spread's terms."""
+
+    y: Rows
+    cell: Float[Array, "2 row"]
+    weight: Rows
+    mean: Rows
+    terms: Float[Array, "column row"]
+
+
+class _Likelihood:
+    """The rows' likelihood as a function of the shape. A few rows are prepared once, and many in blocks."""
+
+    def __init__(self, prior: ShapePrior, noise: Array, rows: _Rows) -> None:
+        self.rows, self._prepare = rows, partial(_prepare, prior, noise)
+        self._whole = self._prepare(rows) if len(rows.y) <= MANY_ROWS else None
+
+    def total(self, function: Callable[[_LatentUnder, Rows], PyTree]) -> PyTree:
+        """The sum over all rows of something that `function` sums over some, given their weights."""
+        if self._whole is not None:
+            return function(self._whole, self.rows.weight)
+        return sum_over_rows(
+            lambda rows, counts: function(self._prepare(rows), rows.weight * counts),
+            self.rows,
+            _BLOCK,
+        )
+
+    def each(self, function: Callable[[_LatentUnder, Array], PyTree], given: Array) -> PyTree:
+        """Values for all rows, which `function` works out for some from their part of `given`."""
+        if self._whole is not None:
+            return function(self._whole, given)
+        return map_over_rows(
+            lambda block: function(self._prepare(block[0]), block[1]), (self.rows, given), _BLOCK
+        )
+
+
 @dataclass(frozen=True)
 class ShapedKernel(Model):
     """The normal regression `inner`, of a response whose shape is learned with it."""
@@ -89,22 +130,24 @@ class ShapedKernel(Model):
         uniform = open_uniform(own_key, (PARAMETERS + 2 + 2 * len(data.y),))
         for_shape, for_latent = jnp.split(uniform, [PARAMETERS + 2])
         normal = self.inner.conditional(self.inner.draw(state.inner), data.x)
-        latent_under = _likelihood(state.prior, data, normal.mean, normal.scale)
-
-        def log_likelihood(parameters: Parameters) -> Rows:
-            return jnp.logaddexp(*latent_under(parameters).log_parts)
+        terms = state.prior.spread.terms(data.x)
+        rows = _Rows(data.y, jnp.asarray(data.cell), data.weight, normal.mean, terms)
+        likelihood = _Likelihood(state.prior, normal.scale, rows)
 
         def update() -> tuple[Array, Array]:
             start, root = jax.lax.cond(
                 settled,
                 lambda *kept: kept,
-                partial(_tune, log_likelihood, data.weight),
+                partial(_tune, likelihood),
                 *state[1:3],
             )
-            return _move(log_likelihood, data.weight, start, root, for_shape), root
+            return _move(likelihood, start, root, for_shape), root
 
         parameters, root = if_needed(state.prior.learns, update, lambda: state[1:3])
-        residual, sd = _draw_residuals(latent_under(parameters), for_latent.reshape(2, -1))
+        residual, sd = likelihood.each(
+            lambda under, uniform: _draw_residuals(under(parameters), uniform),
+            for_latent.reshape(2, -1),
+        )
         counts = data.weight > 0
         complete = data._replace(y=jnp.where(counts, normal.mean + residual, 0), cell=None)
         precision = jnp.where(counts, (normal.scale / sd) ** 2, 1)
@@ -126,27 +169,22 @@ class ShapedKernel(Model):
         return has_users_code(self.inner)
 
 
-def _likelihood(
-    prior: ShapePrior, data: Regression, mean: Rows, noise: Array
-) -> Callable[[Parameters], _Latent]:
-    """The rows' likelihood as a function of the shape, but for a term that the shape does not change."""
-    counts = data.weight > 0
+def _prepare(prior: ShapePrior, noise: Array, rows: _Rows) -> _LatentUnder:
+    """Some rows' likelihood as a function of the shape, but for a term that the shape does not change."""
+    counts = rows.weight > 0
     # Rows that do not count may hold anything, and would spoil the gradient.
-    y, cell = (
-        jnp.where(counts, data.y, prior.knots[0]),
-        jnp.where(counts, jnp.asarray(data.cell), 0),
-    )
+    y, cell = jnp.where(counts, rows.y, prior.knots[0]), jnp.where(counts, rows.cell, 0)
     lower, upper, log_width = cell_ends(y, cell)
     fixed = prior.shape(jnp.zeros(PARAMETERS, y.dtype)).warp
     pieces = fixed.pieces(jnp.concatenate([lower, upper]))
-    within, terms = fixed.within(y), prior.spread.terms(data.x)
+    within = fixed.within(y)
 
     def latent_under(parameters: Parameters) -> _Latent:
         shape = prior.shape(parameters)
         warped = shape.warp.start + product(shape.warp.slopes, pieces)
         ends, mixture = (
             opened(warped[: len(y)], warped[len(y) :], cell),
-            shape.latent(mean, noise, terms),
+            shape.latent(rows.mean, noise, rows.terms),
         )
         log_slope = product(jnp.log(shape.warp.slopes), within)
         return _Latent(mixture, *ends, mixture.log_parts(*ends, log_width + log_slope))
@@ -154,23 +192,28 @@ def _likelihood(
     return latent_under
 
 
-def _tune(
-    log_likelihood: Callable[[Parameters], Rows], weight: Rows, parameters: Parameters, _: Array
-) -> tuple[Parameters, Array]:
+def _log_likelihood(under: _LatentUnder, parameters: Parameters) -> Rows:
+    return jnp.logaddexp(*under(parameters).log_parts)
+
+
+def _tune(likelihood: _Likelihood, parameters: Parameters, _: Array) -> tuple[Parameters, Array]:
     """Early in warm-up: half a step of Fisher scoring, and a root of the covariance that it implies."""
-    scores = jax.vmap(lambda way: jax.jvp(log_likelihood, (parameters,), (way,))[1])(
-        identity := jnp.eye(PARAMETERS, dtype=parameters.dtype)
-    )
-    information = product(scores * weight, scores.T)
+    identity = jnp.eye(PARAMETERS, dtype=parameters.dtype)
+
+    def of_rows(under: _LatentUnder, weight: Rows) -> tuple[Array, Array]:
+        fit = partial(_log_likelihood, under)
+        scores = jax.vmap(lambda way: jax.jvp(fit, (parameters,), (way,))[1])(identity)
+        return product(scores, weight), product(scores * weight, scores.T)
+
+    slope, information = likelihood.total(of_rows)
     factor = jnp.linalg.cholesky(information + identity * (1 + 1e-5 * jnp.diag(information)))
     root = solve_triangular(factor, identity, lower=True).T
-    climb = product(root, product(product(scores, weight) - parameters, root)) / 2
+    climb = product(root, product(slope - parameters, root)) / 2
     return parameters + climb / jnp.maximum(jnp.abs(climb).max() / _LONGEST_CLIMB, 1), root
 
 
 def _move(
-    log_likelihood: Callable[[Parameters], Rows],
-    weight: Rows,
+    likelihood: _Likelihood,
     parameters: Parameters,
     root: Array,
     uniform: Float[Array, " variate"],
@@ -178,11 +221,19 @@ def _move(
     """One Hamiltonian trajectory, of random length. Some are short, for posteriors far from normal."""
 
     def force(position: Parameters) -> Array:
-        slope = jax.grad(lambda own: jnp.sum(weight * log_likelihood(own)))(position)
-        return product(slope - position, root)
+        def slope(under: _LatentUnder, weight: Rows) -> Array:
+            return jax.grad(lambda own: jnp.sum(weight * _log_likelihood(under, own)))(position)
+
+        return product(likelihood.total(slope) - position, root)
+
+    def fit(ends: Float[Array, "2 parameter"]) -> Float[Array, "2 row"]:
+        return likelihood.each(
+            lambda under, weight: weight * jax.lax.map(partial(_log_likelihood, under), ends),
+            likelihood.rows.weight,
+        )
 
     hamiltonian = Hamiltonian(
-        log_likelihood=lambda ends: weight * jax.lax.map(log_likelihood, ends),
+        log_likelihood=fit,
         quadratic=lambda at: jnp.sum(at.position**2 + at.momentum**2, axis=1) / 2,
         velocity=partial(product, root),
         force=force,

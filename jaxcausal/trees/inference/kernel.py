@@ -17,7 +17,7 @@ from jaxcausal.learners.binary import NormalPrior, find_mode
 from jaxcausal.learners.families import Gaussian, Probit
 from jaxcausal.learners.probit import Outcomes, latent_responses
 from jaxcausal.learners.protocol import AnyArray, Columns, Family, Model, Predictors, Regression
-from jaxcausal.learners.rows import thinned
+from jaxcausal.learners.rows import MANY_ROWS, thinned
 from jaxcausal.learners.screening import residual_spread
 from jaxcausal.runtime.compilation import product
 from jaxcausal.sampling.variates import open_uniform
@@ -35,7 +35,7 @@ type SplitPrior = Literal["ldart", "dart", "uniform"]
 BLOCK = 20
 SPLITS_PER_BLOCK = 64
 _SPARE_SLOTS = 16
-MANY_ROWS, _MOST_ROWS_AT_ONCE, _ENOUGH_EVENTS = 16_384, 200_000, 75
+_MOST_ROWS_AT_ONCE, _ENOUGH_EVENTS = 200_000, 75
 _FIRST_TERM_SCALE, _PILOT_ROWS = 0.5, 50_000
 
 

@@ -6,6 +6,7 @@ import pytest
 
 from models.indication import study as indication
 from models.soft_trees import study as soft_trees
+from models.trial import study as trial
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::UserWarning")]
 
@@ -22,4 +23,12 @@ def test_soft_trees_beat_hard_ones_on_a_smooth_truth(tmp_path, capsys):
 def test_the_study_of_indication_sets_three_analyses_beside_the_truth(tmp_path, capsys):
     indication.main([f"--output={tmp_path}", "--people=300", *SHORT])
     assert len(re.findall(r"window +mean +lower +upper +truth", capsys.readouterr().out)) == 3
+    assert len(list(tmp_path.glob("*.png"))) == 3
+
+
+def test_the_emulated_trial_sets_each_risk_beside_the_truth(tmp_path, capsys):
+    trial.main([f"--output={tmp_path}", "--people=600", "--months=5", "--chains=1", "--draws=20"])
+    assert (
+        len(re.findall(r"risk +(natural|count = \d+)( +0\.\d+){4}", capsys.readouterr().out)) == 4
+    )
     assert len(list(tmp_path.glob("*.png"))) == 3

@@ -28,7 +28,7 @@ def list_reads(
     number = {(node.name, node.wave): k for k, node in enumerate(nodes) if node.variable}
     for wave in variables[subject].waves:
         reads[number[variables[subject].name, wave]] = [
-            number.get((variables[place].name, own), -1)
+            -1 if own is None else number[variables[place].name, own]
             for place, own in condition.sources(variables, wave)
         ]
     return reads

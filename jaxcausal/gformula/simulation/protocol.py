@@ -112,8 +112,9 @@ class Protocols(NamedTuple):
             holds = condition(list(own[: len(condition.inputs)]), time) == 1
             return jnp.broadcast_to(holds, previous.shape)
 
-        tests = [
-            *(lambda _, holds=holds: jnp.full(previous.shape, holds) for holds in (False, True)),
+        tests: list[Callable[[Array], Array]] = [
+            lambda _: jnp.zeros(previous.shape, bool),
+            lambda _: jnp.ones(previous.shape, bool),
             *(partial(test, condition) for condition in self.conditions),
         ]
 

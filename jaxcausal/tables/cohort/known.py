@@ -156,7 +156,8 @@ def statuses(
     rules: Rules, variables: Sequence[Variable], times: pd.Index, grids: Grids
 ) -> dict[Hashable, Float[np.ndarray, "wave person"]]:
     """For each variable with rules, whether any holds: 1, 0, or NaN where that depends on a gap."""
-    implied, found = _implied(variables, grids) if rules else grids, {}
+    implied = _implied(variables, grids) if rules else grids
+    found: dict[Hashable, np.ndarray] = {}
     for rule in bind_rules(rules, variables, times.name):
         variable = variables[rule.subject]
         status = found.setdefault(variable.name, np.zeros(grids.shape[1:]))
@@ -242,7 +243,7 @@ def apply_rules(
     )
     table.add_waves(bound, attended)
     cells, count = list(table.cells(bound)), -1
-    while count < (count := table.settled.sum()):
+    while count < (count := int(table.settled.sum())):
         for rule, wave in cells:
             table.fill(rule.subject, wave, table.demanded(rule, wave))
         for rule, wave in (cell for cell in reversed(cells) if cell[0].carries):

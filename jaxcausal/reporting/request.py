@@ -25,13 +25,19 @@ class _Model(NamedTuple):
     """What writes a model's report, and the classes of result that it takes beside the fit."""
 
     contents: Callable[[Request], Contents]
-    results: tuple[type, ...]
+    results: tuple[type[Result], ...]
 
 
 _MODELS: dict[type, _Model] = {
     gformula.GFormulaFit: _Model(
         gformula_contents,
-        (gformula.Effects, gformula.Estimates, gformula.Imputed, gformula.ModelCoefficients),
+        (
+            gformula.Effects,
+            gformula.DoseResponse,
+            gformula.Estimates,
+            gformula.Imputed,
+            gformula.ModelCoefficients,
+        ),
     ),
     survival.WeibullFit: _Model(
         hazard_contents,
@@ -49,7 +55,13 @@ _MODELS: dict[type, _Model] = {
     trees.SoftBARTFit: _Model(trees_contents, (Profile,)),
 }
 _OF_NO_FIT = "side_by_side", "match", "risk_set_match"
-_NUMBERED = gformula.Effects, survival.Standardised, survival.Selection, indication.WindowEffects
+_NUMBERED = (
+    gformula.Effects,
+    gformula.DoseResponse,
+    survival.Standardised,
+    survival.Selection,
+    indication.WindowEffects,
+)
 _UNDIAGNOSED = (
     gformula.Imputed,
     survival.ImputedCovariates,

@@ -102,6 +102,18 @@ def test_settings_are_read_back_as_they_were_given():
             "by 2, at each of its waves",
         ),
         (
+            jc.Set([1, None], stop=1),
+            "dose was set to 1 and its natural value in turn, up to and including wave 1",
+        ),
+        (jc.Set({2: 0}), "dose was set to 0 at time 2 (and was otherwise natural)"),
+        (jc.StayOn(start=1), "nobody who was taking dose could stop, from wave 1"),
+        (
+            jc.GracePeriod(3, when="risk > 1", value=2, stay=True, unless="age > 9"),
+            "dose was started (at 2) 3 waves after the first wave at which risk > 1, in anyone who had "
+            "had none since; it was withheld until that condition was met; nobody who had started could "
+            "stop (but people were left to their natural course for good once age > 9)",
+        ),
+        (
             jc.Custom(lambda dose, history: dose),
             "dose was set by a rule of our own [describe it], at each of its waves",
         ),

@@ -115,6 +115,21 @@ def test_the_methods_say_what_was_run(written):
     assert "Mozer R" not in report.html
 
 
+def test_a_trial_is_described_from_time_zero_with_its_protocol(written):
+    report, curve = written("2/trial"), load("2/trial-curve")
+    table = jc.datasets.clinic_records(seed=0, people=cases.PEOPLE, months=5).table
+    entry = table.query("month == 0")
+    counts = report.tables["baseline"].iloc[0]
+    assert (counts["All"], counts["therapy 1"]) == (str(len(entry)), str(entry["therapy"].sum()))
+    assert report.tables["status"]["month"].iloc[0] == "0"
+    for words in "one model for all waves", "cd4 was unchanged when visit == 0", "direct effects":
+        assert words in report.methods
+    assert "total effect" not in report.methods
+    risk = curve.summary().query("estimand == 'risk' and dose == 450").iloc[-1]
+    by_dose = report.tables["risk by dose"].set_index("Regime")
+    assert_prints(by_dose.loc["count = 450", "Risk, %"], risk, 100)
+
+
 def test_the_flow_and_the_missing_values_are_those_of_the_table():
     table = cases.visits(blank=0.1, skipped=0.2)
     ends = {"death_time": "died_at", "censor_time": "censored_at"}

@@ -8,13 +8,14 @@ from jaxcausal.reporting.common.numbers import count_of, exact
 from jaxcausal.reporting.common.parts import Request, Table, frame, some_of
 from jaxcausal.reporting.common.wording import sentences
 from jaxcausal.tables.cohort.cohort import Cohort
+from jaxcausal.tables.values.variables import Variable
 
 _AFTER_A_GAP = "at or after the first gap"
 
 
 def analysed(cohort: Cohort) -> np.ndarray:
     """Whether each person is in the analysis."""
-    return cohort.followed[0]
+    return cohort.followed[cohort.origin]
 
 
 def _reasons(cohort: Cohort) -> pd.Series:
@@ -26,12 +27,15 @@ def _reasons(cohort: Cohort) -> pd.Series:
 def is_truncated(cohort: Cohort) -> bool:
     """Whether some history is used only up to its first gap."""
     alive = ~cohort.dead & (cohort.observed == 1) & analysed(cohort)
-    return bool((alive & ~cohort.followed).any() or (_reasons(cohort) == _AFTER_A_GAP).any())
+    return bool(
+        (alive & ~cohort.followed)[cohort.origin :].any()
+        or (_reasons(cohort) == _AFTER_A_GAP).any()
+    )
 
 
 def shown_times(request: Request) -> list:
     """The time points of the tables."""
-    waves = request.fit.result.cohort.waves.tolist()
+    waves = request.fit.result.cohort.times.tolist()
     if request.times is None:
         return some_of(waves)
     if not request.times or not set(request.times) <= set(waves):
@@ -41,7 +45,7 @@ def shown_times(request: Request) -> list:
 
 def times_note(request: Request) -> str:
     """What a table says if it leaves out time points."""
-    shown, waves = len(shown_times(request)), len(request.fit.result.cohort.waves)
+    shown, waves = len(shown_times(request)), len(request.fit.result.cohort.times)
     return f"The table is of {shown} of the study's {waves} time points." * (shown < waves)
 
 
@@ -83,18 +87,25 @@ def status_table(request: Request) -> Table:
     return Table("status", "People at each time point", frame(columns, rows), note)
 
 
+def _baseline_wave(cohort: Cohort, variable: Variable) -> int:
+    """The variable's last wave up to time zero, or else its first."""
+    return max((k for k in variable.waves if k <= cohort.origin), default=variable.waves[0])
+
+
 def cohort_baseline(request: Request) -> Table:
-    """The first wave's values, by the first treatment as it was first measured."""
+    """Each variable as it stands at time zero, by the first treatment."""
     cohort = request.fit.result.cohort
     people, treatment = analysed(cohort), cohort.treatments[0]
     columns = [
-        Characteristic.of(variable.name, values[variable.waves[0], people], variable.levels)
-        for variable, values in zip(cohort.variables, cohort.values, strict=True)
-        if variable.waves[0] == 0 or variable is treatment
+        Characteristic.of(v.name, values[_baseline_wave(cohort, v), people], v.levels)
+        for v, values in zip(cohort.variables, cohort.values, strict=True)
+        if v.waves[0] <= cohort.origin or v is treatment
     ]
     by = chosen(columns, treatment.name if request.by is None else request.by)
-    late = bool(treatment.waves[0])
-    when = [f"{cohort.waves.name} {exact(cohort.waves[k])}" for k in (0, treatment.waves[0])]
+    late = bool(treatment.waves[0] > cohort.origin)
+    when = [
+        f"{cohort.waves.name} {exact(cohort.waves[k])}" for k in (cohort.origin, treatment.waves[0])
+    ]
     note = sentences(
         f"{treatment.name} is as it was first measured, at {when[1]}." * late,
         "Sampling weights are not applied." * bool(np.ptp(cohort.weights)),
@@ -115,6 +126,8 @@ def missing_table(cohort: Cohort) -> Table:
     note = (
         "Values are n (%). A value is due at each wave that measures it, in everyone then followed."
     )
+    if cohort.rules:
+        note += " One that a known rule determines is not missing."
     if is_truncated(cohort):
         note += " Follow-up was cut at each person's first missing value, so none is left."
     return Table("missing", "Missing values", frame(columns, rows), note, labels=2)

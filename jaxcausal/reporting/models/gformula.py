@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from jaxcausal.gformula import Check, Effects, Estimates, Imputed, ModelCoefficients
+from jaxcausal.gformula import Check, DoseResponse, Effects, Estimates, Imputed, ModelCoefficients
 from jaxcausal.reporting.common.numbers import estimate, exact, fixed, percent, places_of
 from jaxcausal.reporting.common.parts import (
     Analysis,
@@ -16,8 +16,13 @@ from jaxcausal.reporting.common.parts import (
 )
 from jaxcausal.reporting.common.wording import listed, not_run, sentences
 from jaxcausal.reporting.models import cohorts
-from jaxcausal.reporting.models.gformula_methods import methods, regime_name
-from jaxcausal.reporting.models.gformula_results import effect_items, estimands
+from jaxcausal.reporting.models.gformula_methods import (
+    comparisons,
+    effects_of,
+    methods,
+    regime_name,
+)
+from jaxcausal.reporting.models.gformula_results import dose_items, effect_items, estimands
 
 _PANELS = 12
 _SUPPORT = {
@@ -38,11 +43,12 @@ def gformula_contents(request: Request) -> Contents:
         cohorts.cohort_baseline(request),
         cohorts.missing_table(cohort),
     ]
-    effects_first = sorted(request.analyses, key=lambda own: not isinstance(own.result, Effects))
+    effects_first = sorted(request.analyses, key=lambda own: own not in comparisons(request))
     for analysis in effects_first:
         result, name = analysis.result, analysis.call.name
-        if isinstance(result, Effects):
-            contents.results += effect_items(request, analysis)
+        if isinstance(result, Effects | DoseResponse):
+            items = effect_items if isinstance(result, Effects) else dose_items
+            contents.results += items(request, analysis)
             contents.checks += _positivity(request, analysis)
         elif isinstance(result, ModelCoefficients):
             contents.checks.append(_coefficients(request, analysis))
@@ -78,9 +84,9 @@ def _largest_shares(effects: Effects) -> pd.DataFrame:
 
 
 def _positivity(request: Request, analysis: Analysis) -> list[Item]:
-    if len(analysis.result.regimes) < 2:
+    if len(effects_of(analysis).regimes) < 2:
         return []
-    shares = _largest_shares(analysis.result).reindex(columns=list(_SUPPORT))
+    shares = _largest_shares(effects_of(analysis)).reindex(columns=list(_SUPPORT))
     rows = [
         [*map(str, labels), *("" if pd.isna(share) else percent(share) for share in own)]
         for labels, own in shares.iterrows()
@@ -200,7 +206,7 @@ def _subject(result: Estimates, row: pd.Series) -> str:
 
 
 def _assumptions(request: Request) -> list[Assumption]:
-    cohort, effects = request.fit.result.cohort, request.of(Effects)
+    cohort, effects = request.fit.result.cohort, comparisons(request)
     found = [
         Assumption(
             "No unmeasured confounding: at each wave, treatment is independent of the future given the "
@@ -230,7 +236,10 @@ def _assumptions(request: Request) -> list[Assumption]:
     if cohort.accounting()["censored"].any():
         statement = "Censoring depends only on the recorded history."
         found.append(Assumption(statement, "The data cannot test this."))
-    if any("saie" in own.result.draws for own in effects):
+    if any(effects_of(own).competing == "removed" for own in effects):
+        statement = "For direct effects: the history holds every common cause of the two events."
+        found.append(Assumption(statement, "The data cannot test this."))
+    if any("saie" in effects_of(own).draws for own in effects):
         varied = any(own.call.name == "saie_grid" for own in request.analyses)
         probe = "The results vary both." if varied else not_run("effects.saie_grid(...)")
         statement = "The gap and the monotonicity of the always-survivors are as stated."
@@ -239,7 +248,7 @@ def _assumptions(request: Request) -> list[Assumption]:
 
 
 def _support_finding(effects: list[Analysis]) -> str:
-    shares = [_largest_shares(own.result) for own in effects if len(own.result.regimes) > 1]
+    shares = [_largest_shares(own) for own in map(effects_of, effects) if len(own.regimes) > 1]
     if not shares:
         return not_run("fit.compare(...)")
     worst = pd.concat(shares).max()

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxcausal.gformula import Effects, GFormulaFit
+from jaxcausal.gformula import DoseResponse, Effects, GFormulaFit
 from jaxcausal.learners import GLM, NumPyroLearner
-from jaxcausal.reporting.common.calls import Call, Named
+from jaxcausal.reporting.common.calls import Call, Named, read_calls
 from jaxcausal.reporting.common.numbers import exact
 from jaxcausal.reporting.common.parts import Analysis, Request
 from jaxcausal.reporting.common.wording import chains, counted, listed, people, sentences, uncertain
@@ -32,6 +32,17 @@ def regime_name(name: str) -> str:
     return "Natural course" if name == NATURAL else name
 
 
+def comparisons(request: Request) -> list[Analysis]:
+    """The analyses that compare regimes."""
+    return [own for own in request.analyses if isinstance(own.result, Effects | DoseResponse)]
+
+
+def effects_of(analysis: Analysis) -> Effects:
+    """The draws of a comparison, by regime."""
+    result = analysis.result
+    return result.effects if isinstance(result, DoseResponse) else result
+
+
 def methods(request: Request) -> list[str]:
     """The paragraphs on the data, the models, the sampler and each comparison of regimes."""
     fit, call = request.fit.result, request.fit.call
@@ -40,7 +51,7 @@ def methods(request: Request) -> list[str]:
         sentences(_design(fit.cohort), *refits),
         sentences(*_models(fit)),
         sentences(_missing(fit.cohort), chains(call.find("fit"), "Markov chain Monte Carlo")),
-        *(_comparison(request, analysis) for analysis in request.of(Effects)),
+        *(_comparison(request, analysis) for analysis in comparisons(request)),
     ]
 
 
@@ -77,6 +88,8 @@ def _design(cohort: Cohort) -> str:
             if len(later)
             else "."
         ),
+        f"Follow-up and the regimes started at {_times(cohort, cohort.times[:1])}, and earlier rows "
+        "supplied history only." * bool(cohort.origin),
         f"We adjusted for {', and '.join(adjusted)}." if adjusted else "There were no covariates.",
         "People were weighted by their sampling weights." * bool(np.ptp(cohort.weights)),
     )
@@ -145,6 +158,11 @@ def _models(fit: GFormulaFit) -> list[str]:
     return [
         f"Within a wave, the order was {listed(order)}.",
         _history(fit),
+        *(
+            f"It was known that {name} was {rule}, and its model was of the other rows."
+            for name, rules in cohort.rules.items()
+            for rule in rules
+        ),
         "A model whose terms are listed used only those." * has_formulas,
         *(f"We modelled {listed(names)} by {model}." for model, names in responses.items()),
         f"For {listed(shaped)}, the shape of the distribution (any bounds, steps, point masses, skew "
@@ -188,6 +206,37 @@ def _refit(call: Call) -> str:
     return ""
 
 
+def _plan(value: Any) -> str:
+    """One value, or a value for each wave."""
+
+    def shown(own: Any) -> str:
+        return "its natural value" if own is None else exact(own)
+
+    if isinstance(value, Named):
+        return "a value for each wave [give the plan]"
+    if isinstance(value, dict):
+        steps = listed(f"{shown(own)} at time {exact(time)}" for time, own in value.items())
+        return f"{steps} (and was otherwise natural)"
+    return f"{listed(map(shown, value))} in turn" if isinstance(value, tuple) else exact(value)
+
+
+def _strategy(regime: Call, name: Hashable) -> str:
+    """A grace period, or staying on treatment."""
+    steps = [f"nobody who was taking {name} could stop"]
+    if regime.name == "GracePeriod":
+        when, value = regime["when"], regime["value"]
+        trigger = "the regime's first wave" if when is None else f"the first wave at which {when}"
+        start = (
+            f"{name} was started{f' (at {exact(value)})' * (value is not None)} "
+            f"{counted(regime['waves'], 'wave')} after {trigger}, in anyone who had had none since"
+        )
+        withheld = when is not None and regime["before"] == "withheld"
+        steps = [start, *["it was withheld until that condition was met"] * withheld]
+        steps += ["nobody who had started could stop"] * regime["stay"]
+    excused = f" (but people were left to their natural course for good once {regime['unless']})"
+    return "; ".join(steps) + excused * (regime["unless"] is not None)
+
+
 def _action(regime: Call, name: Hashable) -> str:
     """What a regime does to a treatment."""
     bounds = [
@@ -196,7 +245,9 @@ def _action(regime: Call, name: Hashable) -> str:
     where = f" wherever its natural value was {listed(bounds)}" * bool(bounds)
     match regime.name, regime["amount"]:
         case "Set", _:
-            return f"{name} was set to {exact(regime['value'])}"
+            return f"{name} was set to {_plan(regime['value'])}"
+        case (("StayOn" | "GracePeriod"), _):
+            return _strategy(regime, name)
         case "Threshold", _:
             moves = [
                 f"{verb} to {exact(regime[limit])} wherever its natural value was {side}"
@@ -234,7 +285,9 @@ def regime_in_words(regime: Call | Named | dict, cohort: Cohort) -> str:
             for word, end in (("from", "start"), ("up to and including", "stop"))
             if end in own.arguments
         ]
-        parts.append(f"{_action(own, name)}, {' '.join(ends) or 'at each of its waves'}")
+        timed = own.name in ("StayOn", "GracePeriod") or isinstance(own["value"], dict)
+        when = " ".join(ends) or "at each of its waves" * (not timed)
+        parts.append(_action(own, name) + f", {when}" * bool(when))
     return "; and ".join(parts) or "nothing was changed"
 
 
@@ -246,14 +299,17 @@ def _estimands(effects: Effects, call: Call) -> list[str]:
         found.append(f"the difference in mean {outline.outcome.name}{among}")
     if "risk" in effects.draws:
         total = " (a total effect, with the competing death not eliminated)"
-        found.append(
-            "the difference and ratio of risks" + total * ("competing_risk" in effects.draws)
-        )
+        competes = "competing_risk" in effects.draws and effects.competing == "kept"
+        found.append("the difference and ratio of risks" + total * competes)
     if outline.mortal:
         found.append(
             f"the differences in the probability of being {alive}, and in the mean time spent so"
         )
     said = [f"At each time point we estimated {'; and '.join(found)}."]
+    if effects.competing == "removed":
+        said.append(
+            "These are direct effects: we simulated as if nobody could have the competing event."
+        )
     if strata := call["strata"]:
         said.append(
             "We also estimated the effect among those who would survive under both regimes (the survivor "
@@ -265,15 +321,32 @@ def _estimands(effects: Effects, call: Call) -> list[str]:
     return said
 
 
+def _regimes(analysis: Analysis) -> dict[str, Any]:
+    """The regimes to describe. Of a grid, those are its two ends and any reference of another kind."""
+    result, call = analysis.result, analysis.call
+    if not isinstance(result, DoseResponse):
+        return call["regimes"]
+    names = result.effects.regimes[1:]
+    ends = {names[k]: read_calls(result.regimes[k]) for k in (0, len(result.doses) - 1)}
+    return ends | dict.fromkeys(names[len(result.doses) :], call["reference"])
+
+
 def _comparison(request: Request, analysis: Analysis) -> str:
-    effects, call, cohort = analysis.result, analysis.call, request.fit.result.cohort
+    effects, call, cohort = effects_of(analysis), analysis.call, request.fit.result.cohort
     refits = request.calls_after_fit(analysis)
     reference = "the natural course" if effects.reference == NATURAL else f"“{effects.reference}”"
     regimes = [
         f"Under “{name}”, {regime_in_words(regime, cohort)}."
-        for name, regime in call["regimes"].items()
+        for name, regime in _regimes(analysis).items()
     ]
-    source = "the cohort's first wave" if call["population"] is None else "another population"
+    if isinstance(curve := analysis.result, DoseResponse):
+        grid = f"The regimes differed in {curve.label}, which was {listed(curve.doses, 'or')}."
+        regimes.insert(0, f"{grid} Intervals are pointwise.")
+    source = (
+        "the cohort at the start of follow-up"
+        if call["population"] is None
+        else "another population"
+    )
     by = "a grouping of baseline values" if isinstance(call["by"], Named) else call["by"]
     shift = call["dropout_shift"]
     return sentences(

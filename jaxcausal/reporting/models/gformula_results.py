@@ -9,7 +9,7 @@ from jaxcausal.reporting.common.numbers import estimate, exact
 from jaxcausal.reporting.common.parts import Analysis, Item, Picture, Request, Table, frame
 from jaxcausal.reporting.common.wording import sentences
 from jaxcausal.reporting.models.cohorts import shown_times, times_note
-from jaxcausal.reporting.models.gformula_methods import regime_name
+from jaxcausal.reporting.models.gformula_methods import effects_of, regime_name
 from jaxcausal.tables.cohort.outline import Outline
 
 if TYPE_CHECKING:
@@ -51,9 +51,9 @@ def estimands(outline: Outline) -> dict[str, Estimand]:
     }
 
 
-def _captions(outline: Outline) -> dict[str, str]:
+def _captions(effects: Effects) -> dict[str, str]:
     """The caption of each table that the cohort has."""
-    captions = {}
+    outline, captions = effects.outline, {}
     if outline.outcome is not None:
         survivors = "survivors" if outline.event is None else "those alive and event-free"
         captions["outcome"] = f"{outline.outcome.name}{f' among {survivors}' * outline.mortal}"
@@ -62,7 +62,8 @@ def _captions(outline: Outline) -> dict[str, str]:
     )
     if outline.mortal:
         captions["survival"] = "Survival" if outline.event is None else "Event-free survival"
-    return captions
+    direct = ", with the competing event removed" * (effects.competing == "removed")
+    return {name: caption + direct for name, caption in captions.items()}
 
 
 def wide(rows: pd.DataFrame, keys: dict[str, str], shown: dict[str, Estimand]) -> pd.DataFrame:
@@ -79,21 +80,54 @@ def wide(rows: pd.DataFrame, keys: dict[str, str], shown: dict[str, Estimand]) -
 
 
 def _informative(rows: pd.DataFrame, outline: Outline, table: str) -> pd.DataFrame:
-    """The rows without the first wave's survival and risk, which are 100% and 0 by definition."""
-    return rows if table == "outcome" else rows[rows["time"] != outline.waves[0]]
+    """The rows without the survival and risk at time zero, which are 100% and 0 by definition."""
+    return rows if table == "outcome" else rows[rows["time"] != outline.times[0]]
+
+
+def _shown(effects: Effects, table: str) -> dict[str, Estimand]:
+    """The estimands of one table."""
+    shown = {name: own for name, own in estimands(effects.outline).items() if own.table == table}
+    if effects.competing == "removed":
+        shown.pop("competing_risk", None)
+    return shown
+
+
+def _summary(request: Request, effects: Effects) -> tuple[pd.DataFrame, str]:
+    """The summary under the report's names for regimes, and the note for its tables."""
+    summary = effects.summary(prob=request.prob)
+    note = f"{request.legend} Contrasts are with “{regime_name(effects.reference)}”."
+    return summary.assign(regime=summary["regime"].map(regime_name)), note
+
+
+def dose_items(request: Request, analysis: Analysis) -> list[Item]:
+    """Tables of every dose at the last time, and the curves."""
+    effects, items = effects_of(analysis), list[Item]()
+    summary, note = _summary(request, effects)
+    keys = {"group": _grouping(analysis)} if len(effects.groups) > 1 else {}
+    keys["regime"] = "Regime"
+    for name, subject in _captions(effects).items():
+        shown = _shown(effects, name)
+        rows = summary[summary["estimand"].isin(list(shown))]
+        if len(rows):
+            last = rows["time"].max()
+            rows = pd.concat(
+                rows[(rows["time"] == last) & (rows["group"] == own)] for own in effects.groups
+            )
+            when = f"{effects.outline.waves.name} {exact(last)}"
+            caption = f"{subject}, at {when}, by {analysis.result.label}"
+            table = wide(rows, keys, shown)
+            items.append(Table(f"{name} by dose", analysis.titled(caption), table, note, len(keys)))
+    caption = analysis.titled(f"Each estimand against {analysis.result.label}")
+    return [*items, Picture("dose_response", caption, analysis.result.plot(prob=request.prob))]
 
 
 def effect_items(request: Request, analysis: Analysis) -> list[Item]:
     """For the outcome, the risk and survival: a table by time, one by group, and a figure."""
     effects: Effects = analysis.result
     outline, items = effects.outline, list[Item]()
-    summary = effects.summary(prob=request.prob)
-    summary["regime"] = summary["regime"].map(regime_name)
-    clock, every = str(outline.waves.name), estimands(outline)
-    reference = regime_name(effects.reference)
-    note = f"{request.legend} Contrasts are with “{reference}”."
-    for name, subject in _captions(outline).items():
-        shown = {estimand: own for estimand, own in every.items() if own.table == name}
+    (summary, note), clock = _summary(request, effects), str(outline.waves.name)
+    for name, subject in _captions(effects).items():
+        shown = _shown(effects, name)
         rows = summary[summary["estimand"].isin(list(shown))].sort_values("time", kind="stable")
         if _informative(rows, outline, name).empty:
             continue
@@ -109,7 +143,7 @@ def effect_items(request: Request, analysis: Analysis) -> list[Item]:
             groups = rows[(rows["group"] != EVERYONE) & (rows["time"] == last)]
             groups = pd.concat(groups[groups["group"] == own] for own in effects.groups[1:])
             table = wide(groups, {"group": _grouping(analysis), "regime": "Regime"}, shown)
-            title = analysis.titled(f"{subject} at {clock} {exact(last)}, by group")
+            title = analysis.titled(f"{subject}, at {clock} {exact(last)}, by group")
             items.append(Table(f"{name} by group", title, table, note, labels=2))
         if overall["time"].nunique() > 1:
             legend = f"{analysis.titled(caption)}: posterior means and {request.interval}s"
@@ -118,14 +152,15 @@ def effect_items(request: Request, analysis: Analysis) -> list[Item]:
 
 
 def _grouping(analysis: Analysis) -> str:
-    by = analysis.call.find("compare")["by"]
+    by = analysis.call["by"]
     return by if isinstance(by, str) else "Group"
 
 
 def _explanation(table: str, effects: Effects) -> str:
     if table == "survival":
-        return f"The restricted mean is since the first wave, in units of {effects.outline.waves.name}."
-    if table == "risk" and "competing_risk" in effects.draws:
+        unit = effects.outline.waves.name
+        return f"The restricted mean is since the start of follow-up, in units of {unit}."
+    if table == "risk" and "competing_risk" in effects.draws and effects.competing == "kept":
         return "The competing risk is that of death from another cause, or before the event."
     if table == "outcome" and effects.outline.mortal:
         return sentences(

@@ -151,6 +151,21 @@ def test_waves_may_dwindle_unless_each_has_its_own_models():
         jc.GFormula(history="whole").fit(thin, seed=0)
 
 
+def test_records_that_just_stop_leave_nothing_to_impute_but_a_later_death_does():
+    table = records().query("not (id < 20 and wave > 1)")
+    stopped = cohort(table)
+    assert not stopped.gaps.any()
+    survival = next(node for node in Layout(stopped).nodes if node.fatal and node.wave == 2)
+    assert survival.weight[:20].all()
+    dated = table.assign(
+        died_at=np.where(table["id"] == 0, 4.5, np.nan),
+        end=table.groupby("id")["wave"].transform("max") + 1.0,
+    )
+    dated.loc[dated["id"] == 0, "end"] = np.nan
+    registered = jc.Cohort(dated, **ROLES, outcome=None, death_time="died_at", censor_time="end")
+    assert np.argwhere(registered.gaps[1]).tolist() == [[2, 0], [3, 0], [4, 0]]
+
+
 def test_a_stray_time_is_still_no_wave():
     table = records().astype({"wave": float})
     table.loc[1, "wave"] = 1.5

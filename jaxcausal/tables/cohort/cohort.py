@@ -18,6 +18,8 @@ from jaxcausal.tables.cohort.endpoints import (
     read_times,
 )
 from jaxcausal.tables.cohort.histories import (
+    FEW_WAVES,
+    after_follow_up,
     require_enough_to_impute,
     spread,
     truncate,
@@ -275,6 +277,8 @@ class Cohort(Outline):
             require_enough_to_impute(self.variables, grids, attended, labels)
             self.measured, gap = attended, np.full(len(self.ids), "", object)
             self.followed = attended.any(axis=0) & at_risk
+            if self.mortal and visits > FEW_WAVES:
+                self.followed &= ~after_follow_up(attended, self.observed)
         self.values = np.where(self.followed, grids, np.nan)
         return gap
 

@@ -121,6 +121,19 @@ def truncate(
     return measured, gap
 
 
+def after_follow_up(
+    attended: Bool[np.ndarray, "wave person"], observed: Float[np.ndarray, "wave person"]
+) -> Bool[np.ndarray, "wave person"]:
+    """The wave after each person's last visit, if nothing is known of them beyond it.
+
+    Its values would tell the models nothing. Yet imputing them would tie all the models together, and in
+    records nearly every cohort has some people whose rows just stop.
+    """
+    to_come = np.logical_or.accumulate(attended[::-1])[::-1]
+    just_left = ~to_come & np.vstack([np.zeros_like(to_come[0]), to_come[:-1]])
+    return just_left & np.vstack([observed[1:] == 0, np.ones_like(to_come[0])])
+
+
 def require_enough_to_impute(
     variables: Sequence[Variable],
     values: Float[np.ndarray, "variable wave person"],

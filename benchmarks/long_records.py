@@ -29,7 +29,7 @@ REGIMES = {"never": jc.Set(0), "always": jc.Set(1)}
 QUIET = {"seed": 0, "progress": False}
 SCHEDULES = {
     "glm": {},
-    "trees": {"chains": 2, "warmup": 100, "draws": 150, "thin": 1},
+    "trees": {"chains": 2, "warmup": 150, "draws": 350, "thin": 1},
 }
 
 

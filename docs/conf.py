@@ -46,7 +46,8 @@ napoleon_custom_sections = [("Attributes", "params_style")]  # without the annot
 CONTENTS = {
     "Start": "models/README models/*/README docs/report",
     "Your table": "docs/tables docs/events docs/values docs/distributions",
-    "G-computation": "docs/gformula docs/long-records docs/trials docs/imputation "
+    "G-computation": "docs/gformula docs/long-records docs/trials "
+    "docs/imputation "
     "docs/checks docs/learners docs/migrating",
     "Other models": "docs/weibull docs/curves docs/selection docs/indication docs/regression",
     "Worked analyses": "notebooks/*",

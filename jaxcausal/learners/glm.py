@@ -23,7 +23,7 @@ from jaxcausal.learners.binary import (
 from jaxcausal.learners.families import Gaussian, Logit, Probit
 from jaxcausal.learners.protocol import Columns, Family, Model, Predictors, Regression
 from jaxcausal.learners.rows import cross_products
-from jaxcausal.learners.screening import confounders, intercept_pull
+from jaxcausal.learners.screening import confounders, probit_pull, rarer_rows
 from jaxcausal.runtime.arrays import single_precision
 from jaxcausal.runtime.compilation import product
 from jaxcausal.sampling.hamiltonian import Hamiltonian, Phase, hamiltonian_step
@@ -218,7 +218,7 @@ class BinaryKernel(Model):
 
     On standardised columns each slope is Normal(0, 0.75²) for a probit and Normal(0, 1.25²) for a
     logit. The intercept's prior is twice as wide, around the link of (events + ½) / (rows + 1);
-    a probit's is then moved by `intercept_pull`.
+    a probit's prior is then moved by `probit_pull`.
     Where a history has 20 or more columns that are measured once, whose slopes are within three standard
     errors of 0 and which predict no treatment, their prior's spread is estimated from them: wide priors
     on so many would overfit.
@@ -294,8 +294,10 @@ class BinaryKernel(Model):
             prior = prior._replace(scale=np.where(crowd, spread, scale))
             mode = find_mode(self.link, data, prior, mode.coefficient)
         if self.link == "probit":
-            pull = intercept_pull(data, (prior.scale * used)[1:])
-            prior = prior._replace(mean=mean + pull * scale**2 * (np.arange(len(used)) == 0))
+            pull, (x, share) = probit_pull(data, (prior.scale * used)[1:]), rarer_rows(data)
+            prior = prior._replace(
+                mean=mean + pull * used * prior.scale**2 * np.append(1, x @ share)
+            )
             mode = find_mode(self.link, data, prior, mode.coefficient)
         return prior, mode
 

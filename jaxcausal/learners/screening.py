@@ -44,23 +44,41 @@ def confounders(data: Regression, columns: Columns) -> Bool[np.ndarray, " column
     return chosen
 
 
-def intercept_pull(data: Regression, scale: Float[np.ndarray, " column"]) -> float:
-    """The slope of a probit intercept's log prior under which the fitted events add up to the real ones.
+def count_outcomes(data: Regression) -> tuple[float, float]:
+    """The weighted numbers of zeros and of ones. In single precision the rarer would be lost."""
+    weight, y = np.asarray(data.weight, float), np.asarray(data.y, float)
+    return float(weight @ (1 - y)), float(weight @ y)
+
+
+def rarer_rows(
+    data: Regression,
+) -> tuple[Float[np.ndarray, "column _row"], Float[np.ndarray, " _row"]]:
+    """The predictors of the rows with a binary response's rarer value, and their shares of its weight."""
+    zeros, ones = count_outcomes(data)
+    weight = np.asarray(data.weight, float) * (np.asarray(data.y) == (ones < zeros))
+    rows = np.flatnonzero(weight)
+    return np.asarray(data.x.values)[:, rows], weight[rows] / max(weight.sum(), 1e-300)
+
+
+def probit_pull(data: Regression, scale: Float[np.ndarray, " column"]) -> float:
+    """What makes a probit's fitted events add up to the real ones: the slope of its log prior in the mean
+    score of the `rarer_rows`.
 
     A logistic regression's do so by themselves. A probit's score weights each residual by
     w(η) = φ(η) / (Φ(η) Φ(−η)), and then each slope that the data decide adds about |w′| / w² to the
     posterior mean count of the rarer value: with rare deaths, one death for every eight slopes. A prior
-    in proportion to w(intercept) for each such slope cancels that. It is the prior that makes the slopes
-    flat on the scale of the log-odds. `scale` is each slope's prior standard deviation, or 0.
+    in proportion to w(η) for each such slope cancels that. It is the prior that makes the slopes flat on
+    the scale of the log-odds. Taking η where the events are discounts them all alike, so that a group
+    with few keeps its ratio to the others. `scale` is each slope's prior standard deviation, or 0.
     """
-    (products, rows), ones = _centred_products(data), float(np.dot(data.weight, data.y))
-    rate = (ones + 0.5) / (rows + 1)
+    products, (zeros, ones) = _centred_products(data)[0], count_outcomes(data)
+    rate = (ones + 0.5) / (zeros + ones + 1)
     score = ndtri(rate)
     density = np.exp(-(score**2) / 2) / np.sqrt(2 * np.pi)
     weight = density / (rate * (1 - rate))
     information = np.linalg.eigvalsh(weight * density * scale[:, None] * products[:-1, :-1] * scale)
     # A few events decide no more than a few slopes, whatever the information at their rate.
-    decided = min(np.sum((information / (1 + information)) ** 2), 3 * min(ones, rows - ones))
+    decided = min(np.sum((information / (1 + information)) ** 2), 3 * min(ones, zeros))
     return float(decided * (-score - weight * (1 - 2 * rate)))
 
 

@@ -149,6 +149,8 @@ def test_waves_may_dwindle_unless_each_has_its_own_models():
     assert thin.measured[8].sum() < 4
     with pytest.raises(jc.DataError, match=r'Too few people.*Leave out history="whole"'):
         jc.GFormula(history="whole").fit(thin, seed=0)
+    with pytest.raises(jc.DataError, match="so no regime could act there"):
+        cohort(table.assign(pill=table["pill"].mask(table["wave"] == 8)))
 
 
 def test_records_that_just_stop_leave_nothing_to_impute_but_a_later_death_does():

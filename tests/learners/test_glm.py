@@ -6,7 +6,7 @@ from scipy import special, stats
 import jaxcausal as jc
 from jaxcausal.gformula.model.layout import Layout
 from jaxcausal.learners import Columns, Predictors, Regression, rows, surrogate
-from jaxcausal.learners.screening import confounders, intercept_pull, ridge
+from jaxcausal.learners.screening import confounders, count_outcomes, probit_pull, ridge
 from jaxcausal.results.summary import summarise
 from jaxcausal.sampling.chains import Job, Run, Schedule, run_chains
 from jaxcausal.sampling.seeds import as_key
@@ -56,10 +56,12 @@ def assert_binary_posterior(draws, link, y):
     assert not draws[..., 2].any()
     a, b = np.meshgrid(np.linspace(-16, 8, 300), np.linspace(-8, 8, 200))
     centre = law.ppf((WEIGHT @ y + 0.5) / (WEIGHT.sum() + 1))
+    likelihood = law.logcdf((a[..., None] + b[..., None] * X[0]) * (2.0 * y - 1)) @ WEIGHT
     if link == "probit":
         data = Regression(Predictors(X, X), np.float32(y), WEIGHT)
-        centre += 4 * scale**2 * intercept_pull(data, scale * COLUMNS.present)
-    likelihood = law.logcdf((a[..., None] + b[..., None] * X[0]) * (2.0 * y - 1)) @ WEIGHT
+        rarer = WEIGHT * (y == (2 * WEIGHT @ y < WEIGHT.sum()))
+        at_events = X[0] @ rarer / max(rarer.sum(), 1e-9)
+        likelihood += probit_pull(data, scale * COLUMNS.present) * (a + b * at_events)
     assert_moments(
         draws[..., :2], (a, b), likelihood - ((a - centre) ** 2 / 4 + b**2) / (2 * scale**2)
     )
@@ -93,7 +95,31 @@ def test_a_probits_fitted_events_add_up_to_the_real_ones_whatever_the_slopes(rar
     (draws,) = run_chains([Job(kernel, state, data)], Run(as_key(0), Schedule(2000, 50, 1, 1)))
     fitted = special.ndtr((2 * rare - 1) * (draws[0, :, :1] + draws[0, :, 1:] @ x)).sum(axis=1)
     # Under a prior that ignores the slopes, there would be four too many.
-    assert fitted.mean() == pytest.approx(events.sum(), abs=0.25 * fitted.std())
+    assert fitted.mean() == pytest.approx(events.sum(), abs=0.25 * float(fitted.std()))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("events", [0, 2, 10])
+def test_an_arm_with_few_events_keeps_the_risk_ratio_that_a_logit_gives(events):
+    rng = np.random.default_rng(0)
+    x, none, y = rng.standard_normal((30, 3000), np.float32), np.zeros(30, int), np.zeros(3000)
+    x[0], y[:40], y[3000 - events :] = np.repeat([-1, 1], 1500), 1, 1
+    data, limits = Regression(Predictors(x, x), np.float32(y), np.ones(3000, np.float32)), []
+    for link, (law, _) in LINKS.items():
+        kernel = jc.GLM(link=link).model("probit")
+        state = kernel.init(data, Columns(none == 0, np.arange(30), none, none > 0, 1))
+        (draws,) = run_chains([Job(kernel, state, data)], Run(as_key(0), Schedule(2000, 50, 1, 1)))
+        risks = law.cdf(draws[0, :, :1] + draws[0, :, 1:] @ x).reshape(-1, 2, 1500).sum(axis=2)
+        limits.append(np.quantile(risks[:, 1] / risks[:, 0], 0.975))
+    # With no events, the two priors' tails decide. Otherwise the limits are within half a standard error.
+    assert 0.3 * limits[1] < limits[0] < limits[1] + 0.05
+    assert not events or limits[0] == pytest.approx(limits[1], rel=0.5 / np.sqrt(events))
+
+
+def test_a_few_weighted_deaths_in_a_million_rows_are_counted():
+    y, weight = np.ones(10**6, np.float32), np.resize(np.float32([1.3, 0.7]), 10**6)
+    y[:50] = 0
+    assert count_outcomes(Regression(None, y, weight))[0] == pytest.approx(50)
 
 
 def test_confounders_are_the_earlier_columns_that_predict_a_treatment():

@@ -151,6 +151,12 @@ def require_enough_to_impute(
             )
         for variable, grid in zip(variables, values, strict=True):
             count, due = np.sum(~np.isnan(grid[wave])), counts[wave] if wave else np.inf
+            lapses = wave - 1 in variable.waves and len(variable.waves) > FEW_WAVES and not count
+            if lapses and variable.role == "treatment" and due < MIN_PEOPLE:
+                raise DataError(
+                    f"Column {variable.name!r} is empty for all {due} people at {label}, so no regime "
+                    "could act there. Fill it in, or end the study earlier with waves=[...]."
+                )
             if wave in variable.waves and _too_few(count, MIN_VALUES, due, len(labels)):
                 raise DataError(
                     f"Too few people to fit at {label}: {variable.name!r} has {count} values, and "

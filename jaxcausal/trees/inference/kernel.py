@@ -18,7 +18,7 @@ from jaxcausal.learners.families import Gaussian, Probit
 from jaxcausal.learners.probit import Outcomes, latent_responses
 from jaxcausal.learners.protocol import AnyArray, Columns, Family, Model, Predictors, Regression
 from jaxcausal.learners.rows import MANY_ROWS, thinned
-from jaxcausal.learners.screening import residual_spread
+from jaxcausal.learners.screening import count_outcomes, residual_spread
 from jaxcausal.runtime.compilation import product
 from jaxcausal.sampling.variates import open_uniform
 from jaxcausal.trees.inference import block, many_rows, moves, scales
@@ -59,8 +59,7 @@ def _update_noise(
 
 def _suits_parabolas(data: Regression) -> bool:
     """Whether a probit has the events for `working` to be the better sampler, or too many rows to hold."""
-    events = np.dot(data.weight, data.y)
-    rarer = min(events, np.sum(data.weight) - events)
+    rarer = min(count_outcomes(data))
     return rarer >= _ENOUGH_EVENTS or len(data.y) > _MOST_ROWS_AT_ONCE
 
 

@@ -14,7 +14,7 @@ from jaxtyping import Array, Bool, Float, Int
 from scipy.special import ndtri
 
 from jaxcausal.learners.protocol import AnyArray, Columns, Family, Regression
-from jaxcausal.learners.screening import confounders, intercept_pull
+from jaxcausal.learners.screening import confounders, count_outcomes, probit_pull, rarer_rows
 from jaxcausal.runtime.compilation import product
 
 WIDEST = 250
@@ -24,12 +24,12 @@ INTERCEPT_SCALE = 1.0
 WAVE_SCALE = 0.03
 TREATMENT_SCALE = 0.5
 CONFOUNDER_SCALE = 1.0
-_FURTHEST_PULL = 3
+_FURTHEST_PULL, _BEND = 3, 1.35
 
 
 def bend(values: Float[Array, "..."]) -> Float[Array, "..."]:
     """A smooth V, about 0 on average. With the column itself it makes a hinge or a plateau."""
-    return jnp.sqrt(1 + values**2) - 1.35
+    return jnp.sqrt(1 + values**2) - _BEND
 
 
 def linear_value(
@@ -68,15 +68,16 @@ class TermPrior(NamedTuple):
 
 
 def _probit_of_rate(data: Regression) -> float:
-    return ndtri((np.dot(data.weight, data.y) + 0.5) / (np.sum(data.weight) + 1))
+    zeros, ones = count_outcomes(data)
+    return ndtri((ones + 0.5) / (zeros + ones + 1))
 
 
 def first_coefficients(
     terms: TermPrior, data: Regression, family: Family
 ) -> Float[np.ndarray, " term"]:
     """Where a chain's departures from the prior's centre start: at no slopes, and the response's mean."""
-    start = np.zeros(len(terms.used))
-    start[0] = _probit_of_rate(data) - terms.centre[0] if family == "probit" else 0
+    start = -np.array(terms.centre)
+    start[0] += _probit_of_rate(data) if family == "probit" else 0
     return start
 
 
@@ -101,9 +102,13 @@ def term_prior(
     if family == "probit":
         free = np.zeros(len(columns.present))
         free[column] = fixed * protected * present
-        variance = min(INTERCEPT_SCALE**2, WIDEST**2 / max(np.sum(data.weight), 1))
-        # Pulled further, the intercept would follow, and the trees would grow large leaves to undo it.
-        reach = _FURTHEST_PULL * np.sqrt(variance)
-        pull = np.clip(variance * intercept_pull(data, free), -reach, reach)
-        centre[0] = _probit_of_rate(data) + pull
+        x, share = rarer_rows(data)
+        at_events = np.r_[1, (x @ share)[: len(x) * linear], (np.hypot(1, x[bent]) - _BEND) @ share]
+        widest = WIDEST / np.sqrt(max(sum(count_outcomes(data)), 1))
+        sd = np.minimum(scale, widest) * np.r_[True, protected & present]
+        # The pull is in prior standard deviations. Were it longer, the linear terms would follow it,
+        # and the trees would grow large leaves to undo it.
+        pull = probit_pull(data, free) * sd * at_events
+        centre = sd * pull / max(np.linalg.norm(pull) / _FURTHEST_PULL, 1)
+        centre[0] += _probit_of_rate(data)
     return TermPrior(np.r_[True, present], np.pad(shrunk, ((0, 0), (1, 0))), bent, centre), scale

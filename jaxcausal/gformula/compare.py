@@ -162,7 +162,9 @@ class FittedModels(Result):
             if reference not in names:
                 raise ValueError(f"reference must be one of {names}, not {reference!r}.")
             sampled = sample_strata(strata, cohort, strata_key, count)
-            lateness = draw_lateness(cohort, as_generator(strata_key), count)
+            lateness = draw_lateness(
+                cohort, as_generator(strata_key), count, direct=competing == "removed"
+            )
             estimator = Estimator(cohort, plan, names.index(reference), sampled, lateness)
 
             start = Start.of(posterior.layout, population, accept)

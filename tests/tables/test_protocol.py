@@ -1,12 +1,15 @@
 """What a cohort makes of conditions, known rules, an order, and rows before time zero."""
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
 import jaxcausal as jc
+from jaxcausal.gformula.model.incidence import draw_lateness
 from jaxcausal.gformula.model.layout import Layout
+from jaxcausal.gformula.simulation.interventions import list_interventions
 from jaxcausal.tables.conditions import Condition
 from jaxcausal.tables.values.variables import Variable
 
@@ -210,3 +213,51 @@ def test_a_wrong_regime_is_refused(clinic, make, message):
     cohort = clinic.cohort()
     with pytest.raises(ValueError, match=message):
         make().rule(cohort.treatments[0], cohort.waves, None)
+
+
+def coin_tosses(names):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"id": np.repeat(range(100), 6), "t": [*range(6)] * 100})
+    return table.assign(y=rng.normal(size=600), **{n: 1.0 * rng.integers(0, 2, 600) for n in names})
+
+
+def test_of_two_rules_the_first_that_holds_counts_even_through_a_gap():
+    table = coin_tosses("auvz")
+    table["z"] = np.select([table["u"] == 1, table["v"] == 1], [0, 1], table["z"])
+    doubtful = table.query("t == 2 and u == 0 and v == 1").index[:10]
+    table.loc[doubtful, "u"] = table.loc[doubtful[:5], "z"] = np.nan
+    rules = {"z": [jc.FixedAt(0, when="u == 1"), jc.FixedAt(1, when="v == 1")]}
+    roles = {"covariates": list("uvz"), "treatment": "a", "outcome": "y"}
+    layout = Layout(jc.Cohort(table, id="id", time="t", rules=rules, **roles))
+    node = next(node for node in layout.nodes if (node.name, node.wave) == ("z", 2))
+    people = table["id"][doubtful].to_numpy()
+    # An empty z stays unknown, and a measured one is evidence that u was 0.
+    assert node.gaps[people[:5]].all()
+    assert node.power[people[5:]].all()
+
+
+@pytest.mark.parametrize("other", [0, 1])
+def test_a_regime_for_one_treatment_leaves_the_grace_period_of_another_alone(other):
+    cohort = jc.Cohort(coin_tosses("ab"), id="id", time="t", treatment=["a", "b"], outcome="y")
+    layout, regime = Layout(cohort), {"a": jc.GracePeriod(4, stay=True), "b": jc.Set(other)}
+    listed = list_interventions(layout, {"both": regime}, jax.random.key(0))
+    protocols, values = jax.device_put(listed.protocols), np.zeros((len(layout.nodes), 1), "f")
+    act = jax.jit(lambda rule, node, values, *own: protocols.prepare(rule, node, values)(*own))
+    progress = protocols.at_first(1)
+    for node, change in sorted(listed.changes[1].items()):
+        natural = np.float32([other * (layout.nodes[node].name == "b")])
+        values[node], progress = act(change["rule"], node, values, natural, progress)
+    assert values[[node.name == "a" for node in layout.nodes], 0].tolist() == [0, 0, 0, 0, 1, 1]
+
+
+def test_removed_deaths_do_not_time_the_events():
+    rng = np.random.default_rng(0)
+    event, dies = rng.exponential(20, 4000), rng.random(4000) < 0.2
+    table = pd.DataFrame({"id": range(4000), "t": 0, "a": rng.integers(0, 2, 4000)})
+    table["died"] = np.where(dies, rng.uniform(0, 0.5, 4000), np.nan)
+    table["event"] = np.where(event < table["died"].fillna(5), event, np.nan)
+    times = {"event_time": "event", "death_time": "died", "horizon": 5, "accept": ["event", "died"]}
+    cohort = jc.Cohort(table, id="id", time="t", treatment="a", outcome=None, **times)
+    total, direct = (draw_lateness(cohort, rng, 1000, direct=own) for own in (False, True))
+    assert total.mean() < -0.1
+    assert abs(direct.mean()) < 3.8 * direct.std()

@@ -28,7 +28,7 @@ from jaxcausal.gformula.inference.windows import Cut, Windows
 from jaxcausal.gformula.model.layout import Layout
 from jaxcausal.gformula.model.nodes import Form
 from jaxcausal.gformula.model.recorder import Recorder
-from jaxcausal.learners.protocol import Model, Predictors
+from jaxcausal.learners.protocol import AnyArray, Model, Predictors
 from jaxcausal.runtime.arrays import at, put, single_precision, stack
 from jaxcausal.runtime.control import Fixed, repeat, repeat_up_to, trips
 from jaxcausal.sampling.variates import open_uniform
@@ -56,20 +56,20 @@ class Gaps(NamedTuple):
 
     recorder: Recorder
     responses: Response
-    unknown: Bool[Array, "node person"]
-    power: Float[Array, "node person"]
-    lived: Float[Array, "node person"]
-    inner: Int[Array, "node person"]
-    inners: Int[Array, " person"]
-    run_end: Int[Array, "node person"]
-    trailing: Int[Array, "2 person"]
-    follower: Int[Array, " _node"]
-    rated: Bool[Array, "node person"]
+    unknown: Bool[AnyArray, "node person"]
+    power: Float[AnyArray, "node person"]
+    lived: Float[AnyArray, "node person"]
+    inner: Int[AnyArray, "node person"]
+    inners: Int[AnyArray, " person"]
+    run_end: Int[AnyArray, "node person"]
+    trailing: Int[AnyArray, "2 person"]
+    follower: Int[AnyArray, " _node"]
+    rated: Bool[AnyArray, "node person"]
     visits: Visit
-    length: Int[Array, ""] | Fixed
-    passes: Int[Array, ""] | Fixed
+    length: Int[AnyArray, ""] | Fixed
+    passes: Int[AnyArray, ""] | Fixed
     windows: Windows | None
-    tied: Bool[Array, "node person"] | None
+    tied: Bool[AnyArray, "node person"] | None
 
 
 def find_gaps(layout: Layout, located: Sequence[tuple[int, int]]) -> Gaps:
@@ -296,8 +296,8 @@ def _test_windows(
 ) -> tuple[_BeforeWindows, Bool[Array, " person"]]:
     """What to keep as the windows open, and whose moves fail the exact test as they close."""
     fails = closing & ~(jnp.log(uniform) < log_ratio + before.log_ratio)
-    opened = jax.tree.map(partial(jnp.where, opening), (old, log_ratio), before[:2])
-    return _BeforeWindows(*opened, before.accepted), fails
+    old, log_ratio = jax.tree.map(partial(jnp.where, opening), (old, log_ratio), before[:2])
+    return _BeforeWindows(old, log_ratio, before.accepted), fails
 
 
 def update_gaps(

@@ -178,15 +178,17 @@ def mean_position(hazard: Float[np.ndarray, "..."] | float) -> Float[np.ndarray,
 
 
 def draw_lateness(
-    cohort: Cohort, rng: np.random.Generator, count: int
+    cohort: Cohort, rng: np.random.Generator, count: int, *, direct: bool = False
 ) -> Float[np.ndarray, "draw interval"]:
     """By what share of each interval its events and deaths come later than under an even hazard.
 
-    It is drawn from the normal approximation to its posterior, and is 0 where they have no times.
+    It is drawn from the normal approximation to its posterior, and is 0 where they have no times. For a
+    `direct` effect, the competing deaths count as censoring.
     """
     lateness = np.zeros((count, len(cohort.waves) - 1))
     for interval in range(lateness.shape[1] if cohort.lived is not None else 0):
-        curves = Incidence.of(cohort, Span.of(cohort, interval + 1))
+        span = Span.of(cohort, interval + 1)
+        curves = Incidence.of(cohort, span._replace(competing=span.competing & (not direct)))
         mass = np.diff(curves.event + curves.competing)
         even = mean_position(-np.log1p(-min(mass.sum(), 1 - 1e-12)))
         # The prior is one more ending, at an even hazard.

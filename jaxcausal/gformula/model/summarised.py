@@ -8,6 +8,7 @@ after the last visit, unless it is like the intervals between visits or its mode
 there are waves before time zero, time zero has its own models, and the earlier waves share others.
 """
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
@@ -97,7 +98,7 @@ class SummaryHistory(KindOfHistory):
         node, start, height, count, off = self.nodes[index], 0, 0, 0, np.nan
         if node.variable and (own := self._series[node.name]).blocks.size:
             start, height, off = own.blocks[0, 0], own.blocks.shape[1], own.off
-            count = np.searchsorted(own.indices, index)
+            count = bisect_left(own.indices, index)
         kept = np.arange(self.depth + len(SUMMARIES)) < height
         return HistoryColumns.of(node, self.nodes)._replace(
             summaries=Summaries(start, kept, 1.0 * count, off, self._span),
@@ -226,7 +227,8 @@ class SummaryHistory(KindOfHistory):
             return Source([own.latest])
         if reference.running and back > 0:
             raise _beyond_the_summary(node, "a lag of a running mean")
-        return Source([own.blocks[:, self._row("mean") if reference.running else back - 1]])
+        row = self._row("mean") if reference.running else back - 1
+        return Source([own.blocks[:, row].tolist()])
 
     def terms(self, index: int, times: Sequence[str]) -> Iterator[Term]:
         """The clock, and then each variable's values and summaries."""

@@ -67,7 +67,8 @@ def follow(
     """The treatment given at one wave. `previous` is the last one given, or NaN."""
     eligible = progress.eligible + (met | (progress.eligible > 0))
     stops = (natural == protocol.off) & (previous != protocol.off) & ~jnp.isnan(previous)
-    value = jnp.where(protocol.stays & stops, previous, natural)
+    binds = (eligible > 0) | (protocol.when == NEVER)
+    value = jnp.where(protocol.stays & binds & stops, previous, natural)
     overdue = (eligible > protocol.grace) & ~progress.started & (value == protocol.off)
     value = jnp.where(overdue, protocol.on, value)
     value = jnp.where(protocol.withholds & (eligible == 0), protocol.off, value)
@@ -119,16 +120,15 @@ class Protocols(NamedTuple):
         ]
 
         def apply(natural: People, progress: Progress) -> tuple[People, Progress]:
-            own = jax.tree.map(
-                partial(jnp.where, node == protocol.first),
-                at(self.at_first(len(natural)), 0),
-                at(progress, protocol.treatment),
-            )
+            before, fresh = at(progress, protocol.treatment), at(self.at_first(len(natural)), 0)
+            own = jax.tree.map(partial(jnp.where, node == protocol.first), fresh, before)
             met, excuse = (
                 jax.lax.switch(number, tests, read)
                 for number, read in zip(numbers, inputs, strict=True)
             )
             value, own = follow(protocol, own, natural, previous, met, excuse)
+            # A rule with no protocol has no treatment of its own, and must leave the others' alone.
+            own = jax.tree.map(partial(jnp.where, protocol.first >= 0), own, before)
             return value, put(progress, own, protocol.treatment)
 
         return apply

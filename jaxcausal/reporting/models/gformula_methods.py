@@ -77,6 +77,7 @@ def _design(cohort: Cohort) -> str:
         for kind, names in (("baseline", named("baseline")), ("time-varying", named("covariate")))
         if names
     ]
+    entrants = cohort.measured[cohort.origin].sum()
     return sentences(
         "We used Bayesian g-computation (Robins 1986; Josefsson, Karalija and Daniels) to estimate the "
         f"effects of interventions on {listed(named('treatment'))}.",
@@ -88,6 +89,8 @@ def _design(cohort: Cohort) -> str:
             if len(later)
             else "."
         ),
+        f"The effects are those in the {people(entrants)} seen at the start of follow-up."
+        * bool(entrants < analysed(cohort).sum()),
         f"Follow-up and the regimes started at {_times(cohort, cohort.times[:1])}, and earlier rows "
         "supplied history only." * bool(cohort.origin),
         f"We adjusted for {', and '.join(adjusted)}." if adjusted else "There were no covariates.",

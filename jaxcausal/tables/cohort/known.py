@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -152,17 +153,36 @@ def _implied(variables: Sequence[Variable], grids: Grids) -> Grids:
     return implied
 
 
+def _decides(
+    rule: BoundRule,
+    rules: Sequence[BoundRule],
+    variables: Sequence[Variable],
+    times: pd.Index,
+    grids: Grids,
+    wave: int,
+) -> Float[np.ndarray, " person"]:
+    """Whether a rule holds, and no earlier one gives another value: 1, 0, or NaN if a gap leaves it open."""
+    status = rule.status(variables, times, grids, wave)
+    for earlier in takewhile(lambda other: other is not rule, rules):
+        differs = not np.array_equal(earlier.value, rule.value, equal_nan=True)
+        if earlier.subject == rule.subject and differs:
+            yields = 1 - earlier.status(variables, times, grids, wave)
+            status = np.where((status == 0) | (yields == 0), 0, status * yields)
+    return status
+
+
 def statuses(
     rules: Rules, variables: Sequence[Variable], times: pd.Index, grids: Grids
 ) -> dict[Hashable, Float[np.ndarray, "wave person"]]:
     """For each variable with rules, whether any holds: 1, 0, or NaN where that depends on a gap."""
     implied = _implied(variables, grids) if rules else grids
     found: dict[Hashable, np.ndarray] = {}
-    for rule in bind_rules(rules, variables, times.name):
+    bound = bind_rules(rules, variables, times.name)
+    for rule in bound:
         variable = variables[rule.subject]
         status = found.setdefault(variable.name, np.zeros(grids.shape[1:]))
         for wave in variable.waves:
-            own, others = rule.status(variables, times, implied, wave), status[wave]
+            own, others = _decides(rule, bound, variables, times, implied, wave), status[wave]
             status[wave] = np.where((own == 1) | (others == 1), 1, own + others)
     return found
 
@@ -177,18 +197,23 @@ class _Table:
 
     def __init__(
         self,
+        rules: Sequence[BoundRule],
         variables: Sequence[Variable],
         times: pd.Index,
         grids: Grids,
         at_risk: Bool[np.ndarray, "wave person"],
     ) -> None:
-        self.variables, self.times, self.at_risk = list(variables), times, at_risk
+        self.rules, self.variables, self.times, self.at_risk = (
+            rules,
+            list(variables),
+            times,
+            at_risk,
+        )
         self.implied, self.settled = _implied(variables, grids), np.zeros(grids.shape, bool)
 
     def holds(self, rule: BoundRule, wave: int) -> Bool[np.ndarray, " person"]:
-        return self.at_risk[wave] & (
-            rule.status(self.variables, self.times, self.implied, wave) == 1
-        )
+        status = _decides(rule, self.rules, self.variables, self.times, self.implied, wave)
+        return self.at_risk[wave] & (status == 1)
 
     def before(self, rule: BoundRule, wave: int) -> int:
         """The last earlier wave of the rule's variable, or else its first."""
@@ -237,10 +262,8 @@ def apply_rules(
     """
     if not rules:
         return tuple(variables), grids
-    bound, table = (
-        bind_rules(rules, variables, times.name),
-        _Table(variables, times, grids, at_risk),
-    )
+    bound = bind_rules(rules, variables, times.name)
+    table = _Table(bound, variables, times, grids, at_risk)
     table.add_waves(bound, attended)
     cells, count = list(table.cells(bound)), -1
     while count < (count := int(table.settled.sum())):

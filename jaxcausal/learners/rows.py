@@ -103,10 +103,10 @@ def _count(arrays: PyTree) -> int:
     return jax.tree.leaves(arrays)[0].shape[-1]
 
 
-def _blocks(arrays: PyTree, size: int) -> tuple[np.ndarray, int]:
+def _blocks(arrays: PyTree, size: int) -> tuple[Array, int]:
     """Where each block's new rows start, and the size of a block on this hardware."""
     size = min(_ACCELERATOR_BLOCK if is_vectorised() else size, _count(arrays))
-    return np.arange(0, _count(arrays), size, dtype=np.int32), size
+    return jnp.arange(0, _count(arrays), size, dtype=jnp.int32), size
 
 
 def _take(arrays: PyTree, start: Array, size: int) -> tuple[Array, PyTree]:

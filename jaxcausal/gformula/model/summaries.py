@@ -59,7 +59,7 @@ class Summaries(NamedTuple):
         """The history once the node's kth column goes from `old` to `new`. `off` is encoded as they are."""
         start, size = self.start + k * self.kept.sum(dtype=jnp.int32), len(self.kept)
 
-        def cut(array: Array) -> Array:
+        def cut(array: AnyArray) -> Array:
             return jax.lax.dynamic_slice_in_dim(array, start, size, allow_negative_indices=False)
 
         # The barriers let XLA update the history in place.

@@ -50,8 +50,16 @@ def weibull(scale: float) -> Analysis:
 def indication(scale: float) -> Analysis:
     """The paper's size: 1,065 people, 24 covariates, and a window and a horizon of a year."""
     study = jc.datasets.indication_study(seed=0, people=round(1065 * scale))
-    model = jc.Indication(study.formula, assignment="calendar_year", window=365, horizon=365)
-    fit = partial(model.fit, study.followup(), treated="on_drug", progress=False)
+    # This is version 0.1.0's default model and sampler, so that their answers can be compared.
+    settings = {
+        "window": 365,
+        "horizon": 365,
+        "trend": False,
+        "baseline": "weibull",
+        "spell": False,
+    }
+    model = jc.Indication(study.formula, assignment="calendar_year", **settings)
+    fit = partial(model.fit, study.followup(), treated="on_drug", sampler="nuts", progress=False)
     return lambda seed, **options: fit(seed=seed, **options).effects(seed=seed).summary()
 
 

@@ -1,22 +1,27 @@
-"""Treatment by indication: beside JAGS, at the paper's size, and as it grows.
+"""Treatment by indication: beside JAGS, version 0.1.0 and NUTS, and on the paper's whole cohort.
 
-uv run python -m benchmarks.indication_speed [--parts jags paper growth large]
+    git worktree add ../released 6a7c09c && uv sync --locked --project ../released
+    uv run python -m benchmarks.indication_speed [--parts jags release nuts cohort]
+
+The environment variable RELEASED may name another folder for that version.
 """
 
+import json
+import os
 import resource
-import time
+import subprocess
+import sys
 import warnings
 from functools import partial
+from pathlib import Path
 
-import jax
 import numpy as np
 import pandas as pd
 
 import jaxcausal as jc
+from benchmarks import indication_coverage
 from benchmarks.jags import run_jags
-from benchmarks.timing import best_seconds, run_parts, timed
-from jaxcausal.indication.inference.joint import IndicationModel
-from jaxcausal.sampling.target import Target
+from benchmarks.timing import run_parts, timed
 
 # As in the paper, the latent states are sampled; the time of indication is summed out given them.
 _MODEL = """model {
@@ -44,9 +49,8 @@ def jags() -> None:
     study = jc.datasets.indication_study(
         seed=0, people=300, window=20, horizon=10, fixed=1, varying=1, dying=0.03
     )
-    model = jc.Indication(
-        study.formula, assignment="calendar_year", window=20, horizon=10, outcome="separate"
-    )
+    paper = {"trend": False, "outcome": "separate"}
+    model = jc.Indication(study.formula, assignment="calendar_year", window=20, horizon=10, **paper)
     fit = partial(model.fit, study.followup(), treated="on_drug", seed=0, progress=False)
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         fit(draws=10, warmup=10, chains=1)
@@ -73,61 +77,112 @@ def jags() -> None:
     print(f"rho: ratio {ours['rho'] / theirs['rho']:.0f}", flush=True)
 
 
-def paper() -> None:
-    study, started = jc.datasets.indication_study(seed=0), time.perf_counter()
-    model = jc.Indication(study.formula, assignment="calendar_year", window=365, horizon=365)
-    fit, seconds = timed(partial(model.fit, study.followup(), treated="on_drug", seed=0))
-    summary, stats = fit.summary(), fit.posterior.stats
-    print(f"{study}: {seconds:.0f} CPU s, {time.perf_counter() - started:.0f} s in all")
-    print(f"{stats['n_steps'].mean():.1f} gradients a draw, {stats['diverging'].sum()} divergences")
-    print(
-        f"Worst R-hat {summary['r_hat'].max():.3f}\n{summary.nsmallest(4, 'ess').round(3)}",
-        flush=True,
-    )
-    effects, seconds = timed(partial(fit.effects, seed=0))
-    print(f"Effects, {seconds:.0f} CPU s\n{effects.summary().merge(study.truth(seed=0)).round(3)}")
+SIZES = {
+    "The paper's matched size": {"people": 1065, "window": 365, "horizon": 365},
+    "4,000 people, 90 days": {
+        "people": 4000,
+        "window": 30,
+        "horizon": 60,
+        "fixed": 2,
+        "varying": 2,
+    },
+}
+_ONE_SIDE = """
+import json, sys, time, warnings
+import jaxcausal as jc
+sizes, released = json.loads(sys.argv[1])
+study = jc.datasets.indication_study(seed=0, **sizes)
+times = {name: sizes[name] for name in ("window", "horizon")}
+model = jc.Indication(study.formula, assignment="calendar_year", trend=True, **times)
+followup, options = study.followup(), {"treated": "on_drug", "seed": 0, "progress": False}
+if released:
+    warnings.simplefilter("ignore")
+    model.fit(followup, chains=1, draws=1, warmup=0, **options)
+    options |= {"chains": 1, "warmup": 100, "draws": 250}
+started = time.process_time()
+summary = model.fit(followup, **options).summary()
+seconds, ess = time.process_time() - started, summary["ess"]
+print(json.dumps([seconds, ess.min(), ess.median(), ess["tau"], summary["r_hat"].max()]))
+"""
 
 
-def gradient(people: int, days: int) -> None:
-    sizes = {"window": days // 2, "horizon": days - days // 2}
+def release() -> None:
+    """Our default fit, with compilation, beside a half-length chain of that version's, without."""
+    here = Path(__file__).parents[1]
+    other = Path(os.environ.get("RELEASED", here.parent / "released"))
+    environment = {k: v for k, v in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"}
+    for name, sizes in SIZES.items():
+        rates = []
+        for python, folder in (sys.executable, here), (other / ".venv/bin/python", other):
+            command = [python, "-c", _ONE_SIDE, json.dumps([sizes, folder == other])]
+            own = environment | {"PYTHONPATH": str(folder)}
+            seconds, *ess, r_hat = json.loads(subprocess.check_output(command, cwd=folder, env=own))
+            rates.append(np.array(ess) / seconds)
+            print(
+                f"{name}, {'0.1.0' if folder == other else 'today'}: {seconds:.0f} CPU s; effective "
+                f"draws {np.round(ess)} (least, median, tau); worst R-hat {r_hat:.3f}",
+                flush=True,
+            )
+        print(
+            f"{name}: ratios of draws per CPU second {np.round(rates[0] / rates[1], 1)}", flush=True
+        )
+
+
+def nuts() -> None:
+    """Both samplers' means and spreads, for every parameter and the effect."""
+    for rho, indicated in (0.3, 0.4), (0.9, 0.6):
+        settings = {"rho": rho, "indicated": indicated, "rate": "falling", "fixed": 1, "varying": 1}
+        sizes = indication_coverage.SIZES
+        study = jc.datasets.indication_study(seed=0, people=4000, **sizes, **settings)
+        model = jc.Indication(study.formula, assignment="calendar_year", **sizes)
+        followup, tables = indication_coverage.first_people(study), []
+        for sampler, chains in ("surrogate", 2), ("nuts", 1):
+            options = {"sampler": sampler, "chains": chains, "warmup": 100, "progress": False}
+            fit = model.fit(followup, treated="on_drug", seed=0, **options)
+            effect = fit.effects(seed=0).summary().set_index("estimand")[:1]
+            tables.append(pd.concat([fit.summary(), effect]))
+            accepted = np.mean(fit.posterior.stats.get("accepted", np.nan))
+            print(f"rho = {rho}, {fit.sampler}: {accepted:.2f} accepted")
+            print(tables[-1].loc[["rho", "kappa", "tau", "effect"], :"ess"].round(3))
+        ours, exact = tables
+        errors = np.abs(ours["mean"] - exact["mean"]) / np.hypot(ours["mcse"], exact["mcse"])
+        ratios = (ours["sd"] / exact["sd"]).quantile([0, 0.5, 1]).round(2).tolist()
+        print(
+            f"The worst of {len(errors)} means is {errors.max():.1f} Monte Carlo errors off. The ratios "
+            f"of standard deviations are {ratios} (least, median, greatest).",
+            flush=True,
+        )
+
+
+COHORT = {"people": 8000, "window": 182, "horizon": 183, "indicated": 2.2e-4}
+
+
+def cohort() -> None:
+    """168,000 people over 365 days, with 24 covariates, from the table to the effects: one short chain."""
     # Simulating in parts keeps the simulator's own memory out of the peak.
-    parts = [
-        jc.datasets.indication_study(seed=k, people=min(people, 10_000), **sizes, indicated=0.05)
-        for k in range(-(-people // 10_000))
-    ]
+    parts = [jc.datasets.indication_study(seed=k, **COHORT) for k in range(21)]
+    formula, tau = parts[0].formula, parts[0].world.tau
     table = pd.concat(
-        part.table.assign(id=part.table["id"] + 10_000 * k) for k, part in enumerate(parts)
+        own.table.assign(id=own.table["id"] + 8000 * k) for k, own in enumerate(parts)
     )
-    model = jc.Indication(parts.pop().formula, assignment="calendar_year", **sizes)
     del parts
-    followup = jc.FollowUp(table, id="id", start="start", stop="stop", event="died")
-    del table
-    with jax.enable_x64(True):
-        data = model._design(model._timeline(followup, "on_drug"), "on_drug").data
-        target, guess = Target.of(IndicationModel("exact"), data.starts()[0])
-        (seconds,) = best_seconds((target.energy(data), guess.origin), repeats=2)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    model = jc.Indication(formula, assignment="calendar_year", window=182, horizon=183)
+    roles = {"id": "id", "start": "start", "stop": "stop", "event": "died"}
+    followup, reading = timed(partial(jc.FollowUp, table, **roles))
+    options = {"chains": 1, "draws": 120, "warmup": 100}
+    fit, fitting = timed(partial(model.fit, followup, treated="on_drug", seed=0, **options))
+    summary, accepted = fit.summary(), np.mean(fit.posterior.stats.get("accepted", np.nan))
+    print(f"{repr(fit).splitlines()[0]}\n{fit.sampler}, {accepted:.2f} accepted")
+    print(f"{len(table):,} rows: {reading:.0f} CPU s to read, {fitting:.0f} to fit")
     print(
-        f"{people} people, {days} days: {seconds:.3f} s a gradient, "
-        f"{seconds / people / days * 1e9:.0f} ns a person and day; peak {peak:.2f} GiB",
-        flush=True,
+        f"Effective draws: least {summary['ess'].min():.0f}, median {summary['ess'].median():.0f}"
     )
-
-
-def growth() -> None:
-    for people, days in ((2000, 120), (2000, 480), (8000, 120)):
-        gradient(people, days)
-
-
-def main() -> None:
-    parts = {
-        "jags": jags,
-        "paper": paper,
-        "growth": growth,
-        "large": partial(gradient, 170_000, 365),
-    }
-    run_parts(__doc__, parts)
+    print(summary.loc[["rho", "kappa", "tau"]].round(3), flush=True)
+    effects, seconds = timed(partial(fit.effects, seed=0))
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    print(f"Effects: {seconds:.0f} CPU s; the true tau is {tau}\n{effects.summary().round(3)}")
+    print(f"The process peaked at {peak:.2f} GiB.", flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    run_parts(__doc__, {run.__name__: run for run in (jags, release, nuts, cohort)})

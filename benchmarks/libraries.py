@@ -20,7 +20,7 @@ from scipy.signal import lfilter
 import jaxcausal as jc
 from benchmarks.survival_data import REFERENCES, followup, table
 from benchmarks.timing import best_seconds, run_parts
-from jaxcausal.indication.inference import posterior
+from jaxcausal.indication.inference import sampler as indication_sampler
 from jaxcausal.results.summary import summarise
 from jaxcausal.sampling.nuts import NUTSState, run_from
 from jaxcausal.survival.inference import sampler
@@ -80,9 +80,10 @@ def warmup() -> None:
     _compare_warmups("A level with no events", sampler, partial(hazard.fit, skewed), 16)
     sizes = {"window": 6, "horizon": 6}
     study = jc.datasets.indication_study(seed=0, people=300, fixed=2, varying=2, **sizes)
-    model = jc.Indication(study.formula, assignment="calendar_year", **sizes)
+    steady = {"trend": False, "baseline": "weibull", "spell": False}
+    model = jc.Indication(study.formula, assignment="calendar_year", **sizes, **steady)
     fit = partial(model.fit, study.followup(), treated="on_drug")
-    _compare_warmups("Indication", posterior, fit, 4)
+    _compare_warmups("Indication", indication_sampler, fit, 4)
 
 
 if __name__ == "__main__":

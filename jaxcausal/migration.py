@@ -331,6 +331,29 @@ def _linear(prior: _Record, draws: _Record) -> Document:
     }
 
 
+def _own_priors(priors: list) -> Document:
+    """The priors of slopes that are not standardised, and each have their own."""
+    count = len(priors)
+    return {
+        **arrays(term_means=np.zeros(count), term_sds=np.ones(count)),
+        "prior_root": np.zeros((count, 0)),
+        "slope_priors": _mapping(dict(enumerate(priors))),
+    }
+
+
+def _trend(priors: dict, slopes: np.ndarray, periods: int) -> Document:
+    """A trend had three columns."""
+    period = np.arange(periods)
+    columns = {
+        "first period": period == 0,
+        "log(1 + period)": np.log1p(period),
+        "share of the periods": period / periods,
+    }
+    basis = np.stack(list(columns.values()))[: len(priors)]
+    own = [priors[name] for name in columns if priors]
+    return {**_own_priors(own), "basis": basis, "slopes": slopes}
+
+
 def _indication_fit(old: _Record) -> Document:
     model, posterior, design = old.model, old.posterior, old.posterior.design
     data, draws, timeline = design.data, posterior.parameters, design.timeline
@@ -347,23 +370,26 @@ def _indication_fit(old: _Record) -> Document:
         **_hazard_prior(data.hazard),
         **_hazard(draws.outcome.hazard),
         **arrays(kappa=draws.outcome.kappa, tau=draws.outcome.tau),
+        "after": np.zeros((*draws.rho.shape, 0)),
+        "spell": None,
+        "departure": None,
     }
-    settings = "formula assignment hazard window horizon step trend outcome method"
+    settings = "formula assignment hazard window horizon step outcome method"
     return {
         "specification": {
             **{name: _value(getattr(model, name)) for name in settings.split()},
+            "trend": bool(model.trend),
+            "after": None,
+            "baseline": "weibull" if outcome else None,
+            "spell": False,
             "priors": _mapping(model.priors),
         },
         "followup": _followup(timeline.followup),
         "timeline": {
             name: getattr(timeline, name) for name in ("start", "stop", "treated_at", "event")
         },
-        "indication": {
-            **indication,
-            **_linear(data.indication, draws.indication),
-            "trend_priors": _mapping(data.trend),
-            "trend": draws.trend,
-        },
+        "indication": {**indication, **_linear(data.indication, draws.indication)},
+        "trend": _trend(data.trend, draws.trend, data.blocks.log_times.shape[1]),
         "assignment": {
             **assignment,
             **_linear(data.assignment, draws.assignment),
@@ -373,6 +399,7 @@ def _indication_fit(old: _Record) -> Document:
             "values": design.assignment.values,
         },
         "hazard": {**hazard, "ratio_priors": _mapping(data.ratios), "outcome": outcome},
+        "after": {"parameters": [], "centred_terms": np.zeros((0, len(block))), **_own_priors([])},
         "rho": draws.rho,
         "rho_prior": {name: _value(getattr(data.rho, name)) for name in ("prior", "low", "high")},
         "sampler": named_arrays(posterior.stats),
@@ -390,6 +417,7 @@ def _matching(old: _Record) -> Document:
     return {
         "pairs": write_table(old.pairs),
         "followup": _followup(old.followup),
+        "everyone": None,
         "balance": write_table(old.balance),
     }
 

@@ -81,9 +81,13 @@ def records():
     return jc.datasets.indication_study(seed=0, people=150, **sizes).followup()
 
 
+STEADY = {"trend": False, "baseline": "weibull", "spell": False}
+"""A model of indication that compiles quickly."""
+
+
 def indication(**options):
     priors = {"assignment[Intercept]": dist.Normal(0.0, 1.0)}
-    model = jc.Indication("x1 + z1", window=6, horizon=6, priors=priors)
+    model = jc.Indication("x1 + z1", window=6, horizon=6, priors=priors, **STEADY)
     return model.fit(records(), treated="on_drug", **options)
 
 

@@ -138,7 +138,7 @@ def test_the_indications_likelihood_and_gradient_are_the_same(monkeypatch):
     sizes = {"window": 20, "horizon": 6}
     records = jc.datasets.indication_study(seed=0, people=1200, fixed=1, varying=1, **sizes)
     with pytest.raises(Found) as found:
-        jc.Indication("x1 + z1", trend=True, **sizes).fit(
+        jc.Indication("x1 + z1", baseline="weibull", **sizes).fit(
             records.followup(), treated="on_drug", seed=0
         )
     (data,) = found.value.args

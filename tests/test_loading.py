@@ -148,7 +148,7 @@ def test_a_loaded_table_has_every_attribute_of_a_new_one():
     loaded = jc.load(SAVED / "gaps-fit.nc").cohort
     assert vars(loaded).keys() == vars(cases.cohort(cases.visits())).keys()
     loaded, new = jc.load(SAVED / "matching-fit.nc").followup, cases.records()
-    assert vars(loaded).keys() == vars(new).keys() | {"thinned", "rounds"}
+    assert vars(loaded).keys() == vars(new).keys() | {"thinned", "rounds", "everyone"}
 
 
 def test_a_fit_keeps_its_standardisation():

@@ -28,7 +28,7 @@ MATHEMATICS = {
     "trees": "basis block collapsed flat forest hamiltonian linear moves scales sparsity state",
     "gformula": "columns competition forward history protocol rules steps",
     "survival": "information likelihood spline",
-    "indication": "filters lanes likelihood quadrature",
+    "indication": "filters lanes likelihood parameters quadrature sketch",
 }
 
 

@@ -2,6 +2,7 @@
 
 import re
 
+import numpy as np
 import pytest
 
 from models.indication import study as indication
@@ -22,8 +23,14 @@ def test_soft_trees_beat_hard_ones_on_a_smooth_truth(tmp_path, capsys):
 
 def test_the_study_of_indication_sets_three_analyses_beside_the_truth(tmp_path, capsys):
     indication.main([f"--output={tmp_path}", "--people=300", *SHORT])
-    assert len(re.findall(r"window +mean +lower +upper +truth", capsys.readouterr().out)) == 3
-    assert len(list(tmp_path.glob("*.png"))) == 3
+    printed = capsys.readouterr().out
+    assert len(re.findall(r"window +mean +lower +upper +truth", printed)) == 3
+    joint, paper, _ = np.array(
+        re.findall(r"^ *30( +\S+)( +\S+)( +\S+)( +\S+)$", printed, re.M), float
+    )
+    assert joint[1] < joint[3] < joint[2]
+    assert paper[0] < joint[0]
+    assert len(list(tmp_path.glob("*.png"))) == 4
 
 
 def test_the_emulated_trial_sets_each_risk_beside_the_truth(tmp_path, capsys):

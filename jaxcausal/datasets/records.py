@@ -5,7 +5,7 @@ At its default size it is shaped like the study of Mozer and Glickman. All its n
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,6 +17,13 @@ from jaxcausal.tables.followup.followup import FollowUp
 
 _VISITS, _SHAPE = 12, 0.9
 _ON_INDICATION, _ON_DEATH = [0.35, -0.2, 0.15, 0.1], [0.3, 0.15, -0.1, 0.1]
+_RATES = {
+    "steady": lambda windows: 0 * windows,
+    "falling": lambda windows: 0.9 * np.exp(-2.5 * windows) - 0.35,
+    "rising": lambda windows: 0.3 - 0.8 * np.exp(-2.5 * windows),
+    "humped": lambda windows: 0.6 * np.exp(-8 * (windows - 0.5) ** 2) - 0.35,
+}
+"""What each course adds to the probit of a signal, so many windows after diagnosis."""
 
 
 class _Lives(NamedTuple):
@@ -38,6 +45,9 @@ class World:
     tau: float
     indicated: float
     dying: float
+    rate: str = "steady"
+    early_deaths: float = 0.0
+    fading: float = np.inf
 
     @property
     def visit(self) -> np.ndarray:
@@ -46,7 +56,7 @@ class World:
         return np.arange(days) // -(-days // _VISITS)
 
     def lives(self, rng: np.random.Generator, people: int) -> _Lives:
-        """The covariates at each visit, the day of indication, and the cumulative hazard without it."""
+        """The covariates at each visit, the day of indication, and each day's hazard without it."""
         days, visits = len(self.visit), self.visit[-1] + 1
         columns = {
             f"x{k + 1}": np.repeat(rng.standard_normal((people, 1)), visits, 1)
@@ -65,9 +75,9 @@ class World:
             return total[:, self.visit]
 
         spread = np.sqrt(1 + 1 / (1 - self.rho**2))
-        eta = spread * (
-            ndtri(1 - (1 - self.indicated) ** (1 / self.window)) + score(_ON_INDICATION)
-        )
+        level = ndtri(1 - (1 - self.indicated) ** (1 / self.window))
+        course = _RATES[self.rate](np.arange(days) / self.window)
+        eta = spread * (level + course + score(_ON_INDICATION))
         state, indicated = np.zeros(people), np.full(people, days)
         for day in range(days):
             state = self.rho * state + rng.standard_normal(people)
@@ -75,8 +85,15 @@ class World:
                 day
             )
         daily = -np.log(1 - self.dying) * np.diff((np.arange(days + 1) / self.horizon) ** _SHAPE)
-        hazard = np.cumsum(np.pad(daily * np.exp(score(_ON_DEATH)), ((0, 0), (1, 0))), axis=1)
-        return _Lives(columns, indicated, hazard)
+        daily *= 1 + self.early_deaths * np.exp(-((5 * np.arange(days) / self.horizon) ** 2))
+        return _Lives(columns, indicated, daily * np.exp(score(_ON_DEATH)))
+
+    def cumulative_hazard(self, lives: _Lives, treated: np.ndarray | bool) -> np.ndarray:
+        """Each life's by the beginning of each day, if those who are `treated` get the drug."""
+        since = np.arange(len(self.visit)) - lives.indicated[:, None]
+        sickness = self.kappa * np.exp(-np.maximum(since, 0) / self.fading)
+        log_ratio = (since >= 0) * (sickness + self.tau * np.reshape(treated, (-1, 1)))
+        return np.cumsum(np.pad(lives.hazard * np.exp(log_ratio), ((0, 0), (1, 0))), axis=1)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -130,15 +147,15 @@ class IndicationStudy:
             records.truth([3, 6], seed=1)
         """
         world, rows = self.world, []
-        _, day, hazard = world.lives(as_generator(seed), people)
+        lives = world.lives(as_generator(seed), people)
+        day, arms = lives.indicated, [world.cumulative_hazard(lives, on) for on in (True, False)]
         for window in [world.window] if windows is None else windows:
             if window > world.window:
                 raise ValueError(f"windows must be at most {world.window}, not {window}.")
             own = np.flatnonzero(day < window)
-            before, after = hazard[own, day[own]], hazard[own, day[own] + world.horizon]
+            alive = np.exp(-arms[0][own, day[own]]).sum()
             treated, control = (
-                np.average(np.exp(-np.exp(ratio) * (after - before)), weights=np.exp(-before))
-                for ratio in (world.kappa + world.tau, world.kappa)
+                np.exp(-hazard[own, day[own] + world.horizon]).sum() / alive for hazard in arms
             )
             values = {
                 "effect": treated - control,
@@ -167,6 +184,9 @@ def indication_study(
     indicated: float = 0.4,
     dying: float = 0.12,
     censored: float = 0.1,
+    rate: Literal["steady", "falling", "rising", "humped"] = "steady",
+    early_deaths: float = 0.0,
+    fading: float = np.inf,
 ) -> IndicationStudy:
     """Simulate patients, day by day from diagnosis. The drug's use falls over the calendar years.
 
@@ -180,6 +200,11 @@ def indication_study(
         indicated: About the share of typical patients indicated within the window, if `rho` is 0.
         dying: The share of typical patients, never indicated, who die within the horizon.
         censored: The share whose follow-up would end early, at a uniform time.
+        rate: The course of the rate of indication. It is "steady", "falling", "rising", or "humped"
+            in the middle of the window.
+        early_deaths: The hazard of death starts at 1 + this times its usual value, and is back at
+            that after about a third of the horizon. These deaths come on top of `dying`.
+        fading: The days in which indication's log hazard ratio falls from `kappa` to 1/e of it.
 
     Returns:
         The table, which can give its `followup()` and its `truth()`.
@@ -191,21 +216,19 @@ def indication_study(
     """
     for name, value in (("people", people), ("window", window), ("horizon", horizon)):
         require_count(name, value)
-    world, rng = (
-        World(window, horizon, fixed, varying, rho, kappa, tau, indicated, dying),
-        as_generator(seed),
-    )
-    (columns, day, hazard), days, everyone = (
-        world.lives(rng, people),
-        window + horizon,
-        np.arange(people),
-    )
+    if rate not in _RATES:
+        raise ValueError(f"rate must be one of {list(_RATES)}, not {rate!r}.")
+    if not (fading > 0 and early_deaths >= 0):
+        raise ValueError("fading must be above 0, and early_deaths at least 0.")
+    sizes, courses = (window, horizon, fixed, varying), (rate, early_deaths, fading)
+    world, rng = World(*sizes, rho, kappa, tau, indicated, dying, *courses), as_generator(seed)
+    lives, days, everyone = world.lives(rng, people), window + horizon, np.arange(people)
+    columns, day = lives.columns, lives.indicated
     year = rng.uniform(2002, 2016, people)
     treated = rng.random(people) < expit(0.8 - 0.15 * (year - 2009))
 
-    # Death comes when the cumulative hazard, stretched after indication, reaches an exponential draw.
-    draw, before = rng.exponential(size=people), hazard[everyone, day]
-    needed = np.minimum(draw, before) + np.maximum(draw - before, 0) / np.exp(kappa + tau * treated)
+    # Death comes when the cumulative hazard reaches an exponential draw.
+    needed, hazard = rng.exponential(size=people), world.cumulative_hazard(lives, treated)
     last = np.minimum(np.sum(hazard < needed[:, None], axis=1) - 1, days - 1)
     share = (needed - hazard[everyone, last]) / (
         hazard[everyone, last + 1] - hazard[everyone, last]

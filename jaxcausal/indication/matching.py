@@ -13,6 +13,7 @@ from scipy.spatial import KDTree
 
 from jaxcausal.common.arguments import require_count, require_number
 from jaxcausal.indication.inference.design import TermColumns
+from jaxcausal.indication.model.matched import MatchedFollowUp
 from jaxcausal.indication.model.timeline import Timeline
 from jaxcausal.indication.results.arms import Entries, bootstrap_arms
 from jaxcausal.indication.results.effects import WindowEffects, read_windows
@@ -35,7 +36,8 @@ class Matching(Result):
 
     Attributes:
         pairs: The `treated` id, the `control` id, and their Mahalanobis `distance`.
-        followup: The treated and their controls, each once.
+        followup: The treated and their controls, each once. Its `everyone` is the follow-up that they
+            were chosen from.
         balance: For each term: the means of the `treated`, the `untreated` and the `matched`, and the
             standardised differences `before` and `after`, in the two groups' pooled deviation.
 
@@ -44,7 +46,7 @@ class Matching(Result):
     """
 
     pairs: pd.DataFrame
-    followup: FollowUp
+    followup: MatchedFollowUp
     balance: pd.DataFrame
 
     def summary(self) -> pd.DataFrame:
@@ -111,8 +113,8 @@ def match(
 ) -> Matching:
     """Match each person ever treated to the nearest never treated, on first rows, with replacement.
 
-    A fit to the result describes the matched sample: its intercepts are not the population's, and
-    choosing people by their treatment can bias its effects in the drug's favour.
+    This chooses people by their treatment. So the matched follow-up carries those who were left out, and
+    `Indication` puts them in its likelihood: its fit is the fit to everyone.
 
     Args:
         followup: The data.
@@ -146,7 +148,9 @@ def match(
     table["before"], table["after"] = (
         (table["treated"] - table[name]) / spread for name in ("untreated", "matched")
     )
-    return Matching(pairs, followup.only(ever | np.isin(np.arange(len(ever)), controls)), table)
+    kept = followup.only(ever | np.isin(np.arange(len(ever)), controls))
+    everyone = followup.everyone if isinstance(followup, MatchedFollowUp) else followup
+    return Matching(pairs, MatchedFollowUp.of(kept, everyone), table)
 
 
 @recorded

@@ -5,13 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from jaxcausal.indication.inference.design import IndicationDesign, TermColumns, arrange
+from jaxcausal.indication.inference.design import (
+    IndicationDesign,
+    Labels,
+    TermColumns,
+    arrange,
+    make_clock,
+)
 from jaxcausal.indication.inference.joint import IndicationData, LinearPrior, RhoPrior
 from jaxcausal.indication.inference.posterior import IndicationPosterior
 from jaxcausal.indication.matching import Matching
 from jaxcausal.indication.model.lanes import pack
-from jaxcausal.indication.model.likelihood import Linear, Outcome, Parameters
-from jaxcausal.indication.model.timeline import Timeline
+from jaxcausal.indication.model.matched import MatchedFollowUp
+from jaxcausal.indication.model.parameters import Linear, Outcome, Parameters, Spell
+from jaxcausal.indication.model.timeline import Timeline, periods_before
 from jaxcausal.indication.results.effects import WindowEffects
 from jaxcausal.indication.results.fit import IndicationFit
 from jaxcausal.indication.specification import Indication
@@ -45,7 +52,7 @@ from jaxcausal.results.saving import (
     write_terms,
     write_variables,
 )
-from jaxcausal.survival import Hazard, HazardPrior
+from jaxcausal.survival import Departure, Hazard, HazardPrior, SplinePrior
 from jaxcausal.tables.followup.terms import Terms
 from jaxcausal.tables.formula import Formula
 
@@ -55,6 +62,9 @@ def _write_specification(model: Indication) -> Document:
         "formula": model.formula,
         "assignment": model.assignment,
         "hazard": model.hazard,
+        "after": model.after,
+        "baseline": model.baseline,
+        "spell": model.spell,
         "window": write_value(model.window),
         "horizon": write_value(model.horizon),
         "step": write_value(model.step),
@@ -70,6 +80,9 @@ def _read_specification(fields: Fields) -> Indication:
         fields.get("formula", str),
         assignment=fields.get("assignment", str),
         hazard=fields.get("hazard", str, None),
+        after=fields.get("after", str, None),
+        baseline=fields.choice("baseline", ("spline", "weibull", None)),
+        spell=fields.get("spell", bool),
         window=read_value(fields, "window"),
         horizon=read_value(fields, "horizon"),
         step=read_value(fields, "step"),
@@ -122,19 +135,46 @@ def _read_linear(fields: Fields) -> tuple[LinearPrior, Linear]:
     return prior, Linear(level=level, slopes=slopes)
 
 
-def _write_outcome(prior: HazardPrior | None, draws: Outcome | None) -> Document | None:
-    if prior is None or draws is None:
+def _write_outcome(data: IndicationData, draws: Outcome | None) -> Document | None:
+    if (prior := data.hazard) is None or draws is None:
         return None
+    spline, departure, spell = data.clock.spline, draws.departure, draws.spell
     return {
         **write_slope_prior(prior.slopes),
         **arrays(typical_time=prior.time, log_crude_rate=prior.rate),
         "baseline_priors": write_mapping(prior.baseline),
         **arrays(slopes=draws.hazard.slopes, shape=draws.hazard.shape, level=draws.hazard.level),
-        **arrays(kappa=draws.kappa, tau=draws.tau),
+        **arrays(kappa=draws.kappa, tau=draws.tau, after=draws.after),
+        "spell": spell and arrays(size=spell.size, fading_time=spell.time),
+        "departure": spline
+        and departure
+        and arrays(
+            log_times=spline.log_times,
+            basis=spline.basis,
+            prior_sds=spline.spread,
+            events=spline.events,
+            weights=departure.weights,
+            size=departure.size,
+        ),
     }
 
 
-def _read_outcome(fields: Fields) -> tuple[HazardPrior, Outcome]:
+def _read_departure(fields: Fields) -> tuple[SplinePrior, Departure]:
+    prior = SplinePrior(
+        log_times=fields.array("log_times", "grid"),
+        basis=fields.array("basis", "column grid"),
+        spread=fields.array("prior_sds", "column"),
+        events=fields.array("events", ""),
+    )
+    weights = fields.array("weights", "chain draw column")
+    return prior, Departure(weights, fields.array("size", "chain draw"))
+
+
+def _read_spell(fields: Fields) -> Spell:
+    return Spell(fields.array("size", "chain draw"), fields.array("fading_time", "chain draw"))
+
+
+def _read_outcome(fields: Fields) -> tuple[HazardPrior, SplinePrior | None, Outcome]:
     prior = HazardPrior(
         slopes=read_slope_prior(fields),
         time=fields.array("typical_time", ""),
@@ -146,8 +186,16 @@ def _read_outcome(fields: Fields) -> tuple[HazardPrior, Outcome]:
         shape=fields.array("shape", "chain draw"),
         level=fields.array("level", "chain draw"),
     )
-    kappa, tau = fields.array("kappa", "chain draw"), fields.array("tau", "chain draw")
-    return prior, Outcome(hazard=hazard, kappa=kappa, tau=tau)
+    spline, departure = fields.optional("departure", _read_departure) or (None, None)
+    outcome = Outcome(
+        hazard=hazard,
+        kappa=fields.array("kappa", "chain draw"),
+        tau=fields.array("tau", "chain draw"),
+        after=fields.array("after", "chain draw later_term"),
+        departure=departure,
+        spell=fields.optional("spell", _read_spell),
+    )
+    return prior, spline, outcome
 
 
 def _write_fit(fit: IndicationFit) -> Document:
@@ -158,13 +206,15 @@ def _write_fit(fit: IndicationFit) -> Document:
         "followup": write_followup(design.timeline.followup),
         "timeline": _write_timeline(design.timeline),
         "indication": {
-            **_write_columns(design, design.labels[0], blocks.indication),
+            **_write_columns(design, design.labels.indication, blocks.indication),
             **_write_linear(data.indication, draws.indication),
-            "trend_priors": write_mapping(data.trend),
-            **arrays(trend=draws.trend),
+        },
+        "trend": {
+            **write_slope_prior(data.trend),
+            **arrays(basis=data.clock.trend, slopes=draws.trend),
         },
         "assignment": {
-            **_write_columns(design, design.labels[1], blocks.assignment),
+            **_write_columns(design, design.labels.assignment, blocks.assignment),
             **_write_linear(data.assignment, draws.assignment),
             "terms": write_terms(design.assignment.terms.formula),
             "bases": write_bases(design.assignment.terms.bases),
@@ -172,9 +222,13 @@ def _write_fit(fit: IndicationFit) -> Document:
             **arrays(values=design.assignment.values),
         },
         "hazard": {
-            **_write_columns(design, design.labels[2], blocks.hazard),
+            **_write_columns(design, design.labels.hazard, blocks.hazard),
             "ratio_priors": write_mapping(data.ratios),
-            "outcome": _write_outcome(data.hazard, draws.outcome),
+            "outcome": _write_outcome(data, draws.outcome),
+        },
+        "after": {
+            **_write_columns(design, design.labels.after, blocks.after),
+            **write_slope_prior(data.after),
         },
         **arrays(rho=draws.rho),
         "rho_prior": {
@@ -204,21 +258,27 @@ def _read_rho_prior(fields: Fields) -> RhoPrior:
 def _read_fit(fields: Fields) -> IndicationFit:
     model, timeline = _read_specification(fields.part("specification")), _read_timeline(fields)
     rho, packing = fields.array("rho", "chain draw"), pack(timeline, model.step)
-    parts = [fields.part(name) for name in ("indication", "assignment", "hazard")]
+    parts = [fields.part(name) for name in Labels._fields]
     terms = [packing.by_row(part.array("centred_terms", "term row")) for part in parts]
-    indication, assignment, hazard = parts
+    indication, assignment, hazard, after = parts
     indication_prior, indication_draws = _read_linear(indication)
     assignment_prior, assignment_draws = _read_linear(assignment)
-    hazard_prior, outcome = hazard.optional("outcome", _read_outcome) or (None, None)
+    hazard.sized(later_term=terms[-1].shape[1])
+    hazard_prior, spline, outcome = hazard.optional("outcome", _read_outcome) or (None, None, None)
     time = 1.0 if hazard_prior is None else hazard_prior.time
+    periods = int(periods_before(model.window + model.horizon, model.step))
+    trend = fields.part("trend").sized(period=periods + 1)
+    clock = make_clock(model, time, trend.array("basis", "term period"), spline)
     data = IndicationData(
         indication=indication_prior,
+        trend=read_slope_prior(trend),
         rho=_read_rho_prior(fields.part("rho_prior")),
         assignment=assignment_prior,
         hazard=hazard_prior,
+        after=read_slope_prior(after),
         ratios=read_mapping(hazard, "ratio_priors"),
-        trend=read_mapping(indication, "trend_priors"),
-        blocks=arrange(timeline, packing, terms, model.step, model.window + model.horizon, time),
+        clock=clock,
+        blocks=arrange(timeline, packing, terms, clock, time),
     )
     untreated = timeline.spans(model.step) > 0
     design = IndicationDesign(
@@ -226,18 +286,14 @@ def _read_fit(fields: Fields) -> IndicationFit:
         step=model.step,
         packing=packing,
         assignment=_read_assignment(assignment, model.assignment, assignment_prior, untreated),
-        labels=(
-            indication.texts("parameters"),
-            assignment.texts("parameters"),
-            hazard.texts("parameters"),
-        ),
+        labels=Labels(*(part.texts("parameters") for part in parts)),
         data=data,
     )
-    trend = indication.sized(trend=len(data.trend)).array("trend", "chain draw trend")
+    trend_draws = trend.array("slopes", "chain draw term")
     posterior = IndicationPosterior(
         design=design,
         method=model.method,
-        parameters=Parameters(indication_draws, trend, rho, assignment_draws, outcome),
+        parameters=Parameters(indication_draws, trend_draws, rho, assignment_draws, outcome),
         stats=read_named_arrays(fields, "sampler", "chain draw"),
         key=read_key(fields.part("key")),
         progress=fields.get("show_progress", bool),
@@ -262,17 +318,20 @@ def _read_effects(fields: Fields) -> WindowEffects:
 
 
 def _write_matching(matching: Matching) -> Document:
+    everyone = matching.followup.everyone
     return {
         "pairs": write_table(matching.pairs),
         "followup": write_followup(matching.followup),
+        "everyone": None if everyone is None else {"followup": write_followup(everyone)},
         "balance": write_table(matching.balance),
     }
 
 
 def _read_matching(fields: Fields) -> Matching:
+    everyone = fields.optional("everyone", read_followup)
     return Matching(
         pairs=read_table(fields.part("pairs")),
-        followup=read_followup(fields),
+        followup=MatchedFollowUp.of(read_followup(fields), everyone),
         balance=read_table(fields.part("balance")),
     )
 

@@ -10,11 +10,11 @@ import jax
 
 from jaxcausal.common.arguments import require_number
 from jaxcausal.common.files import PathLike
-from jaxcausal.common.notices import warn
 from jaxcausal.indication.inference.design import IndicationDesign
 from jaxcausal.indication.inference.joint import IndicationModel
-from jaxcausal.indication.inference.posterior import IMPLIED_BYTES, sample_posterior
+from jaxcausal.indication.inference.sampler import Sampler, sample_posterior
 from jaxcausal.indication.model.filters import Method, require_method
+from jaxcausal.indication.model.matched import with_those_left_out
 from jaxcausal.indication.model.timeline import Timeline, periods_before
 from jaxcausal.indication.results.checks import check_information
 from jaxcausal.indication.results.fit import IndicationFit
@@ -36,7 +36,8 @@ class Indication:
     """People become indicated when a latent AR(1) process gives a signal, and some are then treated.
 
     The latent process, the signal, the time of indication and the assignment are equations (5) to (8)
-    of Mozer and Glickman, "Bayesian analysis of longitudinal studies with treatment by indication".
+    of Mozer and Glickman, "Bayesian analysis of longitudinal studies with treatment by indication". Their
+    model is `trend=False, outcome="separate"`.
 
     Attributes:
         formula: The terms of the probit of a signal.
@@ -44,8 +45,13 @@ class Indication:
         horizon: How long after indication survival is compared.
         assignment: The terms of the logit of treatment once indicated. Confounders belong here.
         hazard: The terms of the hazard of death; by default, those of `formula`.
+        after: Terms whose hazard ratios for death change at indication; by default, none.
         step: The length of a period.
-        trend: Whether the rate of indication may change with the time since the first start.
+        trend: Whether the rate of indication may change, as a spline in the time since the first
+            start. Without it, a rate that in fact falls makes the drug look harmful.
+        baseline: The baseline hazard of death: "spline" or "weibull". By default it is a spline, unless
+            the deaths are at fewer than five different times.
+        spell: Whether the hazard ratio of indication may fade, or grow, with the time since it.
         outcome: "joint" lets survival inform the times of indication. "separate" does not, and is
             biased whenever being indicated says anything about the risk of death.
         method: "exact", or "kalman" for the approximate filter.
@@ -61,8 +67,11 @@ class Indication:
     horizon: float
     assignment: str = "1"
     hazard: str | None = None
+    after: str | None = None
     step: float = 1
-    trend: bool = False
+    trend: bool = True
+    baseline: Literal["spline", "weibull"] | None = None
+    spell: bool = True
     outcome: Literal["joint", "separate"] = "joint"
     method: Method = "exact"
     priors: Mapping[str, Uncertain] = field(default_factory=dict)
@@ -71,8 +80,17 @@ class Indication:
         require_method(self.method)
         if self.outcome not in ("joint", "separate"):
             raise ValueError(f'outcome must be "joint" or "separate", not {self.outcome!r}.')
-        if self.outcome == "separate" and self.hazard is not None:
-            raise ValueError('hazard= has no use with outcome="separate", which models no deaths.')
+        if self.baseline not in (None, "spline", "weibull"):
+            raise ValueError(f'baseline must be "spline" or "weibull", not {self.baseline!r}.')
+        for name in ("trend", "spell"):
+            if (value := getattr(self, name)) not in (True, False):
+                raise ValueError(f"{name} must be True or False, not {value!r}.")
+            object.__setattr__(self, name, bool(value))
+        for name in ("hazard", "after", "baseline"):
+            if self.outcome == "separate" and getattr(self, name) is not None:
+                raise ValueError(
+                    f'{name}= has no use with outcome="separate", which models no deaths.'
+                )
         for name in ("window", "horizon", "step"):
             require_number(name, value := getattr(self, name))
             if value <= 0:
@@ -81,9 +99,15 @@ class Indication:
             raise ValueError(
                 f"That is {count:,.0f} periods, and the limit is {MAX_PERIODS:,}. Use a longer step=."
             )
-        for text in (self.formula, self.assignment, self.hazard or "1"):
+        for text in self.formulas:
             Formula.parse(text, past="")
         object.__setattr__(self, "priors", MappingProxyType(dict(self.priors)))
+
+    @property
+    def formulas(self) -> tuple[str, str, str, str]:
+        """The formulas in use: the indication's, the assignment's, the hazard's and `after`."""
+        hazard = (self.hazard or self.formula) if self.outcome == "joint" else "1"
+        return self.formula, self.assignment, hazard, self.after or "1"
 
     @recorded
     def fit(
@@ -97,13 +121,14 @@ class Indication:
         chains: int = 4,
         thin: int = 1,
         target_accept: float = 0.8,
+        sampler: Sampler = "auto",
         checkpoint: PathLike | None = None,
         progress: bool = True,
     ) -> IndicationFit[Self]:
-        """Sample the posterior with NUTS.
+        """Sample the exact posterior.
 
         Args:
-            followup: The data. Its event is death.
+            followup: The data. Its event is death. A matched one brings along those who were left out.
             treated: A 0/1 column that turns to 1 on the row that starts with treatment.
             seed: An integer or a JAX key.
             draws: Draws kept per chain.
@@ -111,6 +136,9 @@ class Indication:
             chains: The number of chains.
             thin: Transitions per draw kept.
             target_accept: The acceptance rate that sets NUTS's step size.
+            sampler: "nuts" runs NUTS on the exact likelihood. "surrogate" runs it on a cheap one, and
+                accepts or rejects each move by the exact one; if many are rejected, "nuts" takes
+                over. "auto" is "surrogate" where there are enough periods for that to save time.
             checkpoint: A file that keeps the chains as they run. The same call goes on from it.
             progress: Whether to show a progress bar.
 
@@ -121,13 +149,14 @@ class Indication:
             indication_fit = indication.fit(patients, treated="on_drug", seed=0)
         """
         schedule = Schedule(draws, warmup, chains, thin)
+        if sampler not in ("auto", "nuts", "surrogate"):
+            raise ValueError(f'sampler must be "auto", "nuts" or "surrogate", not {sampler!r}.')
         timeline = self._timeline(followup, treated)
-        schedule.require_room(IMPLIED_BYTES * len(timeline.exit))
-        request = self, timeline.followup.content, treated, target_accept
+        request = self, timeline.followup.content, treated, target_accept, sampler
         run = start_run(request, seed, schedule, progress, checkpoint)
         with jax.enable_x64(True):
-            design = self._design(timeline, treated)
-            posterior = sample_posterior(design, self.method, run, target_accept)
+            design = IndicationDesign.of(self, timeline, treated)
+            posterior = sample_posterior(design, self.method, sampler, run, target_accept)
         fit = IndicationFit(self, posterior)
         check_information(posterior)
         check_convergence(summary := fit.summary(), list(summary.index))
@@ -149,10 +178,13 @@ class Indication:
             nuts = numpyro.infer.MCMC(numpyro.infer.NUTS(program), num_warmup=200, num_samples=500)
         """
         with jax.enable_x64(True):
-            design = self._design(self._timeline(followup, treated), treated)
+            design = IndicationDesign.of(self, self._timeline(followup, treated), treated)
             return partial(IndicationModel(self.method), jax.device_put(design.data))
 
     def _timeline(self, followup: FollowUp, treated: Hashable) -> Timeline:
+        formulas = map(Formula.parse, self.formulas)
+        names = [reference.name for formula in formulas for reference in formula.references()]
+        followup = with_those_left_out(followup, [*names, treated])
         timeline = Timeline.of(followup, treated, self.window + self.horizon)
         within = timeline.treated & (
             timeline.periods(self.step) <= periods_before(self.window, self.step)
@@ -161,23 +193,4 @@ class Indication:
             who = "everyone is treated" if within.any() else "nobody is treated within the window"
             raise DataError(f"Column {treated!r}: {who}, so there are no two arms to compare.")
         timeline.check_step(self.step)
-        if followup.thinned:
-            warn(
-                "Matching kept these people by whether they were ever treated, which favours time "
-                "lived before treatment. That can flatter the drug: prefer a fit to everyone.",
-            )
-        formulas = map(Formula.parse, (self.formula, self.assignment, self.hazard or "1"))
-        names = [reference.name for formula in formulas for reference in formula.references()]
         return replace(timeline, followup=followup.keeping([*names, treated]))
-
-    def _design(self, timeline: Timeline, treated: Hashable) -> IndicationDesign:
-        hazard = (self.hazard or self.formula) if self.outcome == "joint" else None
-        return IndicationDesign.of(
-            timeline,
-            treated,
-            (self.formula, self.assignment, hazard),
-            self.step,
-            self.window + self.horizon,
-            self.priors,
-            bool(self.trend),
-        )

@@ -98,12 +98,18 @@ class Schedule:
 
 @dataclass(frozen=True)
 class Run:
-    """How a fit's chains are run."""
+    """How a fit's chains are run.
+
+    Attributes:
+        first_row: The checkpoint's row for the first chain. Runs that share one must not overlap.
+    """
 
     key: PRNGKeyArray
     schedule: Schedule
     progress: bool = False
     checkpoint: Checkpoint | None = None
+    first_row: int = 0
+    label: str = "Sampling"
 
     @property
     def spare_key(self) -> PRNGKeyArray:
@@ -256,10 +262,11 @@ def run_chains(jobs: Sequence[Job], run: Run) -> list[PyTree]:
     draws = (jax.eval_shape(job.kernel.draw, job.state) for job in jobs)
     run.schedule.require_room(sum(map(size_of, draws)))
     own_chains = sum(len(own_share(len(members) * chains)) for members in alike)
-    with progress_bar("Sampling", own_chains * run.schedule.sweeps, run.progress) as bar:
+    with progress_bar(run.label, own_chains * run.schedule.sweeps, run.progress) as bar:
         families: list[_Family] = []
         for members in alike:
-            families.append(_Family(members, sum(len(f.places) for f in families), run))
+            first = run.first_row + sum(len(f.places) for f in families)
+            families.append(_Family(members, first, run))
         bar.skip(sum(chain.sweeps for f in families for chain in f.resumed().values()))
         # Taking the families in turn compiles their code side by side.
         tasks = sorted(

@@ -2,7 +2,7 @@
 
 from jaxcausal.survival.model.hazard import BASELINE, Hazard, HazardPrior
 from jaxcausal.survival.model.likelihood import Intervals, PiecewiseWeibull, weibull_log_likelihood
-from jaxcausal.survival.model.smooth import SplinePrior
+from jaxcausal.survival.model.smooth import Departure, SplinePrior
 from jaxcausal.survival.model.spline import SplineHazard, grid_cells, spline_log_likelihood
 from jaxcausal.survival.results.checks import HazardCheck
 from jaxcausal.survival.results.curves import kaplan_meier
@@ -17,6 +17,7 @@ from jaxcausal.survival.weibull import WeibullPH
 __all__ = [
     "BASELINE",
     "CurveSet",
+    "Departure",
     "Hazard",
     "HazardCheck",
     "HazardPrior",

@@ -22,14 +22,16 @@ def main(arguments: list[str] | None = None) -> None:
     folder.mkdir(parents=True, exist_ok=True)
 
     sizes = {"window": WINDOWS[-1], "horizon": HORIZON}
-    study = jc.datasets.indication_study(seed=0, people=people, fixed=2, varying=2, **sizes)
+    world = {"people": people, "fixed": 2, "varying": 2, "rate": "falling"}
+    study = jc.datasets.indication_study(seed=0, **world, **sizes)
     followup, truth = study.followup(), study.truth(WINDOWS, seed=1)
     joint = jc.Indication(study.formula, assignment="calendar_year", **sizes)
     fit = joint.fit(followup, treated="on_drug", seed=0, **chains)
-    separate = replace(joint, outcome="separate").fit(followup, treated="on_drug", seed=0, **chains)
+    paper = replace(joint, trend=False, outcome="separate")
+    separate = paper.fit(followup, treated="on_drug", seed=0, **chains)
     analyses = {
         "The joint model": fit.effects(WINDOWS, seed=1),
-        "Imputing without the outcome": separate.effects(WINDOWS, seed=1),
+        "The paper's model: a steady rate, and no outcome": separate.effects(WINDOWS, seed=1),
         "Risk-set matching, which asks another question": jc.indication.risk_set_match(
             followup, treated="on_drug", on=study.formula, windows=WINDOWS, horizon=HORIZON, seed=1
         ),
@@ -43,6 +45,7 @@ def main(arguments: list[str] | None = None) -> None:
         "effects": analyses["The joint model"],
         "assignment": fit.treatment_probability(),
         "times": fit,
+        "prior": fit.prior_sensitivity(seed=1),
     }
     for name, result in figures.items():
         result.plot().savefig(folder / f"indication_{name}.png", dpi=150)

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -25,12 +27,31 @@ def test_each_treated_person_gets_the_nearest_untreated_one():
         == set(matching.followup.ids)
         == {*matching.pairs["treated"], *matching.pairs["control"]}
     )
-    with pytest.warns(UserWarning, match="Matching kept these people"):
-        jc.Indication("x1", window=5, horizon=5).numpyro_model(matching.followup, treated="on_drug")
     balance = matching.balance.loc["x1"]
     assert balance["treated"] == pytest.approx(x.loc[ever, "x1"].mean())
     assert balance["before"] > 0.4 > 0.2 > abs(balance["after"])
     assert len(matching.plot().axes[0].get_yticklabels()) == 3
+
+
+def test_a_matched_follow_up_brings_those_left_out_or_is_refused(tmp_path):
+    study = jc.datasets.indication_study(
+        seed=0, people=200, window=5, horizon=5, fixed=2, varying=0
+    )
+    model, roles = jc.Indication("x1", window=5, horizon=5), {"treated": "on_drug", "seed": 0}
+    jc.indication.match(study.followup(), on="x1", **roles).save(tmp_path / "matching.nc")
+    matched = jc.load(tmp_path / "matching.nc").followup
+    assert len(matched.ids) < 150
+    for followup in matched, matched.keeping(["x1", "on_drug"]):
+        assert len(model._timeline(followup, "on_drug").exit) == 200
+    assert "x2" not in followup.everyone.table
+
+    old = jc.load(Path(__file__).parents[1] / "saved" / "format1" / "matching-fit.nc").followup
+    for followup in old, matched.only(matched.ids.to_numpy() > 9):
+        with pytest.raises(jc.DataError, match="Fit the follow-up from before matching"):
+            model.fit(followup, **roles)
+    matched.table["x1"] *= 2
+    with pytest.raises(jc.DataError, match="'x1' was added or changed after matching"):
+        model.fit(matched, **roles)
 
 
 def test_risk_set_matching_recovers_the_effect_of_not_waiting():

@@ -328,5 +328,6 @@ CASES = {
     "splines": (splines, ask_splines),
     "trial": (trial, ask_trial),
     "long": (long, ask_effects),
+    "flexible": (partial(indication, after="z1", step=0.5), ask_indication),
     "joint": (partial(indication, hazard="z1", step=0.5, trend=True), ask_indication),
 }

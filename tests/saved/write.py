@@ -12,7 +12,7 @@ from jaxcausal.results.archive import FORMAT
 from tests import analyses
 from tests.saved import cases
 
-NEW = "events shapes splines trial"
+NEW = "flexible events shapes splines trial"
 AGAIN = (
     "own-fit pooled-fit gaps-imputed gaps-check probit-fit probit-importance process-fit "
     "process-imputed process-selection joint-fit risksets-fit matching-fit"

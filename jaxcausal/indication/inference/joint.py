@@ -12,14 +12,17 @@ from jaxtyping import Array, Float
 from numpyro import distributions as dist
 
 from jaxcausal.indication.model.filters import MAX_RHO, Method
-from jaxcausal.indication.model.likelihood import Block, Linear, Outcome, Parameters, log_likelihood
+from jaxcausal.indication.model.likelihood import Block, log_likelihood
+from jaxcausal.indication.model.parameters import Clock, Courses, Linear, Outcome, Parameters, Spell
+from jaxcausal.indication.model.sketch import Sketch, rough_log_likelihoods
 from jaxcausal.sampling.coefficients import Coefficients, Start, sample_site, site_start
 from jaxcausal.sampling.priors import Uncertain
+from jaxcausal.sampling.surrogate import PEOPLE
 from jaxcausal.survival import HazardPrior
 
 INTERCEPT = "Intercept"
-TREND = "first period", "log(1 + period)", "share of the periods"
-SLOPE_WIDTH, LEVEL_WIDTH, RATIO_WIDTH = 1.0, 1.5, 1.5
+SLOPE_WIDTH, LEVEL_WIDTH = 1.0, 1.5
+RATIOS, SPELL = ("kappa", "tau"), ("spell", "fading_time")
 _FLAT = dist.ImproperUniform(dist.constraints.real, (), ())
 
 
@@ -113,26 +116,57 @@ class RhoPrior(NamedTuple):
 
 
 class IndicationData(NamedTuple):
-    """The priors and the blocks. Without a `hazard`, the outcome is left out."""
+    """The priors, the clock and the people. Without a `hazard`, the outcome is left out.
+
+    Attributes:
+        ratios: The priors of `RATIOS`, and of `SPELL` if there is one.
+        blocks: Everyone. A surrogate has a sketch in their place, and None here.
+    """
 
     indication: LinearPrior
+    trend: Coefficients
     rho: RhoPrior
     assignment: LinearPrior
     hazard: HazardPrior | None
+    after: Coefficients
     ratios: dict[str, Any]
-    trend: dict[str, Any]
-    blocks: Block
+    clock: Clock
+    blocks: Block | Any
 
     def starts(self) -> list[Start]:
         """Where the search for each mode begins."""
-        start = self.indication.start("indication") | self.assignment.start("assignment")
+        start = self.indication.start("indication") | self.trend.start("trend")
+        start |= self.assignment.start("assignment")
         if self.hazard is not None:
-            start |= self.hazard.start()
+            start |= self.hazard.start() | self.after.start("after")
             for name, prior in self.ratios.items():
-                start |= site_start(name, prior, 0.0, 1.0)
-        for name, prior in self.trend.items():
-            start |= site_start(name, prior, 0.0, 0.3)
+                near = self.clock.horizon / 4 if name == "fading_time" else 0.0
+                start |= site_start(name, prior, near, near or 1.0)
+            if self.clock.spline is not None:
+                start |= self.clock.spline.start()
         return [start | own for own in self.rho.starts()]
+
+    def sample(self) -> Parameters:
+        """The parameters, inside a NumPyro model, which records them as the site "parameters"."""
+        rho, assignment = self.rho.sample(), self.assignment.sample("assignment")
+        shift = _level_shift(self.indication.centre, rho, assignment.level)
+        unit = jnp.sqrt(1 + 1 / (1 - rho**2))
+        indication = self.indication.sample("indication", unit, shift)
+        trend = self.trend._replace(matrix=unit / 2**0.5 * self.trend.matrix).sample("trend")
+        outcome = None
+        if self.hazard is not None:
+            spline, names = self.clock.spline, RATIOS + SPELL * (SPELL[0] in self.ratios)
+            kappa, tau, *spell = (sample_site(name, self.ratios[name]) for name in names)
+            outcome = Outcome(
+                self.hazard.sample(),
+                kappa,
+                tau,
+                self.after.sample("after"),
+                None if spline is None else spline.sample(),
+                Spell(*spell) if spell else None,
+            )
+        parameters = Parameters(indication, trend, rho, assignment, outcome)
+        return numpyro.deterministic("parameters", parameters)
 
 
 @dataclass(frozen=True)
@@ -143,20 +177,19 @@ class IndicationModel:
 
     def __call__(self, data: IndicationData) -> None:
         """The priors, and the likelihood with everything latent summed out."""
-        rho, assignment = data.rho.sample(), data.assignment.sample("assignment")
-        shift = _level_shift(data.indication.centre, rho, assignment.level)
-        indication = data.indication.sample("indication", jnp.sqrt(1 + 1 / (1 - rho**2)), shift)
-        trend = jnp.array(
-            [sample_site(name, data.trend[name]) for name in TREND if data.trend], float
-        )
-        outcome = None
-        if data.hazard is not None:
-            ratios = (sample_site(name, data.ratios[name]) for name in ("kappa", "tau"))
-            outcome = Outcome(data.hazard.sample(), *ratios)
-        parameters = numpyro.deterministic(
-            "parameters", Parameters(indication, trend, rho, assignment, outcome)
-        )
-        numpyro.factor("people", log_likelihood(self.method, parameters, data.blocks))
+        courses = Courses.of(data.sample(), data.clock)
+        numpyro.factor("people", log_likelihood(self.method, courses, data.blocks))
+
+
+@dataclass(frozen=True)
+class SketchModel:
+    """The NumPyro model with the same priors, and the rough likelihood of a sketch's weighted people."""
+
+    def __call__(self, weighted: tuple[tuple[IndicationData, Sketch], Array]) -> None:
+        """The priors, and the weighted sum of the rough log-likelihoods."""
+        (data, sketch), weights = weighted
+        rough = rough_log_likelihoods(Courses.of(data.sample(), data.clock), sketch)
+        numpyro.factor("people", weights @ numpyro.deterministic(PEOPLE, rough.astype(float)))
 
 
 def _level_shift(centre: Array, rho: Array, log_odds: Array) -> Array:

@@ -1,6 +1,7 @@
 """The model's draws, and what each of them says about every person."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
@@ -9,32 +10,31 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxcausal.indication.inference.design import IndicationDesign
-from jaxcausal.indication.inference.joint import IndicationModel
 from jaxcausal.indication.model.filters import Method
+from jaxcausal.indication.model.lanes import Cells
 from jaxcausal.indication.model.likelihood import (
     Block,
-    Parameters,
+    Lanes,
     Passage,
     log_likelihoods,
     passage,
-    untreated_weights,
     with_filter,
 )
+from jaxcausal.indication.model.parameters import Courses, Parameters
 from jaxcausal.runtime.arrays import at
-from jaxcausal.runtime.blocks import Routine, each, map_draws
+from jaxcausal.runtime.blocks import Routine, each, map_items, take_draws
 from jaxcausal.runtime.threads import progress_bar
-from jaxcausal.sampling.chains import Run
-from jaxcausal.sampling.nuts import NUTSKernel, first_states, run_from
-from jaxcausal.sampling.target import Target, find_mode
 from jaxcausal.sampling.variates import open_uniform
 
 NEVER = -1
-IMPLIED_BYTES = 10
+MOST_HELD = 2**23
+"""The most pairs of a person and a draw that are held at a time."""
+
 _BATCH = 10
 
 
 class Implied(NamedTuple):
-    """What a draw implies.
+    """What some draws imply, with people in the follow-up's order.
 
     Attributes:
         period: A draw of each person's period of indication, or `NEVER`.
@@ -42,10 +42,10 @@ class Implied(NamedTuple):
         expected: The treatments expected in each period, among those untreated and followed then.
     """
 
-    log_likelihood: Float[Any, "... person"]
-    period: Int[Any, "... person"]
-    logit: Float[Any, "... person"]
-    expected: Float[Any, "... period"]
+    log_likelihood: Float[Any, "*draw person"]
+    period: Int[Any, "*draw person"]
+    logit: Float[Any, "*draw person"]
+    expected: Float[Any, "*draw period"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,99 +59,128 @@ class IndicationPosterior:
     key: PRNGKeyArray
     progress: bool
 
-    @property
-    def implied(self) -> Implied:
-        """For every draw, in the follow-up's order of people."""
-        return self.imply(progress=True)
+    def implied(self, *, progress: bool = True) -> Iterator[tuple[int, Implied]]:
+        """What the draws imply, a part at a time, each with the number of its first draw.
 
-    def imply(self, *, progress: bool) -> Implied:
-        """`implied`, which is computed once. A fit without a progress bar shows none here either."""
-        if "_implied" not in vars(self):
-            vars(self)["_implied"] = self._compute(progress and self.progress)
-        return vars(self)["_implied"]
-
-    def _compute(self, progress: bool) -> Implied:
-        design, hazard = self.design, self.design.data.hazard
+        The draws are numbered through the chains, end to end. If one part holds them all, it is kept.
+        A fit without a progress bar shows none here either.
+        """
+        if "_whole" in vars(self):
+            yield 0, vars(self)["_whole"]
+            return
+        design, hazard, count = self.design, self.design.data.hazard, self.parameters.rho.size
+        size = max(MOST_HELD // len(design.timeline.exit) // _BATCH, 1) * _BATCH
         constant = design.timeline.died * (0 if hazard is None else -np.log(hazard.time))
-        shared = design.data.blocks, design.packing.people, constant, self.key
-        label, count = "Drawing times of indication", self.parameters.rho.size
-        with jax.enable_x64(True), progress_bar(label, count, progress) as bar:
-            routine = Routine(_implied, (self.method,), chain=True)
-            return map_draws(routine, shared, self.parameters, most=_BATCH, report=bar.update)
+        shared, people = (design.data.blocks, design.data.clock, self.key), design.packing.people
+        routine, expected = Routine(_implied, (self.method,), chain=True), []
+        with progress_bar("Drawing times of indication", count, progress and self.progress) as bar:
+            for first in range(0, count, size):
 
+                def take(numbers: np.ndarray, first: int = first) -> tuple[Parameters, np.ndarray]:
+                    return take_draws(self.parameters, first + numbers), first + numbers
 
-def sample_posterior(
-    design: IndicationDesign, method: Method, run: Run, target_accept: float
-) -> IndicationPosterior:
-    """NUTS from each mode in turn. Call it inside `jax.enable_x64`."""
-    start_key, chain_key, later_key = jax.random.split(run.key, 3)
-    data, schedule = design.data, run.schedule
-    targets, guesses = zip(
-        *(Target.of(IndicationModel(method), start) for start in data.starts()), strict=True
-    )
-    target, energy = targets[0], targets[0].energy(data)
-    modes = [find_mode(energy, guess) for guess in guesses[: schedule.chains]]
-    preconditioners = tuple(modes[chain % len(modes)] for chain in range(schedule.chains))
-    states = first_states(energy, preconditioners, start_key, schedule.warmup, target_accept)
-    positions, stats = run_from(NUTSKernel(target), states, data, replace(run, key=chain_key))
-    parameters = target.all_values(positions, data)["parameters"]
-    return IndicationPosterior(design, method, parameters, stats._asdict(), later_key, run.progress)
+                with jax.enable_x64(True):
+                    own = min(size, count - first)
+                    part = map_items(routine, shared, take, own, most=_BATCH, report=bar.update)
+                part = Implied(
+                    (part.log_likelihood[:, *people] + constant).astype(np.float32),
+                    part.period[:, *people],
+                    part.logit[:, *people],
+                    part.expected,
+                )
+                if own == count:
+                    vars(self)["_whole"] = part
+                expected.append(part.expected)
+                yield first, part
+        vars(self)["_expected"] = np.concatenate(expected)
+
+    def gather(self, name: str) -> np.ndarray:
+        """One field of `Implied`, led by (chain, draw)."""
+        values = np.concatenate([getattr(part, name) for _, part in self.implied()])
+        return values.reshape(*self.parameters.rho.shape, -1)
+
+    @property
+    def expected(self) -> Float[np.ndarray, "chain draw period"]:
+        """The treatments that each draw expects. Any pass through the draws leaves them here."""
+        if "_expected" not in vars(self):
+            return self.gather("expected")
+        return vars(self)["_expected"].reshape(*self.parameters.rho.shape, -1)
 
 
 def _implied(method: Method, shared: tuple, item: tuple[Parameters, Array]) -> Implied:
-    (blocks, people, constant, key), (parameters, number) = shared, item
-    count = len(blocks.log_times)
+    """What one draw implies, with people as (block, place)."""
+    (blocks, clock, key), (parameters, number) = shared, item
+    count, courses = len(blocks.cells.row), Courses.of(parameters, clock)
 
     def of_block(k: Array) -> Implied:
         block = at(blocks, k)
-        own = with_filter(method, parameters.rho, lambda run: passage(run, parameters, block))
-        times = _draw_times(jax.random.fold_in(key, number * count + k), parameters, block, own)
-        return Implied(
-            log_likelihoods(parameters, block, own), *times, _expected(parameters, block, own)
-        )
+        own = with_filter(method, parameters.rho, lambda run: passage(run, courses, block))
+        so_far = _running(own.passed_over, block.cells)
+        own_key = jax.random.fold_in(key, number * count + k)
+        period, row = _draw_times(own_key, block.cells, own, so_far)
+        logits = parameters.assignment(block.assignment)
+        chances = _chances_of_indication(courses, block, own, so_far, period)
+        given = block.cells.of_rows(jax.nn.sigmoid(logits).astype(chances.dtype))
+        real = block.cells.row < len(block.cells.person) - 1
+        expected = jnp.zeros(len(clock.log_times), chances.dtype)
+        expected = expected.at[block.cells.period].add(jnp.nan_to_num(chances * given) * real)
+        return Implied(log_likelihoods(courses, block, own), period, logits[row], expected)
 
     log_likelihood, period, logit, expected = each(of_block, jnp.arange(count))
     return Implied(
-        (log_likelihood[people] + constant).astype(jnp.float32),
-        period[people].astype(jnp.int16),
-        logit[people].astype(jnp.float32),
+        log_likelihood.astype(jnp.float32),
+        period.astype(jnp.int16),
+        logit.astype(jnp.float32),
         expected.sum(axis=0),
     )
 
 
-def _running(values: Float[Array, "step lane"], block: Block) -> Float[Array, "step lane"]:
+def _running(values: Lanes, cells: Cells) -> Lanes:
     """Each person's sum so far."""
 
     def add(total: Array, cell: tuple[Array, Array]) -> tuple[Array, Array]:
         total = jnp.where(cell[0], 0, total) + cell[1]
         return total, total
 
-    return jax.lax.scan(add, jnp.zeros_like(values[0]), (block.cells.period == 0, values))[1]
+    return jax.lax.scan(add, jnp.zeros_like(values[0]), (cells.period == 0, values))[1]
 
 
 def _draw_times(
-    key: PRNGKeyArray, parameters: Parameters, block: Block, own: Passage
-) -> tuple[Array, Array]:
-    """Each person's period of indication, by inversion, and the log odds of treatment in it."""
-    cells, person = block.cells, block.cells.person[block.cells.row]
-    so_far = _running(untreated_weights(parameters, own), block)
+    key: PRNGKeyArray, cells: Cells, own: Passage, so_far: Lanes
+) -> tuple[Int[Array, " person"], Int[Array, " person"]]:
+    """Each person's period of indication, by inversion, and the row that is in force in it."""
+    (steps, lanes), last = cells.row.shape, cells.period.ravel()[cells.end].astype(jnp.int32)
     indicated, never = so_far.ravel()[cells.end], own.later.ravel()[cells.end]
-    if parameters.outcome:
-        never *= jnp.exp(-parameters.outcome.kappa * cells.died).astype(never.dtype)
     target = open_uniform(key, never.shape) * (indicated + never)
-    passed = jnp.zeros_like(cells.end).at[person].add(so_far < target[person])
-    last = cells.period.ravel()[cells.end]
-    period = jnp.where(cells.treated, last, jnp.minimum(passed, last))
-    cell = cells.end - (last - period) * cells.row.shape[1]
-    logit = parameters.assignment(block.assignment)[cells.row.ravel()[cell]]
-    return jnp.where(cells.treated | (target <= indicated), period, NEVER), logit
+
+    def cell(period: Array) -> Array:
+        return cells.end - (last - period) * lanes
+
+    def bisect(period: Array, stride: Array) -> tuple[Array, None]:
+        later = jnp.minimum(period + stride, last)
+        return jnp.where(
+            so_far.ravel()[cell(jnp.maximum(later - 1, 0))] < target, later, period
+        ), None
+
+    strides = 2 ** np.arange(steps.bit_length(), dtype=np.int32)[::-1]
+    period = jnp.where(cells.treated, last, jax.lax.scan(bisect, 0 * last, strides)[0])
+    drawn = jnp.where(cells.treated | (target <= indicated), period, NEVER)
+    return drawn, cells.row.ravel()[cell(period)]
 
 
-def _expected(parameters: Parameters, block: Block, own: Passage) -> Float[Array, " period"]:
-    """Those who are untreated and alive were either not yet indicated, or passed over and survived."""
-    weights = untreated_weights(parameters, own)
-    before = jnp.where(block.cells.period == 0, 0, jnp.roll(_running(weights, block), 1, axis=0))
-    passed_over = before * jnp.exp(parameters.excess * own.remaining)
-    chance = jnp.nan_to_num(own.first * own.given / (own.first + own.later + passed_over))
-    real = block.cells.row < len(block.cells.person) - 1
-    return jnp.zeros(len(block.log_times), chance.dtype).at[block.cells.period].add(chance * real)
+def _chances_of_indication(
+    courses: Courses, block: Block, own: Passage, so_far: Lanes, drawn: Int[Array, " person"]
+) -> Lanes:
+    """The chance of indication in each cell, for someone who is untreated and alive at its beginning.
+
+    They were either not yet indicated, or passed over and survived. With a spell, the chance of having
+    survived depends on both periods, and the drawn time of indication says which it was instead.
+    """
+    cells, not_yet = block.cells, own.first + own.later
+    if courses.mortality is not None and courses.mortality.decay is not None:
+        until = jnp.where(drawn == NEVER, len(cells.row), drawn)[cells.person]
+        return jnp.where(cells.period <= until[cells.row], own.first / not_yet, 0)
+    before = jnp.where(cells.period == 0, 0, jnp.roll(so_far, 1, axis=0))
+    if own.survival is not None:
+        before *= jnp.exp(own.survival.excess) / own.survival.at_death
+    return own.first / (not_yet + before)

@@ -96,7 +96,7 @@ class Packing(NamedTuple):
     def by_row(self, values: Float[np.ndarray, "... row"]) -> Float[np.ndarray, "block ... row"]:
         """Values of the follow-up's rows, in blocks padded with zeros."""
         blocks, size = self.cells.person.shape
-        out = np.zeros((blocks, *values.shape[:-1], size))
+        out = np.zeros((blocks, *values.shape[:-1], size), values.dtype)
         out[self.rows[0], ..., self.rows[1]] = np.moveaxis(values, -1, 0)
         return out
 

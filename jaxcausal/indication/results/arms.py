@@ -5,6 +5,7 @@ by their chance of treatment.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -12,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from jaxcausal.runtime.arrays import pad_to, padded_size
 from jaxcausal.runtime.blocks import Routine, map_items
 from jaxcausal.sampling.variates import open_uniform
 
@@ -61,17 +63,21 @@ def bootstrap_arms(
     draws: int,
     windows: Float[np.ndarray, " window"],
     horizon: float,
+    first: int = 0,
 ) -> Float[np.ndarray, "draw arm 2 window"]:
     """Survival a `horizon` after each entry begins: for the treated and the controls who begin within
     each window, and between it and the one before.
 
     For some draws, `take` gives when each entry begins (never, if that is negative) and its weight.
+    These draws are numbered from `first` among all that share the key.
     """
+    # Entries with no weight pad the arms, so that similar data share their compiled code.
+    pad = partial(pad_to, size=padded_size(len(entries.exit), 3))
     with jax.enable_x64(True):
         return map_items(
             Routine(_survivals),
-            (key, entries, windows * (1 - 1e-9), np.float64(horizon)),
-            lambda numbers: (numbers, *take(numbers)),
+            (key, Entries(*map(pad, entries)), windows * (1 - 1e-9), np.float64(horizon)),
+            lambda numbers: (first + numbers, *map(pad, take(numbers))),
             draws,
             most=_BATCH,
             cure="Lower draws=, or use fewer windows.",

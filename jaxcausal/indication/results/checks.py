@@ -25,20 +25,20 @@ def check_information(posterior: IndicationPosterior) -> None:
         warn(
             "These data barely tell those never indicated from those indicated and not treated: the "
             f"posterior of the assignment's intercept is {share:.0%} as wide as its prior. So the prior "
-            'decides who the controls are. Try others, with priors={"assignment[Intercept]": ...}.',
+            "decides who the controls are. fit.prior_sensitivity() shows how the effect moves with it.",
             PriorWarning,
         )
 
 
 def _treatments(posterior: IndicationPosterior) -> np.ndarray:
     """How many were treated in each period."""
-    design, periods = posterior.design, posterior.implied.expected.shape[2]
+    design, periods = posterior.design, posterior.expected.shape[2]
     return np.bincount(design.timeline.periods(design.step) - 1, design.timeline.treated, periods)
 
 
 def treatments_by_time(posterior: IndicationPosterior) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The ends of up to ten stretches of time, the treatments in each, and those that each draw expects."""
-    design, expected = posterior.design, posterior.implied.expected
+    design, expected = posterior.design, posterior.expected
     periods = design.timeline.periods(design.step).max()
     edges = np.unique(np.linspace(0, periods, 2 * _STRETCHES + 1).round().astype(int))
     seen, expected = (
@@ -49,7 +49,7 @@ def treatments_by_time(posterior: IndicationPosterior) -> tuple[np.ndarray, np.n
 
 def check_timing(posterior: IndicationPosterior) -> None:
     """Warn if the first period, or a fifth of the later treatments, has far too many or too few."""
-    design, expected = posterior.design, posterior.implied.expected.mean(axis=(0, 1), dtype=float)
+    design, expected = posterior.design, posterior.expected.mean(axis=(0, 1), dtype=float)
     seen = _treatments(posterior)
     stretch = np.append(0, np.ceil(_STRETCHES * np.cumsum(expected[1:]) / expected.sum())).astype(
         int
@@ -58,8 +58,11 @@ def check_timing(posterior: IndicationPosterior) -> None:
     misfit = 2 * np.abs(np.sqrt(seen + 3 / 8) - np.sqrt(expected + 3 / 8))
     if misfit[worst := misfit.argmax()] > _MISFIT:
         since = np.argmax(stretch == worst) * design.step
+        cure = (
+            "add a term for what happens then" if len(design.data.clock.trend) else "use trend=True"
+        )
         warn(
             f"The model misses when people are treated: from time {since:g} "
             f"it expects {expected[worst]:.0f} treatments, and there are {seen[worst]:.0f}. Its controls "
-            "and effects cannot be trusted. See fit.plot(), and try trend=True.",
+            f"and effects cannot be trusted. See fit.plot(), and {cure}.",
         )

@@ -4,29 +4,33 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
-from functools import cached_property
-from typing import TYPE_CHECKING, Protocol
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
+from jaxtyping import Float, PRNGKeyArray
 from numpyro.distributions import Distribution
 from scipy.special import expit
 
+from jaxcausal.common.arguments import require_number
+from jaxcausal.indication.inference.design import Settings
 from jaxcausal.indication.inference.joint import LinearPrior
-from jaxcausal.indication.inference.posterior import NEVER, IndicationPosterior
-from jaxcausal.indication.model.likelihood import Linear
+from jaxcausal.indication.inference.posterior import NEVER, Implied, IndicationPosterior
+from jaxcausal.indication.model.parameters import Linear
 from jaxcausal.indication.model.timeline import periods_before
 from jaxcausal.indication.results.arms import Entries, bootstrap_arms
 from jaxcausal.indication.results.checks import check_timing, treatments_by_time
 from jaxcausal.indication.results.effects import WindowEffects, read_windows
+from jaxcausal.indication.results.sensitivity import fitted_log_prior, read_chances, reweighted
+from jaxcausal.indication.results.times import indication_times
 from jaxcausal.results.idata import data_tree
 from jaxcausal.results.origin import recorded
 from jaxcausal.results.profile import Profile
 from jaxcausal.results.result import Result
 from jaxcausal.results.summary import summarise, summarise_exp
-from jaxcausal.runtime.blocks import take_draws
+from jaxcausal.runtime.hardware import require_memory
 from jaxcausal.sampling.seeds import Seed, as_generator, as_key
 from jaxcausal.tables.followup.followup import FollowUp
 
@@ -37,23 +41,8 @@ if TYPE_CHECKING:
 _POINTS, _PEOPLE = 25, 200
 
 
-class _Settings(Protocol):
-    """What a fit reads from the `Indication` that made it."""
-
-    @property
-    def window(self) -> float: ...
-    @property
-    def horizon(self) -> float: ...
-    @property
-    def step(self) -> float: ...
-    @property
-    def outcome(self) -> str: ...
-    @property
-    def method(self) -> str: ...
-
-
 @dataclass(frozen=True, eq=False, repr=False)
-class IndicationFit[Specification: _Settings](Result):
+class IndicationFit[Specification: Settings](Result):
     """The posterior of who is indicated and when, of who is then treated, and of the hazard of death.
 
     Its `idata` has the likelihood of each `person`'s `history`, and the observed and predicted
@@ -71,15 +60,22 @@ class IndicationFit[Specification: _Settings](Result):
 
     @property
     def followup(self) -> FollowUp:
-        """The follow-up that was fitted, with only the columns that the model uses."""
+        """The follow-up that was fitted, with only the columns that the model uses. After matching, it
+        has those who were left out too."""
         return self.posterior.design.timeline.followup
+
+    @property
+    def sampler(self) -> str:
+        """Which sampler gave the draws: "surrogate" or "nuts"."""
+        return "surrogate" if "accepted" in self.posterior.stats else "nuts"
 
     def summary(self, *, prob: float = 0.95) -> pd.DataFrame:
         """Summarise the posterior of the parameters.
 
-        They are the indication's terms and `rho`; `assignment[term]`; and with the outcome in the
-        model, `hazard[term]`, the log hazard ratios `kappa` of indication and `tau` of treatment,
-        `shape` and `scale`.
+        They are the indication's terms, its trend's and `rho`; and `assignment[term]`. With the outcome
+        in the model there are also `hazard[term]`, `after[term]`, the log hazard ratios `kappa` of
+        indication and `tau` of treatment, the `spell` and its `fading_time`, and the baseline's
+        `departure_size`, `shape` and `scale`.
 
         Args:
             prob: The probability of the equal-tailed intervals.
@@ -91,13 +87,8 @@ class IndicationFit[Specification: _Settings](Result):
         Example:
             print(indication_fit.summary())
         """
-        draws, (indication, assignment, hazard) = self._draws, self.posterior.design.labels
-        names = [
-            *indication,
-            "rho",
-            *assignment,
-            *[*hazard, "kappa", "tau", "shape", "scale"] * ("shape" in draws),
-        ]
+        draws, labels = self._draws, self.posterior.design.labels._asdict()
+        names = [label for name in draws for label in labels.get(name, [name.removeprefix("log_")])]
         table = summarise(
             np.dstack([own for name, own in draws.items() if name != "log_scale"]), prob
         )
@@ -126,24 +117,75 @@ class IndicationFit[Specification: _Settings](Result):
             window_effects = indication_fit.effects(windows=[3, 6], seed=1)
         """
         windows, key = read_windows(windows, self.model.window), as_key(seed)
-        timeline = self.posterior.design.timeline
-        _, period, logit, _ = self.posterior.imply(progress=progress)
-        people = len(timeline.exit)
-        entries = Entries(timeline.treated, timeline.exit, timeline.died, np.arange(people))
-
-        def take(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            own, odds = take_draws((period, logit), numbers)
-            weight = 1 + np.exp(np.where(timeline.treated, -odds, odds).clip(max=80))
-            return own * float(self.model.step), weight
-
-        size, horizon = self.posterior.parameters.rho.size, self.model.horizon
-        survival = bootstrap_arms(key, entries, take, size, windows, horizon)
+        survival, controls = self._arms(windows, key, progress)
         check_timing(self.posterior)
-        controls = (period != NEVER) & ~timeline.treated
-        limits = periods_before(windows, self.model.step).tolist()
-        counts = np.dstack([np.sum(controls & (period < k), axis=2) for k in limits])
-        survival = survival.reshape(*period.shape[:2], *survival.shape[1:])
-        return WindowEffects.of(survival, windows, self.model.horizon, true_controls=1.0 * counts)
+        return WindowEffects.of(survival, windows, self.model.horizon, true_controls=controls)
+
+    @recorded
+    def prior_sensitivity(
+        self,
+        chances: Iterable[float] = (0.2, 0.35, 0.5, 0.65, 0.8),
+        *,
+        seed: Seed,
+        window: float | None = None,
+        spread: float = 1.0,
+        progress: bool = True,
+    ) -> Profile:
+        """Show how the effect moves with the prior of the chance that someone indicated is treated.
+
+        That prior matters where the data barely tell those never indicated from those indicated and
+        passed over. The fit's draws are reweighted, so nothing is fitted again. A prior that they cannot
+        stand for gives few effective draws, and a `ConvergenceWarning`.
+
+        Args:
+            chances: The medians of the priors, for someone with the assignment's mean terms.
+            seed: An integer or a JAX key, for the Bayesian bootstrap.
+            window: A time up to the model's window, which is the default.
+            spread: The standard deviation of each prior, which is normal in the log odds. The default
+                prior has the median 0.5 and the spread 1.5.
+            progress: Whether to show a progress bar.
+
+        Returns:
+            The posterior of the effect under each prior, with a `summary()` and a `plot()`.
+
+        Example:
+            indication_fit.prior_sensitivity([0.4, 0.6, 0.8], seed=1).plot()
+        """
+        medians, log_prior = read_chances(chances, spread), fitted_log_prior(self.posterior)
+        if window is not None:
+            require_number("window", window)
+        survival, _ = self._arms(read_windows(window, self.model.window), as_key(seed), progress)
+        effect = survival[:, :, 0, 0, 0] - survival[:, :, 1, 0, 0]
+        level = self.posterior.parameters.assignment.level
+        return reweighted(effect, level, log_prior, medians, spread, self.model.horizon)
+
+    def _arms(
+        self, windows: np.ndarray, key: PRNGKeyArray, progress: bool
+    ) -> tuple[
+        Float[np.ndarray, "chain draw arm 2 window"], Float[np.ndarray, "chain draw window"]
+    ]:
+        """The arms' survival and the number of true controls, from a part of the draws at a time."""
+        timeline, step = self.posterior.design.timeline, float(self.model.step)
+        entries = Entries(
+            timeline.treated, timeline.exit, timeline.died, np.arange(len(timeline.exit))
+        )
+
+        def take(part: Implied, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            odds = part.logit[numbers]
+            weight = 1 + np.exp(np.where(timeline.treated, -odds, odds).clip(max=80))
+            return part.period[numbers] * step, weight
+
+        survival, counts, limits = [], [], periods_before(windows, step).tolist()
+        for first, part in self.posterior.implied(progress=progress):
+            sizes = len(part.period), windows, self.model.horizon, first
+            survival.append(bootstrap_arms(key, entries, partial(take, part), *sizes))
+            controls = (part.period != NEVER) & ~timeline.treated
+            counts.append(np.c_[*(np.sum(controls & (part.period < k), axis=1) for k in limits)])
+        shape = self.posterior.parameters.rho.shape
+        return (
+            np.concatenate(survival).reshape(*shape, 2, 2, -1),
+            np.concatenate(counts).reshape(*shape, -1).astype(float),
+        )
 
     def indication_times(self, *, prob: float = 0.95) -> pd.DataFrame:
         """Say whether each untreated person was indicated within the window, and when.
@@ -158,21 +200,7 @@ class IndicationFit[Specification: _Settings](Result):
         Example:
             print(indication_fit.indication_times().head())
         """
-        untreated, step = ~self.posterior.design.timeline.treated, self.model.step
-        period = self.posterior.implied.period[..., untreated].reshape(-1, untreated.sum())
-        inside = (period != NEVER) & (period < periods_before(self.model.window, step))
-        times = pd.DataFrame(
-            np.where(inside, period * step, np.nan), columns=self.followup.ids[untreated]
-        )
-        lower, upper = times.quantile([(1 - prob) / 2, (1 + prob) / 2]).to_numpy()
-        return pd.DataFrame(
-            {
-                "probability": inside.mean(axis=0),
-                "mean": times.mean(),
-                "lower": lower,
-                "upper": upper,
-            }
-        )
+        return indication_times(self.posterior, self.model.window, prob)
 
     @recorded
     def treatment_probability(self, column: Hashable | None = None) -> Profile:
@@ -220,7 +248,8 @@ class IndicationFit[Specification: _Settings](Result):
         Example:
             indication_fit.log_likelihood().sum(axis=2).mean()
         """
-        return self.posterior.implied.log_likelihood.copy()
+        require_memory(8 * self._pointwise_size, "The log-likelihoods", "Fit with fewer draws=.")
+        return self.posterior.gather("log_likelihood")
 
     @property
     def _pointwise_size(self) -> int:
@@ -238,15 +267,16 @@ class IndicationFit[Specification: _Settings](Result):
         }
         ends = np.zeros(0)
         if pointwise:
+            groups["log_likelihood"] = {"history": self.log_likelihood()}
             ends, seen, expected = treatments_by_time(self.posterior)
             groups["observed_data"] = {"treatments": seen}
-            groups["log_likelihood"] = {"history": self.posterior.implied.log_likelihood}
             replicates = as_generator(self.posterior.key).poisson(expected)
             groups["posterior_predictive"] = {"treatments": replicates}
         axes = {
             "indication": "term",
             "assignment": "assignment_term",
             "hazard": "hazard_term",
+            "after": "after_term",
             "history": "person",
             "treatments": "time",
         }
@@ -283,7 +313,12 @@ class IndicationFit[Specification: _Settings](Result):
             "assignment": _coefficients(assignment, data.assignment),
         }
         if outcome is not None and data.hazard is not None:
-            draws |= {"hazard": outcome.hazard.slopes, "kappa": outcome.kappa, "tau": outcome.tau}
+            draws |= {"hazard": outcome.hazard.slopes, "after": outcome.after}
+            draws |= {"kappa": outcome.kappa, "tau": outcome.tau}
+            if outcome.spell is not None:
+                draws |= {"spell": outcome.spell.size, "fading_time": outcome.spell.time}
+            if outcome.departure is not None:
+                draws["departure_size"] = outcome.departure.size
             draws |= {
                 "shape": outcome.hazard.shape,
                 "log_scale": data.hazard.log_scale(outcome.hazard),

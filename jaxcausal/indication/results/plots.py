@@ -42,7 +42,7 @@ def plot_fit(posterior: IndicationPosterior, prob: float) -> Figure:
     times, seen = step * np.arange(len(at_risk)), np.bincount(periods - 1, timeline.treated)
     observed, fitted = (
         1 - np.cumprod(1 - counts[..., : len(times)] / at_risk, axis=-1)
-        for counts in (seen, posterior.implied.expected)
+        for counts in (seen, posterior.expected)
     )
     figure = plot_band(times, summarise(fitted, prob), pd.Series(observed, times), "Observed", prob)
     figure.axes[0].set(xlabel="Time since the first start", ylabel="Share treated")

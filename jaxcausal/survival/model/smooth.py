@@ -18,6 +18,7 @@ from jaxtyping import Array, Float
 from numpyro import distributions as dist
 
 from jaxcausal.sampling.coefficients import Start
+from jaxcausal.survival.model.spline import SplineHazard
 from jaxcausal.tables.errors import DataError
 from jaxcausal.tables.splines import natural_spline, place_knots
 
@@ -31,7 +32,15 @@ _FEWEST_TIMES, _FIRST_SIZE = 5, 0.3
 
 
 class Departure(NamedTuple):
-    """A draw of a baseline's departure from Weibull: its columns' weights, and their prior size."""
+    """One draw of a baseline's departure from Weibull, or several, as `SplinePrior.sample` gives it.
+
+    Attributes:
+        weights: The weight of each of the prior's columns.
+        size: The scale of the weights' prior.
+
+    Example:
+        departure = jc.survival.Departure(weights=np.array([0.2, -0.1]), size=0.3)
+    """
 
     weights: Float[Any, "... column"]
     size: Float[Any, "..."]
@@ -113,6 +122,22 @@ class SplinePrior(NamedTuple):
         narrowing = jnp.sqrt(1 + prior_sd**2 * jnp.expand_dims(self.events, -1))
         scaled = numpyro.sample("departure", dist.Normal(0, narrowing).to_event())
         return Departure(scaled * prior_sd / narrowing, size)
+
+    def hazard(self, shape: Any, weights: Float[Any, " column"]) -> SplineHazard:
+        """One draw's baseline hazard, to be multiplied by the exponential of `Hazard.eta`.
+
+        Args:
+            shape: The shape of the Weibull that it bends around.
+            weights: The departure's weights.
+
+        Returns:
+            The hazard, on this prior's grid.
+
+        Example:
+            smooth.hazard(1.5, np.zeros(len(smooth.spread))).cumulative_hazard(np.log(2.0))
+        """
+        shapes, tilt = tilted(jnp.atleast_1d(shape), self.log_times)
+        return SplineHazard(self.log_times, shapes[0], tilt[0] + weights @ self.basis)
 
     def start(self) -> Start:
         """Where a sampler starts: at the Weibull, with room to leave it.

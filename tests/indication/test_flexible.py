@@ -1,0 +1,98 @@
+"""The default model, whose rates and ratios change with time, and its surrogate."""
+
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+import jaxcausal as jc
+from jaxcausal.indication.inference import sampler
+from jaxcausal.indication.inference.sketching import draw_sketch
+from jaxcausal.indication.inference.trend import flexible_trend
+from jaxcausal.indication.model.parameters import Courses
+from jaxcausal.indication.model.sketch import rough_log_likelihoods
+from tests import analyses
+from tests.indication.definition import by_definition
+from tests.recovery import assert_recovered
+
+ROLES = {"id": "id", "start": "start", "stop": "stop", "event": "died"}
+SHORT = {
+    "treated": "on_drug",
+    "seed": 0,
+    "chains": 1,
+    "warmup": 50,
+    "draws": 150,
+    "progress": False,
+}
+
+pytestmark = pytest.mark.filterwarnings("ignore::jaxcausal.ConvergenceWarning")
+
+
+@pytest.fixture(scope="module")
+def saved():
+    """A fit with a trend, a spline baseline, a spell and `after=`, whose hazard is bent further."""
+    fit = jc.load(Path(__file__).parents[1] / "saved" / "format2" / "flexible-fit.nc")
+    weights = fit.posterior.parameters.outcome.departure.weights
+    weights += 0.3 * fit.posterior.design.data.clock.spline.spread
+    return fit
+
+
+def test_the_likelihood_is_that_of_the_definition(saved):
+    for draw in (0, 3):
+        expected = np.log(by_definition(saved, draw, 150).sum(axis=1))
+        np.testing.assert_allclose(saved.log_likelihood()[0, draw], expected, atol=2e-4)
+
+
+@pytest.mark.slow
+def test_the_rough_likelihood_is_near_the_exact_one(saved):
+    design, timeline = saved.posterior.design, saved.posterior.design.timeline
+    sketch, weights = draw_sketch(design, np.random.default_rng(0))
+    assert weights.sum() == 150
+    draw = jax.tree.map(lambda leaf: leaf[0, 0], saved.posterior.parameters)
+    with jax.enable_x64(True):
+        rough = jax.jit(
+            lambda: rough_log_likelihoods(Courses.of(draw, design.data.clock), sketch)
+        )()
+    exact = saved.log_likelihood()[0, 0] + timeline.died * np.log(design.data.hazard.time)
+    # A person's log-likelihood is from -8 to 0. The sketch has people in another order.
+    assert np.abs(np.sort(rough[:150]) - np.sort(exact)).mean() < 0.1
+
+
+@pytest.mark.parametrize("periods", [1, 2, 12, 365])
+def test_the_trend_has_columns_for_any_times_of_treatment(periods):
+    spread = np.random.default_rng(0).integers(periods, size=300)
+    for treated_in in spread, 0 * spread, spread[:1]:
+        widths, columns = flexible_trend(periods, treated_in)
+        assert columns.shape == (len(widths), periods + 1)
+        assert np.abs(columns).max() < 10
+
+
+@pytest.mark.slow
+def test_a_falling_rate_and_matching_show_no_effect_of_a_useless_drug():
+    """A steady rate finds harm in such a world, and so does a fit to the matched people alone."""
+    sizes = {"window": 12, "horizon": 12}
+    study = jc.datasets.indication_study(
+        seed=0, people=3000, fixed=1, varying=1, tau=0.0, rate="falling", dying=0.2, **sizes
+    )
+    matching = jc.indication.match(study.followup(), treated="on_drug", on="x1 + z1", seed=0)
+    model = jc.Indication(study.formula, assignment="calendar_year", **sizes)
+    fit = model.fit(matching.followup, **SHORT)
+    assert (fit.sampler, len(fit.followup.ids)) == ("surrogate", 3000)
+    # The chains' density is the exact likelihood, times a prior that varies less.
+    stats = fit.posterior.stats
+    assert np.corrcoef(stats["lp"][0], fit.log_likelihood()[0].sum(axis=1))[0, 1] > 0.4
+    assert stats["accepted"].mean() > 0.5
+    effect = fit.effects(seed=0).summary().iloc[0]
+    # Some 400 controls are indicated. That nobody sees who they are is taken to double the error.
+    assert_recovered(effect["mean"], effect["sd"], 0, 2 * 0.5 / np.sqrt(400), within=3)
+
+
+@pytest.mark.slow
+def test_nuts_takes_over_when_the_surrogate_fails(monkeypatch):
+    monkeypatch.setattr(sampler, "sample_screened", lambda *_, **__: None)
+    options = analyses.QUIET | {"draws": 10, "warmup": 10, "chains": 2}
+    with analyses.short_chains():
+        fits = [analyses.indication(sampler=own, **options) for own in ("surrogate", "nuts")]
+    assert fits[0].sampler == "nuts"
+    analyses.assert_same(*fits)

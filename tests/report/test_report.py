@@ -163,6 +163,27 @@ def test_the_indications_arms_and_effect_are_those_of_the_data(written):
 
 
 @SLOW
+def test_the_indications_methods_follow_its_model(written, tmp_path):
+    fit = load("2/flexible-fit")
+    with analyses.short_chains():
+        moved = fit.prior_sensitivity([0.4, 0.6], **cases.QUIET)
+    matching = jc.indication.match(cases.records(), treated="on_drug", on=["x1"], seed=0)
+    report = jc.report(fit, moved, matching, load("1/risksets-fit"), path=tmp_path / "r.html")
+    for words in (
+        "a spline in the time since entry",
+        "penalised spline",
+        "could fade",
+        "of z1 could change",
+    ):
+        assert words in report.methods
+        assert words not in written("1/indication").methods
+    assert_prints(report.tables["prior_sensitivity"].iloc[1, 1], moved.summary().iloc[1], 100)
+    assert float(report.tables["balance"].iloc[0, 1]) == round(
+        matching.balance["before"].iloc[0], 2
+    )
+
+
+@SLOW
 def test_a_hazards_tables_hold_its_summaries(written):
     tables = written("2/splines").tables
     ratios = np.exp(load("2/splines-fit").idata["posterior"]["beta"].sel(term="risk")).values

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxcausal.indication import Matching, WindowEffects
+from jaxcausal.indication import IndicationFit, Matching, WindowEffects
 from jaxcausal.reporting.common import followups
 from jaxcausal.reporting.common.baseline import Groups, baseline_table, chosen, groups_of, merged
 from jaxcausal.reporting.common.numbers import estimate, exact, fixed
@@ -17,8 +17,15 @@ from jaxcausal.reporting.common.parts import (
     frame,
 )
 from jaxcausal.reporting.common.profiles import given_profile
-from jaxcausal.reporting.common.wording import chains, chosen_priors, listed, people, sentences
-from jaxcausal.reporting.models.hazard import HAZARD_PRIORS, NUTS
+from jaxcausal.reporting.common.wording import (
+    chains,
+    chosen_priors,
+    listed,
+    not_run,
+    people,
+    sentences,
+)
+from jaxcausal.reporting.models.hazard import HAZARD_PRIORS, NUTS, SPLINE_PRIOR
 from jaxcausal.tables.followup.followup import read_event
 
 _ESTIMANDS = {
@@ -54,6 +61,10 @@ def indication_contents(request: Request) -> Contents:
         elif isinstance(analysis.result, Matching):
             contents.methods.append(_matching(analysis))
             contents.checks += _balance(analysis)
+        elif analysis.call.name == "prior_sensitivity":
+            paragraph, items = _sensitivity(request, analysis)
+            contents.methods.append(paragraph)
+            contents.results += items
         else:
             contents.results += given_profile(request, analysis)
     contents.results.append(_parameters(request))
@@ -76,19 +87,45 @@ def _arms(request: Request) -> Groups:
     ]
 
 
+def _death(fit: IndicationFit) -> tuple[str, str]:
+    """The model of death, and its priors."""
+    model = fit.model
+    if model.outcome != "joint":
+        return "Survival was not in the model, so it did not inform the times of indication.", ""
+    flexible = "departure_size" in fit.summary().index
+    hazard = sentences(
+        f"The hazard of death was Weibull{', times a penalised spline in log time,' * flexible} and "
+        f"proportional in {model.hazard or model.formula}, with one hazard ratio from indication on and "
+        "another for treatment.",
+        "The first of those could fade, or grow, with the time since indication." * model.spell,
+        f"The hazard ratios of {model.after} could change at indication." * bool(model.after),
+    )
+    priors = sentences(
+        HAZARD_PRIORS,
+        SPLINE_PRIOR * flexible,
+        "The log hazard ratios of indication and of treatment had normal priors with mean 0 and standard "
+        "deviation 1.5.",
+        "The size of the fading had a standard normal prior on the log scale, and its time a log-normal "
+        "one around a quarter of the horizon." * model.spell,
+        "Each change at indication had a normal prior with mean 0 and standard deviation 0.5 per standard "
+        "deviation of its term." * bool(model.after),
+    )
+    return hazard, priors
+
+
 def _methods(request: Request, arms: Groups) -> list[str]:
     fit, call = request.fit.result, request.fit.call
-    model, joint = fit.model, fit.model.outcome == "joint"
-    trend = "could change with time" if model.trend else "was otherwise constant in time"
-    assignment = "a constant" if model.assignment == "1" else f"logistic in {model.assignment}"
-    death = (
-        f"The hazard of death was Weibull, proportional in {model.hazard or model.formula}, with one "
-        "hazard ratio from indication on and another for treatment."
-        if joint
-        else "Survival was not in the model, so it did not inform the times of indication."
+    model, (death, death_priors) = fit.model, _death(fit)
+    trend = (
+        "followed a spline in the time since entry" if model.trend else "had no other trend in time"
     )
+    assignment = "a constant" if model.assignment == "1" else f"logistic in {model.assignment}"
     how = (
         "summed out by quadrature" if model.method == "exact" else "approximated by a Kalman filter"
+    )
+    sampler = NUTS + (
+        " on a surrogate likelihood, with each move accepted or rejected by the model's own"
+        * (fit.sampler == "surrogate")
     )
     return [
         sentences(
@@ -102,16 +139,31 @@ def _methods(request: Request, arms: Groups) -> list[str]:
             death,
         ),
         sentences(
-            "The slopes of indication and of treatment had normal priors on standardised terms, and the "
-            "autocorrelation had a uniform prior from 0 to 0.98.",
-            HAZARD_PRIORS * joint,
-            "The log hazard ratios of indication and of treatment had normal priors with mean 0 and "
-            "standard deviation 1.5." * joint,
+            "The coefficients of indication and of treatment had normal priors on standardised terms, and "
+            "the autocorrelation had a uniform prior from 0 to 0.98.",
+            death_priors,
             chosen_priors(call.find("Indication")["priors"]),
             f"The latent process was {how}.",
-            chains(call, NUTS),
+            chains(call, sampler),
         ),
     ]
+
+
+def _sensitivity(request: Request, analysis: Analysis) -> tuple[str, list[Item]]:
+    """The methods, the table and the figure of the effect under other priors."""
+    profile, call = analysis.result, analysis.call
+    window = exact(call["window"] or request.fit.result.model.window)
+    methods = (
+        f"We reweighted the draws (seed {exact(call['seed'])}) to other priors for the probability of "
+        f"treatment once indicated, with medians of {listed(profile.labels)} and a standard deviation of "
+        f"{exact(call['spread'])} in the log odds."
+    )
+    summary = profile.summary(prob=request.prob)
+    rows = [[exact(chance), estimate(row, 100, 0)] for chance, row in summary.iterrows()]
+    table = frame([profile.labels.name, _ESTIMANDS["effect"][0]], rows)
+    caption = f"{profile.title} under other priors, for the window of {window}"
+    figure = Picture(call.name, caption, profile.plot(prob=request.prob))
+    return methods, [Table(call.name, caption, table, request.legend), figure]
 
 
 def _terms(on: object) -> str:
@@ -175,7 +227,8 @@ def _matching(analysis: Analysis) -> str:
     return (
         f"We matched each of {len(pairs):,} treated people to the nearest who was never treated, by the "
         f"Mahalanobis distance in {_terms(call['on'])} at entry, with replacement (seed "
-        f"{exact(call['seed'])}). That kept {pairs['control'].nunique():,} of the untreated."
+        f"{exact(call['seed'])}). That kept {pairs['control'].nunique():,} of the untreated. "
+        "The model's likelihood held everyone, whether matched or not."
     )
 
 
@@ -201,6 +254,9 @@ def _parameters(request: Request) -> Table:
         "the log-odds of treatment.",
         "hazard[...], kappa (indication) and tau (treatment) are log hazard ratios."
         * ("tau" in summary.index),
+        "after[...] is a change in one at indication." * bool(request.fit.result.model.after),
+        "The indication's hazard ratio starts at exp(spell) times its final value."
+        * ("spell" in summary.index),
     )
     return Table(
         "parameters", "The model's parameters", frame(["Parameter", "Estimate"], rows), note
@@ -209,6 +265,7 @@ def _parameters(request: Request) -> Table:
 
 def _assumptions(request: Request) -> list[Assumption]:
     model, untestable = request.fit.result.model, "The data cannot test this."
+    varied = any(own.call.name == "prior_sensitivity" for own in request.analyses)
     terms = "is by chance" if model.assignment == "1" else f"depends only on {model.assignment}"
     found = [
         Assumption(
@@ -222,7 +279,8 @@ def _assumptions(request: Request) -> list[Assumption]:
         ),
         Assumption(
             "The data tell those never indicated from those indicated and not treated.",
-            "The fit warns if the prior decides that. See the warnings.",
+            "The fit warns if the prior decides that. "
+            + ("The results vary that prior." if varied else not_run("fit.prior_sensitivity(...)")),
         ),
         Assumption("Censoring is independent of death, within each arm.", untestable),
     ]

@@ -130,6 +130,7 @@ def _outline(old: _Record) -> Document:
         "has_endings": bool(getattr(old, "mortal", True)),
         "event_column": None,
         "waves_before_time_zero": 0,
+        "has_no_time_column": False,
     }
 
 
@@ -615,6 +616,8 @@ def _effects(old: _Record) -> Document:
         "estimands": named_arrays(old.draws),
         "added_variance": named_arrays(old.added_variance),
         "support": named_arrays(old.support),
+        "corrected": [],
+        "outcome_sds": None,
     }
 
 

@@ -21,7 +21,16 @@ USERS = {
     "reporting": [],
 }
 SHARED = ["common", "runtime", "sampling", "tables", "results", "learners"]
-FOLDERS = ["common", "model", "inference", "simulation", "subcohort", "results", "models"]
+FOLDERS = [
+    "common",
+    "model",
+    "inference",
+    "simulation",
+    "correction",
+    "subcohort",
+    "results",
+    "models",
+]
 """The parts of those packages. Each imports only those before it, and the top files import any."""
 
 MATHEMATICS = {

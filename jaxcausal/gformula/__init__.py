@@ -4,6 +4,7 @@ from jaxcausal.gformula.fit import GFormulaFit
 from jaxcausal.gformula.pooled import PooledFit
 from jaxcausal.gformula.results.checks import Check
 from jaxcausal.gformula.results.coefficients import ModelCoefficients
+from jaxcausal.gformula.results.cross_check import CrossCheck
 from jaxcausal.gformula.results.dose_response import DoseResponse
 from jaxcausal.gformula.results.effects import Effects, side_by_side
 from jaxcausal.gformula.results.estimates import Estimates
@@ -28,6 +29,7 @@ from jaxcausal.gformula.specification import GFormula
 
 __all__ = [
     "Check",
+    "CrossCheck",
     "Custom",
     "CustomRule",
     "DoseResponse",

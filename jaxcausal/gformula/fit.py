@@ -11,7 +11,7 @@ import jax
 import numpy as np
 import pandas as pd
 
-from jaxcausal.common.arguments import require_count, require_number
+from jaxcausal.common.arguments import require_count
 from jaxcausal.common.files import PathLike
 from jaxcausal.common.notices import warn
 from jaxcausal.gformula import sensitivity
@@ -39,7 +39,6 @@ from jaxcausal.results.summary import ConvergenceWarning, check_convergence
 from jaxcausal.sampling.chains import Schedule
 from jaxcausal.sampling.seeds import Seed, as_key
 from jaxcausal.tables.cohort.cohort import Cohort
-from jaxcausal.tables.cohort.lead_in import find_wave
 from jaxcausal.tables.formula import Formula
 
 if TYPE_CHECKING:
@@ -255,22 +254,27 @@ class GFormulaFit(FittedModels):
     def trim(
         self,
         *,
-        above: float,
         seed: Seed,
+        above: float | None = None,
         start: float | None = None,
+        within: tuple[float, float] | None = None,
         treatment: Hashable | None = None,
         checkpoint: PathLike | None = None,
         progress: bool = True,
     ) -> GFormulaFit:
-        """Refit without the people who have no counterpart at or below a threshold of treatment.
+        """Refit without the people who have no counterpart with another treatment.
 
-        They are those above the threshold whose propensity score is outside the range of the others'.
+        For a continuous treatment, they are those above a threshold whose propensity score is outside the
+        range of the others'. For a binary one, they are those whose chance of it at its first wave is
+        outside the range that the treated and the untreated share. The effects are of the people left.
 
         Args:
-            above: The threshold.
             seed: An integer or a JAX key.
-            start: The time of the first wave at which to look; by default, time zero.
-            treatment: The continuous treatment to trim on, if there are several.
+            above: For a continuous treatment, the threshold.
+            start: For a continuous treatment, the time of the first wave at which to look; by default,
+                time zero.
+            within: For a binary treatment, the range of chances to keep instead, such as (0.05, 0.95).
+            treatment: The treatment to trim on, if there are several.
             checkpoint: A file that keeps the chains as they run. The same call goes on from it.
             progress: Whether to show a progress bar.
 
@@ -281,22 +285,7 @@ class GFormulaFit(FittedModels):
             print(fit.trim(above=140, start=5, seed=3).cohort.set_aside["reason"].value_counts())
         """
         require_unchanged(self.posterior)
-        require_number("above", above)
-        names = [t.name for t in self.cohort.treatments]
-        continuous = [t.name for t in self.cohort.treatments if not t.levels]
-        if treatment not in (None, *names):
-            raise ValueError(f"treatment must be one of {names}, not {treatment!r}.")
-        if not continuous or treatment not in (None, *continuous):
-            raise ValueError(
-                f"trim needs a continuous treatment, and {treatment or names[0]!r} is discrete. To see "
-                "whether a regime stays within the data, use the effects' positivity()."
-            )
-        if treatment is None and len(continuous) > 1:
-            raise ValueError(f"Say with treatment= which of {continuous} to trim on.")
-        name = continuous[0] if treatment is None else treatment
-        times = self.cohort.times
-        first = times[0 if start is None else find_wave("start", start, times)]
-        cohort = sensitivity.trimmed_cohort(self.posterior, name, above, first)
+        cohort = sensitivity.trim(self.posterior, treatment, above, start, within)
         schedule = self.posterior.schedule
         return checked(
             sample_cohort(

@@ -19,7 +19,7 @@ class PooledFit(FittedModels):
     """Fits to several imputations of one cohort, which `GFormulaFit.impute_forward` returns.
 
     Each imputation counts as a chain, so R-hat also shows how much they disagree. It has `summary`,
-    `plot`, `compare` and `dose_response`, just as one fit has.
+    `plot`, `compare`, `cross_check` and `dose_response`, just as one fit has.
 
     Attributes:
         fits: The `GFormulaFit` of each imputation.

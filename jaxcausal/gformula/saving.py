@@ -17,6 +17,7 @@ from jaxcausal.gformula.model.nodes import Form, Node
 from jaxcausal.gformula.pooled import PooledFit
 from jaxcausal.gformula.results.checks import Check
 from jaxcausal.gformula.results.coefficients import ModelCoefficients
+from jaxcausal.gformula.results.cross_check import CrossCheck
 from jaxcausal.gformula.results.dose_response import DoseResponse
 from jaxcausal.gformula.results.effects import Effects
 from jaxcausal.gformula.results.estimates import Estimates
@@ -61,6 +62,8 @@ from jaxcausal.results.saving import (
 )
 from jaxcausal.sampling.chains import Schedule
 from jaxcausal.tables.formula import Formula, formula_levels
+
+_WEIGHTING = "weights", "overlap", "balance"
 
 
 def _write_posterior(posterior: CohortPosterior) -> Document:
@@ -287,6 +290,8 @@ def _write_effects(effects: Effects) -> Document:
         "estimands": named_arrays(effects.draws),
         "added_variance": named_arrays(effects.added_variance),
         "support": named_arrays(effects.support),
+        "corrected": named_arrays(effects.corrected),
+        **arrays(outcome_sds=effects.outcome_sd),
     }
 
 
@@ -305,6 +310,8 @@ def _read_effects(fields: Fields) -> Effects:
         added_variance=read_named_arrays(fields, "added_variance", "..."),
         support=read_named_arrays(fields, "support", "chain draw treatment regime wave"),
         competing="removed" if fields.get("competing_removed", bool) else "kept",
+        corrected=read_named_arrays(fields, "corrected", "regime wave group"),
+        outcome_sd=fields.optional_array("outcome_sds", "wave"),
     )
 
 
@@ -354,6 +361,20 @@ def _read_check(fields: Fields) -> Check:
     return Check(own.name, own.labels, own.draws, own.outline, distributions=distributions)
 
 
+def _write_cross_check(check: CrossCheck) -> Document:
+    return _write_estimates(check) | {
+        name: write_table(getattr(check, name)) for name in _WEIGHTING
+    }
+
+
+def _read_cross_check(fields: Fields) -> CrossCheck:
+    own, tables = (
+        _read_estimates(fields),
+        {name: read_table(fields.part(name)) for name in _WEIGHTING},
+    )
+    return CrossCheck(own.name, own.labels, own.draws, own.outline, own.regimes, **tables)
+
+
 def _write_coefficients(coefficients: ModelCoefficients) -> Document:
     return {"labels": write_table(coefficients.labels), **arrays(draws=coefficients.draws)}
 
@@ -373,6 +394,7 @@ def kinds(learners: Sequence[LearnerKind]) -> tuple[Kind, ...]:
         Kind("effects", Effects, _write_effects, _read_effects),
         Kind("dose_response", DoseResponse, _write_dose_response, _read_dose_response),
         Kind("check", Check, _write_check, _read_check),
+        Kind("cross_check", CrossCheck, _write_cross_check, _read_cross_check),
         Kind("model_coefficients", ModelCoefficients, _write_coefficients, _read_coefficients),
         Kind("estimates", Estimates, _write_estimates, _read_estimates),
     )

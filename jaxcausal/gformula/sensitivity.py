@@ -2,57 +2,114 @@
 
 from collections.abc import Hashable
 
-import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
+from jaxcausal.common.arguments import require_number
 from jaxcausal.gformula.inference.pointwise import redraw
 from jaxcausal.gformula.inference.posterior import CohortPosterior
+from jaxcausal.gformula.inference.propensity import propensity_scores
 from jaxcausal.gformula.model.layout import Layout
-from jaxcausal.learners import evaluate
 from jaxcausal.learners.protocol import Predictors
 from jaxcausal.sampling.seeds import as_generator
 from jaxcausal.tables.cohort.cohort import Cohort
 from jaxcausal.tables.cohort.known import bind_rules
+from jaxcausal.tables.cohort.lead_in import find_wave
+from jaxcausal.tables.errors import show
 
-_SCORE_DRAWS = 50
+
+def trim(
+    posterior: CohortPosterior,
+    name: Hashable | None,
+    above: float | None,
+    start: float | None,
+    within: tuple[float, float] | None,
+) -> Cohort:
+    """The cohort that `GFormulaFit.trim` fits, given its arguments."""
+    cohort = posterior.layout.cohort
+    names = [own.name for own in cohort.treatments]
+    if name not in (None, *names):
+        raise ValueError(f"treatment must be one of {names}, not {name!r}.")
+    named = [own for own in cohort.treatments if name in (None, own.name)]
+    suited = [own.name for own in named if len(own.levels) == (2 if above is None else 0)]
+    if not suited or (within if above is not None else start) is not None:
+        kinds = {0: "continuous", 2: "binary"}
+        raise ValueError(
+            "trim needs a continuous treatment with above= and any start=, or a binary one with neither "
+            f"and any within=, and {named[0].name!r} is {kinds.get(len(named[0].levels), 'neither')}. To "
+            "see whether a regime stays within the data, use the effects' positivity()."
+        )
+    if len(suited) > 1:
+        raise ValueError(f"Say with treatment= which of {suited} to trim on.")
+    if above is None:
+        if within is not None and not (
+            np.shape(within) == (2,) and 0 <= within[0] < within[1] <= 1
+        ):
+            raise ValueError(f"within must be two chances, such as (0.05, 0.95), not {within!r}.")
+        return _overlapping(posterior, suited[0], within)
+    require_number("above", above)
+    first = cohort.times[0 if start is None else find_wave("start", start, cohort.times)]
+    return _with_counterparts(posterior, suited[0], above, first)
 
 
-def trimmed_cohort(
+def _with_counterparts(
     posterior: CohortPosterior, name: Hashable, above: float, start: float
 ) -> Cohort:
     """Without the people who, at some wave, are above the threshold and like nobody below it.
 
-    The propensity score is the posterior mean of the treatment's conditional mean, which in a normal
-    model determines its whole density. The chance of each mass, and of staying unchanged, is one more
-    score. Gaps in the history are at their posterior medians.
+    Waves that share a model are judged together, on each of its propensity scores.
     """
     layout, cohort = posterior.layout, posterior.layout.cohort
-    stride = -(-posterior.schedule.draws // _SCORE_DRAWS)
-    values = layout.completed(np.quantile(posterior.imputed, 0.5, (0, 1), method="lower"))
-    stored, lonely = layout.encode(values), np.zeros(len(cohort.ids), bool)
-    for equation, model, draws in zip(
-        layout.equations, posterior.models, posterior.draws, strict=True
-    ):
-        indices = [k for k in equation.nodes if cohort.waves[layout.nodes[k].wave] >= start]
-        if layout.nodes[equation.node].name != name or not indices:
+    scores, lonely = propensity_scores(posterior, name), np.zeros(len(cohort.ids), bool)
+    for pool in dict.fromkeys(tuple(layout.history.pooled_with(index)) for index in scores):
+        indices = [k for k in pool if cohort.waves[layout.nodes[k].wave] >= start]
+        if not indices:
             continue
-        rows, some = layout.history.rows(equation), jax.tree.map(lambda a: a[:, ::stride], draws)
-        scores = evaluate.over_draws(evaluate.mean, model, some, rows.predictors(stored))
-        by_cell = np.full(values.size, np.nan)
-        # Padding shares the first cell, so the rows that count are written last.
-        order = np.argsort(rows.weight > 0, kind="stable")
-        by_cell[rows.cell[order]] = scores.mean(axis=(0, 1))[order]
-        score = by_cell.reshape(values.shape)[indices]
         seen = np.array([layout.nodes[k].offset + layout.nodes[k].values for k in indices])
         if not (seen <= above).any():
-            raise ValueError(
-                f"Nobody has {name!r} at or below {above} in {layout.label(equation)}."
-            )
-        others = score[seen <= above]
-        outside = (score < np.nanmin(others)) | (score > np.nanmax(others))
-        lonely[layout.people] |= ((seen > above) & outside).any(axis=0)
+            label = layout.label(layout.equations[layout.equations_of[pool[0]][0]])
+            raise ValueError(f"Nobody has {name!r} at or below {above} in {label}.")
+        for score in np.swapaxes([scores[k] for k in indices], 0, 1):
+            lonely[layout.people] |= ((seen > above) & _outside(score, seen <= above)).any(axis=0)
     return cohort.without(lonely, f"trimmed: {name!r} is above {above}, unlike anyone's below it")
+
+
+def _overlapping(
+    posterior: CohortPosterior, name: Hashable, within: tuple[float, float] | None
+) -> Cohort:
+    """Without the people whose chance of a binary treatment, when it is first set, is outside a range.
+
+    By default it is the range that the treated and the untreated share. Later waves are not looked at,
+    since a later score depends on the earlier treatment, and on survival.
+    """
+    layout, cohort = posterior.layout, posterior.layout.cohort
+    scores = propensity_scores(posterior, name)
+    index = next(k for k in scores if layout.nodes[k].wave >= cohort.origin)
+    node, (score,), lonely = layout.nodes[index], scores[index], np.zeros(len(cohort.ids), bool)
+    earlier = [own for own in layout.nodes[:index] if own.wave >= cohort.origin]
+    if any(own.fatal for own in earlier):
+        raise ValueError(
+            f"{name!r} first varies after some people have died, so trimming would remove survivors only. "
+            f"Give the Cohort time_zero={show(cohort.waves[node.wave])}, and fit again."
+        )
+    if within is None:
+        lonely[layout.people] = _outside(score, node.values == 0) | _outside(
+            score, node.values == 1
+        )
+        reason = "unlike anyone's with the other treatment"
+    else:
+        lonely[layout.people] = (score < within[0]) | (score > within[1])
+        reason = f"outside {within[0]} to {within[1]}"
+    if len(np.unique(node.values[~lonely[layout.people] & ~np.isnan(node.values)])) < 2:
+        raise ValueError(
+            f"Trimming would leave nobody at one level of {name!r}: they do not overlap."
+        )
+    return cohort.without(lonely, f"trimmed: the chance of {name!r} is {reason}")
+
+
+def _outside(score: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Whose score is outside the range of some others'."""
+    return (score < np.nanmin(score[others])) | (score > np.nanmax(score[others]))
 
 
 def _moved_forward(layout: Layout, values: np.ndarray, waves: int, index: int) -> Predictors:

@@ -148,6 +148,7 @@ def write_outline(outline: Outline) -> Document:
         "has_endings": bool(outline.mortal),
         "event_column": write_value(outline.event),
         "waves_before_time_zero": int(outline.origin),
+        "has_no_time_column": outline.timeless,
     }
 
 
@@ -158,7 +159,7 @@ def read_outline(fields: Fields) -> Outline:
     mortal, event = fields.get("has_endings", bool), read_value(fields, "event_column")
     if not 0 <= (origin := fields.get("waves_before_time_zero", int)) < len(waves):
         raise fields.error("waves_before_time_zero", f"is {origin}, of {len(waves)} waves")
-    return Outline(waves, listed, mortal, event, origin)
+    return Outline(waves, listed, mortal, event, origin, fields.get("has_no_time_column", bool))
 
 
 def _write_rules(rules: Rules) -> list[Document]:

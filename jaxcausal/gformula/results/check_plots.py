@@ -21,6 +21,7 @@ from jaxcausal.gformula.results.plots import (
     survival_label,
     time_axis,
 )
+from jaxcausal.gformula.results.robustness_plots import plot_tipping_point
 from jaxcausal.gformula.simulation.estimands import CONTRASTS, RATIOS
 from jaxcausal.results.figures import COLOURS, add_legend, intervals, panels, plain, plot_profile
 from jaxcausal.tables.cohort.outline import Outline
@@ -207,5 +208,6 @@ PAINTERS: dict[str, Callable[..., Figure]] = {
     "positivity": plot_positivity,
     "saie": plot_saie_grid,
     "analyses": plot_side_by_side,
+    "tipping_point": plot_tipping_point,
 }
 """The figure of each kind of `Estimates`, by its name."""

@@ -55,8 +55,8 @@ class DoseResponse(Result):
             prob: The probability of the equal-tailed intervals.
 
         Returns:
-            A row per `estimand`, `dose`, `time` and `group`, with the columns `mean`, `sd`, `lower`,
-            `upper`, `mcse`, `ess` and `r_hat`.
+            A row per `estimand`, `dose`, `time` and `group`, with its `estimator` and the columns `mean`,
+            `sd`, `lower`, `upper`, `mcse`, `ess` and `r_hat`.
 
         Example:
             print(curve.summary().query("estimand == 'pcie' and time == 15"))
@@ -120,7 +120,9 @@ class DoseResponse(Result):
 
     def __repr__(self) -> str:
         table, effects = self._at(None, 0.95), self.effects
-        estimand = next(name for name in ("pcie", "risk_difference") if name in effects.draws)
+        estimand = next(
+            name for name in (effects.outline.effect, "risk_difference") if name in effects.draws
+        )
         table = table[(table["estimand"] == estimand) & (table["group"] == effects.groups[0])]
         shown = table[["estimand", "dose", "time", "mean", "lower", "upper"]]
         return (

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
+from jaxcausal.gformula.results import confounding
 from jaxcausal.gformula.results.estimates import Estimates
 from jaxcausal.gformula.simulation.estimands import CONTRASTS, saie
 from jaxcausal.gformula.simulation.montecarlo import worst_added_variance
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 KEYS = ["estimand", "regime", "time", "group"]
+_ESTIMATORS = np.array(["plug-in", "both", "corrected"])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -36,7 +38,8 @@ class Effects(Result):
     given strata, `saie`. A binary outcome also has `mean_ratio` and `odds_ratio`. With deaths or
     events there are `restricted_mean` and `restricted_mean_difference`. If there is an event, or death
     is the outcome or has a competing cause, there are `risk`, `risk_difference`, `risk_ratio` and
-    `competing_risk`. Where there is an event, survivors are those alive and free of it.
+    `competing_risk`. Where there is an event, survivors are those alive and free of it. In a study
+    with no time column, `average_effect` takes the place of `pcie`.
 
     Attributes:
         draws: Each estimand's draws; NaN at waves where it is not defined.
@@ -47,6 +50,8 @@ class Effects(Result):
         support: What `positivity` reports.
         competing: Whether any competing event was "kept" or "removed". If it was removed, there is no
             `competing_risk`.
+        corrected: By estimand, the rows whose draws are corrected. All others are the plug-in's.
+        outcome_sd: The standard deviation of the outcome at each wave, for E-values.
 
     Example:
         print(effects)
@@ -61,6 +66,8 @@ class Effects(Result):
     added_variance: dict[str, Float[np.ndarray, "regime wave group"]]
     support: dict[str, Float[np.ndarray, "chain draw treatment regime wave"]]
     competing: Literal["kept", "removed"] = "kept"
+    corrected: dict[str, Bool[np.ndarray, "regime wave group"]] = field(default_factory=dict)
+    outcome_sd: Float[np.ndarray, " wave"] | None = None
 
     def summary(self, *, prob: float = 0.95) -> pd.DataFrame:
         """Summarise the posterior of every estimand.
@@ -69,8 +76,8 @@ class Effects(Result):
             prob: The probability of the equal-tailed intervals.
 
         Returns:
-            A row per `estimand`, `regime`, `time` and `group`, with the columns `mean`, `sd`,
-            `lower`, `upper`, `mcse`, `ess` and `r_hat`.
+            A row per `estimand`, `regime`, `time` and `group`. Its `estimator` is "plug-in" or
+            "corrected", and then come the columns `mean`, `sd`, `lower`, `upper`, `mcse`, `ess` and `r_hat`.
 
         Example:
             print(effects.summary().query("estimand == 'pcie' and group == 'all'"))
@@ -145,7 +152,8 @@ class Effects(Result):
             reference: The group that the others are contrasted with; by default, the first.
 
         Returns:
-            The posterior of each group's estimands less the reference's.
+            The posterior of each group's estimands less the reference's. The `estimator` is "both" where
+            just one of the two is corrected.
 
         Example:
             differences = effects.between_groups(50)
@@ -160,6 +168,9 @@ class Effects(Result):
         differences = replace(
             self,
             draws={name: v[..., others] - v[..., [base]] for name, v in self.draws.items()},
+            corrected={
+                n: (1 * v[..., others] + v[..., [base]]) / 2 for n, v in self.corrected.items()
+            },
             groups=tuple(f"{self.groups[k]} - {self.groups[base]}" for k in others),
         )
         return Estimates("between_groups", *differences._rows(), self.outline, self.regimes)
@@ -181,12 +192,13 @@ class Effects(Result):
             effects.saie_grid(gap=[0, 0.05, 0.1]).summary()
         """
         outcome, base = self.outline.outcome, self.regimes.index(self.reference)
-        if outcome is None or len(self.regimes) < 2:
+        if outcome is None or len(self.regimes) < 2 or "survival" not in self.draws:
             raise ValueError("The SAIE needs an outcome among survivors, and a regime.")
         if not (np.isfinite(gap).all() and all(0 <= value <= 1 for value in monotonicity)):
             raise ValueError("Each gap must be a number, and each monotonicity between 0 and 1.")
         pcie, survival = (
-            self.draws[name][:, :, :, outcome.waves[-1]] for name in ("pcie", "survival")
+            self.draws[name][:, :, :, outcome.waves[-1]]
+            for name in (self.outline.effect, "survival")
         )
         labels, draws = [], []
         for (r, regime), (g, group), delta, lam in itertools.product(
@@ -199,6 +211,48 @@ class Effects(Result):
                 )
         table = pd.DataFrame(labels, columns=["regime", "group", "gap", "monotonicity"])
         return Estimates("saie", table, np.stack(draws, axis=-1), self.outline)
+
+    def e_values(self, *, prob: float = 0.95) -> pd.DataFrame:
+        """How strong a confounder that was never measured would have to be, to explain each effect away.
+
+        An E-value of 2 says that it would have to double the chance of the treatment and the risk of the
+        outcome, given all that was measured. A continuous outcome's effect is first turned into a rough
+        risk ratio, through the outcome's standard deviation.
+
+        Args:
+            prob: The probability of the equal-tailed intervals.
+
+        Returns:
+            For each effect on the outcome and on the risk: its labels, the median `risk_ratio`, the
+            `e_value` of that, and the `e_value_limit` of the interval's end that is nearer to no effect.
+
+        Example:
+            print(effects.e_values().query("time == 15"))
+        """
+        return confounding.e_values(self, prob)
+
+    @recorded
+    def tipping_point(
+        self,
+        *,
+        with_treatment: Sequence[float] | None = None,
+        with_outcome: Sequence[float] | None = None,
+    ) -> Estimates:
+        """The effects at their last time, less the most bias that an unmeasured confounder could give.
+
+        The bias is taken off in the direction of no effect. By default the strengths span the E-values.
+
+        Args:
+            with_treatment: How many times as common the confounder is under one treatment as under another.
+            with_outcome: By how many times it multiplies the risk of the outcome.
+
+        Returns:
+            The posterior of each effect for each pair of strengths.
+
+        Example:
+            effects.tipping_point().plot()
+        """
+        return confounding.tipping_point(self, with_treatment, with_outcome)
 
     @recorded
     def positivity(self) -> Estimates:
@@ -241,7 +295,7 @@ class Effects(Result):
         table = table[(table["estimand"] != "survival_difference") | self.outline.mortal]
         last = table.groupby(["estimand", "regime"], sort=False).tail(1)
         last = last.reset_index(drop=True).join(summarise(draws[..., last.index]))
-        shown = last[[*KEYS[:3], "mean", "lower", "upper"]]
+        shown = last[[*KEYS[:3], "estimator", "mean", "lower", "upper"]]
         changed = self.support["changed"].any(axis=(0, 1, 2, 4))
         idle = [name for name, acts in zip(self.regimes[1:], changed[1:], strict=True) if not acts]
         return (
@@ -266,7 +320,13 @@ class Effects(Result):
             for regime, wave, group in np.argwhere(self._reported(name))
         ]
         draws = [values[:, :, self._reported(name)] for name, values in self.draws.items()]
-        return pd.DataFrame(labels, columns=KEYS), np.concatenate(draws, axis=2)
+        shares = [
+            np.broadcast_to(self.corrected.get(name, 0), own.shape[2:])[self._reported(name)]
+            for name, own in self.draws.items()
+        ]
+        estimator = _ESTIMATORS[(2 * np.concatenate(shares)).astype(int)]
+        table = pd.DataFrame(labels, columns=KEYS).assign(estimator=estimator.tolist())
+        return table, np.concatenate(draws, axis=2)
 
 
 def check_effects(effects: Effects) -> Effects:
@@ -278,15 +338,15 @@ def check_effects(effects: Effects) -> Effects:
 
 
 @recorded
-def side_by_side(analyses: Mapping[str, Effects], *, estimand: str = "pcie") -> Estimates:
+def side_by_side(analyses: Mapping[str, Effects], *, estimand: str | None = None) -> Estimates:
     """Set one estimand, at its last wave, side by side under several analyses.
 
     Args:
         analyses: The effects of each analysis, by name.
-        estimand: The estimand to show.
+        estimand: The estimand to show; by default, the effect on the outcome.
 
     Returns:
-        Its posterior for each `analysis`, `regime` and `group`.
+        Its posterior for each `analysis`, `regime` and `group`, with the `estimator`.
 
     Example:
         print(jc.side_by_side({"As measured": effects, "Cholesterol imputed": pooled_effects}))
@@ -294,13 +354,11 @@ def side_by_side(analyses: Mapping[str, Effects], *, estimand: str = "pcie") -> 
     tables, draws = [], []
     for name, effects in analyses.items():
         labels, values = effects._rows()
-        rows = labels["estimand"] == estimand
+        rows = labels["estimand"] == (wanted := estimand or effects.outline.effect)
         if not rows.any():
-            raise ValueError(
-                f"Analysis {name!r} has no {estimand!r}; it has {list(effects.draws)}."
-            )
+            raise ValueError(f"Analysis {name!r} has no {wanted!r}; it has {list(effects.draws)}.")
         rows &= labels["time"] == labels.loc[rows, "time"].max()
-        tables.append(labels[rows].assign(analysis=name)[["analysis", *KEYS]])
+        tables.append(labels[rows].assign(analysis=name)[["analysis", *KEYS, "estimator"]])
         draws.append(values[..., rows.to_numpy()])
     # Analyses may differ in their number of chains: lay each end to end, and thin to the shortest.
     chains = min(values.shape[0] for values in draws)

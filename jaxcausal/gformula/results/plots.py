@@ -44,6 +44,7 @@ def time_axis(panel: Axes, waves: pd.Index, label: object) -> None:
     panel.set(xlabel=plain(waves.name), ylabel=plain(label))
     if not is_long(waves):
         panel.set_xticks(waves[:: len(waves) // 9 + 1])
+    panel.xaxis.set_visible(len(waves) > 1)
     # Series stand side by side, up to three tenths of the shortest interval from their time.
     margin = 0.02 * np.ptp(waves) + 0.33 * np.diff(waves).min(initial=np.ptp(waves) or 1)
     panel.set_xlim(waves[0] - margin, waves[-1] + margin)
@@ -67,7 +68,7 @@ def survival_label(outline: Outline) -> str:
     return f"Probability of being alive and free of {outline.event}"
 
 
-def _titles(
+def titles_of(
     outline: Outline, estimands: Collection[str], *, direct: bool = False
 ) -> dict[str, tuple[str, str, float | None]]:
     """The title, axis label and value of no effect of each of these estimands that is worth a panel."""
@@ -95,6 +96,7 @@ def _titles(
     titles: dict[str, tuple[str, str, float | None]] = {
         "mean": (f"Mean{among}", name, None),
         "pcie": (f"Effect{among}" + " (PCIE)" * outline.mortal, f"Difference in {name}", 0),
+        "average_effect": ("Average effect", f"Difference in {name}", 0),
         "mean_ratio": (f"Ratio of probabilities{among}", f"Ratio of {chance}", 1),
         "odds_ratio": (f"Odds ratio{among}", f"Ratio of the odds of {chance[2:-1]}", 1),
         "saie": ("Effect among always-survivors (SAIE)", f"Difference in {name}", 0),
@@ -117,7 +119,8 @@ def _titles(
     return {estimand: labels for estimand, labels in titles.items() if estimand in estimands}
 
 
-def _dress(panel: Axes, title: str, neutral: float | None) -> None:
+def dress(panel: Axes, title: str, neutral: float | None) -> None:
+    """Give a panel its title, and a line at any value of no effect."""
     panel.set_title(plain(title, 38), size=10)
     if neutral is not None:
         panel.axhline(neutral, color="0.7", linewidth=0.8, zorder=0)
@@ -133,7 +136,7 @@ def plot_effects(
     direct: bool = False,
 ) -> Figure:
     """A panel for each estimand and group, or difference between two, with a series for each regime."""
-    titles = _titles(outline, set(summary["estimand"]), direct=direct)
+    titles = titles_of(outline, set(summary["estimand"]), direct=direct)
     shown, groups = list(titles), summary["group"].unique()
     figure, axes = panels(len(shown) * len(groups), 3 if len(groups) == 1 else len(shown))
     for place, panel in enumerate(axes):
@@ -143,7 +146,7 @@ def plot_effects(
         if differences:
             label, neutral = "Difference between the groups", 0
         by_regime(panel, rows, regimes, outline.times)
-        _dress(panel, title if list(groups) == ["all"] else f"{title}\n{group}", neutral)
+        dress(panel, title if list(groups) == ["all"] else f"{title}\n{group}", neutral)
         time_axis(panel, outline.times, label)
     add_legend(figure, regimes, "Regime", prob)
     return figure
@@ -163,7 +166,7 @@ def plot_dose_response(
     The summary's column `natural` has everyone's mean under the natural course.
     """
     titles, groups = (
-        _titles(outline, set(summary["estimand"]), direct=direct),
+        titles_of(outline, set(summary["estimand"]), direct=direct),
         list(summary["group"].unique()),
     )
     figure, axes = panels(len(titles), 3)
@@ -178,7 +181,7 @@ def plot_dose_response(
             band(panel, own.index, own, series + (len(groups) == 1))
         if neutral is None:
             panel.axhline(rows["natural"].iloc[0], color="0.4", linewidth=0.9, linestyle="--")
-        _dress(panel, f"{title}\nat {outline.waves.name} {show(time)}", neutral)
+        dress(panel, f"{title}\nat {outline.waves.name} {show(time)}", neutral)
         panel.set(xlabel=plain(label), ylabel=plain(name))
     figure.legend(
         [*axes[0].lines[: len(groups)], Line2D([], [], color="0.4", linewidth=0.9, linestyle="--")],
@@ -195,9 +198,9 @@ def plot_by_age(
     outline: Outline, regimes: Sequence[str], summary: pd.DataFrame, prob: float
 ) -> Figure:
     """Each age group's trajectories against its attained age, and its effects at the last wave."""
-    titles, rows = _titles(outline, set(summary["estimand"])), summary[summary["group"] != "all"]
+    titles, rows = titles_of(outline, set(summary["estimand"])), summary[summary["group"] != "all"]
     rows = rows.assign(time=rows["group"].astype(float) + rows["time"] - outline.times[0])
-    shown = [e for e in ("mean", "pcie", "saie", "survival") if e in titles]
+    shown = [e for e in ("mean", outline.effect, "saie", "survival") if e in titles]
     figure, axes = panels(len(shown), 2, size=(4.8, 3.4))
     ages = pd.Index(np.unique(rows["time"]))
     # Few visits stay points, however many ages they reach. Only the spacing of the ages is used.
@@ -209,7 +212,7 @@ def plot_by_age(
                 by_regime(panel, trajectory, regimes, ages)
         else:
             by_regime(panel, own.groupby(["regime", "group"]).tail(1), regimes, ages)
-        _dress(panel, title, neutral)
+        dress(panel, title, neutral)
         age = f"Age at entry + {outline.waves.name}" + ", at the last wave" * (neutral is not None)
         panel.set(xlabel=plain(age, 50), ylabel=plain(label))
     add_legend(figure, regimes, "Regime", prob)

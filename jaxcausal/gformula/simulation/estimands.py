@@ -13,6 +13,7 @@ type Values = Float[np.ndarray, "..."]
 RATIOS = ("mean_ratio", "odds_ratio", "risk_ratio")
 CONTRASTS = (
     "pcie",
+    "average_effect",
     "survival_difference",
     "saie",
     "risk_difference",

@@ -45,7 +45,8 @@ class Estimator:
         if self.strata is not None:
             gap, monotonicity = (values[:, None, None, None] for values in self.strata)
             reference = survival[:, [self.reference]]
-            estimands["saie"] = saie(estimands["pcie"], survival, reference, gap, monotonicity)
+            effect = estimands[self.cohort.effect]
+            estimands["saie"] = saie(effect, survival, reference, gap, monotonicity)
         if self.cohort.has_risks:
             estimands |= self._risks(totals.failed / everyone, survival)
         if self.cohort.mortal:
@@ -80,7 +81,8 @@ class Estimator:
         outcome = self.cohort.outcome
         assert outcome is not None
         mean = self._by_wave(departures + self.plan.origins[:, None], "outcome", np.nan)
-        estimands = {"mean": outcome.shown(mean), "pcie": self._contrast(outcome.shown(mean))}
+        estimands = {"mean": outcome.shown(mean)}
+        estimands[self.cohort.effect] = self._contrast(estimands["mean"])
         if outcome.levels:
             estimands["mean_ratio"] = self._ratio(mean)
             estimands["odds_ratio"] = self._ratio(mean) / self._ratio(1 - mean)

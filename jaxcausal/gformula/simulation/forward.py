@@ -17,6 +17,7 @@ wound back, so there each starts afresh. A node's noise is the same under every 
 serves every step, so that its size does not grow with the waves or regimes.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -28,6 +29,7 @@ from jaxcausal.gformula.simulation.natural import Natural, natural_value
 from jaxcausal.gformula.simulation.protocol import Progress
 from jaxcausal.gformula.simulation.rules import pick_quantile
 from jaxcausal.gformula.simulation.steps import (
+    Attendance,
     Draws,
     Population,
     Program,
@@ -136,7 +138,7 @@ def forward_pass(
         )
         return people, put(totals, jnp.concatenate([means, support]), index)
 
-    people = _before_the_first_wave(simulator, program, block, keep_natural)
+    people = before_the_first_wave(simulator, program, block, keep_natural)
     totals = jnp.zeros(
         (len(program.steps.wave), len(Totals._fields), len(block.member)), block.noise.dtype
     )
@@ -215,19 +217,57 @@ def survive(
     return jax.lax.cond(event, in_competition, in_turn) if competes else in_turn()
 
 
+def presence(
+    rows: Attendance, present: Float[Array, "presence person"], answer: Float[Array, " person"]
+) -> Float[Array, " person"]:
+    """Who is present after a step, given its model's answers; or their chance of it, given the chances."""
+    came, comes = at(present, rows.came), at(present, rows.comes)
+    return jnp.where(
+        rows.returning, comes + (1 - came) * answer, comes * jnp.where(rows.modelled, answer, 1)
+    )
+
+
 def attend(
     block: Block, step: Step, people: Trajectories, natural: Natural
 ) -> tuple[Float[Array, " person"], Natural]:
     """Who is present after the step, and the natural value, shifted if it is a missing outcome."""
     rows = step.attendance
-    came, comes = at(people.present, rows.came), at(people.present, rows.comes)
-    present = jnp.where(
-        rows.returning,
-        comes + (1 - came) * natural.value,
-        comes * jnp.where(rows.modelled, natural.value, 1),
-    )
+    present = presence(rows, people.present, natural.value)
     shift = jnp.where(rows.outcome, block.dropout_shift[step.wave] * (1 - present), 0)
     return present, natural._replace(value=natural.value + shift, mean=natural.mean + shift)
+
+
+def regime_of(
+    simulator: Simulator,
+    program: Program,
+    step: Step,
+    values: Float[Array, "node person"],
+    shared_noise: Float[Array, " dimension"],
+) -> Callable[[Array, Array, Array, Progress | None], tuple[Array, Progress | None]]:
+    """The step's regime, for people with these values of the earlier nodes.
+
+    It takes the natural value, its conditional mean, uniform noise and any progress through a protocol,
+    and returns the value given and the progress after it.
+    """
+    action, protocols = step.intervention, program.protocols
+    by_protocol = protocols.prepare(action.rule, step.node, values) if protocols else None
+
+    def give(
+        natural: Array, mean: Array, uniform: Array, progress: Progress | None
+    ) -> tuple[Array, Progress | None]:
+        def by_rule(value: Array, reads: Array, uniform: Array) -> Array:
+            rule = at(program.rules, action.rule)
+            uniform = jnp.where(rule.per_draw, shared_noise[action.noise], uniform)
+            return rule(
+                value, step.wave, uniform, jnp.where(step.source.binaries == 0, value, mean)
+            )
+
+        reads = values[action.reads] if simulator.functions else natural[:0]
+        branches = [by_rule, *simulator.functions]
+        value = jax.lax.switch(action.function, branches, natural, reads, uniform)
+        return by_protocol(value, progress) if by_protocol and progress else (value, progress)
+
+    return give
 
 
 def intervene(
@@ -240,22 +280,12 @@ def intervene(
     alive: Float[Array, " person"],
 ) -> tuple[Float[Array, " person"], Float[Array, "measure group"], Trajectories]:
     """The value that the regime gives, the totals of how far it strays from the data, and any progress."""
-    action, protocols = step.intervention, program.protocols
-    by_protocol = protocols.prepare(action.rule, step.node, people.values) if protocols else None
-
-    def by_rule(value: Array, reads: Array, uniform: Array) -> Array:
-        rule = at(program.rules, action.rule)
-        uniform = jnp.where(rule.per_draw, block.shared_noise[action.noise], uniform)
-        propensity = jnp.where(step.source.binaries == 0, value, natural.mean)
-        return rule(value, step.wave, uniform, propensity)
+    action = step.intervention
+    give = regime_of(simulator, program, step, people.values, block.shared_noise)
 
     def act() -> tuple[Array, Array, Progress | None]:
-        reads = people.values[action.reads] if simulator.functions else natural.value[:0]
-        arguments = natural.value, reads, at(block.noise, action.noise)
-        value = jax.lax.switch(action.function, [by_rule, *simulator.functions], *arguments)
-        progress = people.progress
-        if by_protocol and progress:
-            value, progress = by_protocol(value, progress)
+        noise = at(block.noise, action.noise)
+        value, progress = give(natural.value, natural.mean, noise, people.progress)
         support = _support(program, step, people.history, natural, value)
         return value, product(alive * support, block.member.T), progress
 
@@ -348,7 +378,7 @@ def _first_wave(
     return given if len(imputed) == 1 else jnp.where(gap < 0, given, imputed[gap]), mass
 
 
-def _before_the_first_wave(
+def before_the_first_wave(
     simulator: Simulator, program: Program, block: Block, keep_natural: bool
 ) -> Trajectories:
     """Everyone alive and present, with nothing recorded."""

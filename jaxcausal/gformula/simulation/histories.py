@@ -1,6 +1,5 @@
 """One posterior draw's forward pass: its inputs, and its simulated lives as a table."""
 
-from collections.abc import Collection, Hashable
 from functools import partial
 from typing import NamedTuple
 
@@ -20,6 +19,7 @@ from jaxcausal.gformula.simulation.steps import Draws, Population, Program, Simu
 from jaxcausal.runtime.compilation import compiled
 from jaxcausal.runtime.hardware import require_memory
 from jaxcausal.sampling.seeds import as_generator
+from jaxcausal.tables.values.columns import unused_name
 
 
 class PassInputs(NamedTuple):
@@ -75,11 +75,6 @@ def trajectories(
     return forward_pass(simulator, program, population, draw, key, block, keep_natural=True)[1]
 
 
-def _unused(name: str, taken: Collection[Hashable]) -> str:
-    """A name for a column of ours, with as many underscores after it as leave the user's alone."""
-    return _unused(f"{name}_", taken) if name in taken else name
-
-
 def simulate_histories(
     posterior: CohortPosterior,
     regimes: Regimes,
@@ -110,12 +105,15 @@ def simulate_histories(
             trajectories(*pass_inputs(posterior, own, key, people, draw, competing).arguments)
         )
         for wave, time in enumerate(waves):
-            columns = {_unused("regime", taken): name, layout.cohort.ids.name: np.arange(people)}
+            columns = {
+                unused_name("regime", taken): name,
+                layout.cohort.ids.name: np.arange(people),
+            }
             columns[waves.name] = time
             for index in shown[wave]:
                 node = layout.nodes[index]
                 if node.role == "treatment":
-                    columns[_unused(f"natural_{node.name}", taken)] = node.shown(
+                    columns[unused_name(f"natural_{node.name}", taken)] = node.shown(
                         lives.natural[index]
                     )
                 columns[node.name] = node.shown(lives.values[index])

@@ -134,14 +134,19 @@ class _Tally:
             self.squares[name] = self.squares.get(name, 0) + squares
 
     def added_variance(self, estimands: Estimands) -> dict[str, np.ndarray]:
-        added = {}
-        for name, values in estimands.items():
-            noise = self.squares[name] / (len(values) * (self.blocks - 1) * self.blocks)
-            variance = values.var(axis=0)
-            # The posterior's own variance is what remains, but noise may seem to be all there is.
-            own = np.maximum(variance - noise, 0.01 * variance)
-            added[name] = np.divide(noise, own, out=np.zeros_like(noise), where=own > 0)
-        return added
+        pairs = (self.blocks - 1) * self.blocks
+        return {
+            name: added_share(self.squares[name] / (len(values) * pairs), values)
+            for name, values in estimands.items()
+        }
+
+
+def added_share(noise: np.ndarray, values: Float[np.ndarray, "draw ..."]) -> np.ndarray:
+    """A variance that simulation added to some draws, as a share of the posterior's own; 0 if undefined."""
+    variance = values.var(axis=0)
+    # The posterior's own variance is what remains, but noise may seem to be all there is.
+    own = np.maximum(variance - noise, 0.01 * variance)
+    return np.divide(noise, own, out=np.zeros_like(noise), where=own > 0)
 
 
 def worst_added_variance(added: dict[str, np.ndarray]) -> float:

@@ -43,7 +43,7 @@ class Plan:
         stacks: For each distinct model, its equations' draws.
         imputed: The values imputed among those that are given, with the chains end to end.
         reported, indices: The nodes whose totals are wanted, and their numbers.
-        found: The step at which each of them is, under the natural course and then each regime.
+        steps: The step of each node that is run, under the natural course and then each regime.
     """
 
     simulator: Simulator
@@ -52,7 +52,12 @@ class Plan:
     imputed: Float[np.ndarray, "draw gap"]
     reported: list[Node]
     indices: list[int]
-    found: Int[np.ndarray, "regime node"]
+    steps: Int[np.ndarray, "regime node"]
+
+    @property
+    def found(self) -> Int[np.ndarray, "regime reported"]:
+        """The steps of the reported nodes."""
+        return self.steps[:, self.indices]
 
     def draws(self, numbers: Int[np.ndarray, " draw"]) -> Draws:
         """Some posterior draws. The models' are led by (draw, equation)."""
@@ -89,9 +94,10 @@ def _attendance_rows(nodes: Sequence[Node]) -> Iterator[Attendance]:
         modelled = node.presence is not None
         rows += modelled
         written = rows if modelled else comes
-        yield Attendance(came, comes, written, modelled, node.returning, node.role == "outcome")
+        visit, outcome = node.presence in ("attendance", "return"), node.role == "outcome"
+        yield Attendance(came, comes, written, modelled, visit, node.returning, outcome)
         comes = written
-        if node.presence in ("attendance", "return"):
+        if visit:
             at_the_visit = written
 
 
@@ -233,4 +239,4 @@ def make_plan(
     # Given nodes with gaps all precede those that are drawn, so theirs are the first gaps.
     imputed = posterior.imputed.reshape(count, -1)[:, : sum(n.gaps.sum() for n in nodes if n.given)]
     wanted = [nodes[index] for index in reported]
-    return Plan(simulator, program, stacks, imputed, wanted, reported, found[:, reported])
+    return Plan(simulator, program, stacks, imputed, wanted, reported, found)

@@ -92,7 +92,8 @@ class Attendance(NamedTuple):
     Attributes:
         came, comes: The rows for the wave before, and for this one so far.
         written: The row that holds the result.
-        modelled, returning: Whether it is a model of presence, and of coming back.
+        modelled, visit, returning: Whether it is a model of presence, of coming to a visit, and of
+            coming back.
         outcome: Whether it is an outcome, which is shifted for those not present.
     """
 
@@ -100,6 +101,7 @@ class Attendance(NamedTuple):
     comes: Index
     written: Index
     modelled: Flag
+    visit: Flag
     returning: Flag
     outcome: Flag
 

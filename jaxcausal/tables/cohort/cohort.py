@@ -28,7 +28,14 @@ from jaxcausal.tables.cohort.histories import (
 from jaxcausal.tables.cohort.known import KnownRule, apply_rules, read_rules, statuses
 from jaxcausal.tables.cohort.lead_in import find_origin, keep_entrants
 from jaxcausal.tables.cohort.outline import Outline
-from jaxcausal.tables.cohort.roles import Names, causal_order, list_roles, read_weights, select_rows
+from jaxcausal.tables.cohort.roles import (
+    Names,
+    at_one_time,
+    causal_order,
+    list_roles,
+    read_weights,
+    select_rows,
+)
 from jaxcausal.tables.cohort.shapes import with_shapes
 from jaxcausal.tables.cohort.timeline import Read, assign_waves, extend_waves, filled_rows
 from jaxcausal.tables.cohort.vital import read_vital
@@ -53,8 +60,9 @@ class Cohort(Outline):
 
     Args:
         table: A row per person and visit, in pandas, polars or Arrow. It is not changed.
-        id: The column that names the person.
-        time: The column of times. Its distinct values are the waves, unless `waves` is given.
+        id: The column that names the person. With no `time`, the table's index can stand for it.
+        time: The column of times. Its distinct values are the waves, unless `waves` is given. Leave it
+            out if there is one row for each person.
         treatment: The column to intervene on, or several in causal order.
         outcome: A numeric or binary column, measured at any of the waves; or None if the event,
             or death, is the only outcome.
@@ -129,8 +137,8 @@ class Cohort(Outline):
         self,
         table: Any,
         *,
-        id: Hashable,
-        time: Hashable,
+        id: Hashable | None = None,
+        time: Hashable | None = None,
         treatment: Names,
         outcome: Hashable | None,
         baseline: Names = (),
@@ -173,12 +181,21 @@ class Cohort(Outline):
             )
         kinds, roles = kinds or {}, list_roles(baseline, covariates, treatment, outcome)
         names = [name for name, _ in roles]
-        others = [id, time, *endpoints.columns, *[weights] * (weights is not None)]
-        rows, blank = select_rows(as_table(table), names, others, kinds)
+        table, self.timeless = as_table(table), time is None
+        others = [*endpoints.columns, *[weights] * (weights is not None)]
+        person = id
+        if self.timeless:
+            table, person, time = at_one_time(table, id, names + others)
+        elif id is None:
+            raise ValueError(
+                "A table with a time column needs id=, the column that names the person."
+            )
+        others = [person, time, *others]
+        rows, blank = select_rows(table, names, others, kinds)
         accepted = Accepted.of(accept, names + others[2:])
         self.rules, places = read_rules(rules, names), causal_order(roles, order)
 
-        visits = read_visits(rows[id], rows[time])
+        visits = read_visits(rows[person], rows[time])
         rows, self.ids = rows.iloc[visits.order], visits.ids
         read = [
             read_variable(rows[n], role, kinds.get(n), visits.locate, accepted) for n, role in roles
@@ -219,7 +236,7 @@ class Cohort(Outline):
 
         after_a_gap = assigned & ~self.measured[timeline.wave, visits.person]
         reason[after_a_gap] = "at or after the first gap: " + gap[visits.person[after_a_gap]]
-        self._rows = pd.concat([rows[[id, time]], blank[[id, time]]])
+        self._rows = pd.concat([rows[[person, time]], blank[[person, time]]])
         self._person = np.append(visits.person, np.zeros(len(blank), int))
         self._reason = np.append(reason, np.full(len(blank), "blank row", object))
         for array in self.content.values():
@@ -333,7 +350,9 @@ class Cohort(Outline):
     @property
     def outline(self) -> Outline:
         """The waves and the variables, without anyone's data."""
-        return Outline(self.waves, self.variables, self.mortal, self.event, self.origin)
+        return Outline(
+            self.waves, self.variables, self.mortal, self.event, self.origin, self.timeless
+        )
 
     @property
     def content(self) -> dict[str, Any]:

@@ -16,6 +16,7 @@ class Outline:
         mortal: Whether deaths or events are recorded.
         event: The column of a first event that need not be fatal, or None if there is none.
         origin: The position of time zero among the waves. Any before it supply history only.
+        timeless: Whether the table has no time column. Its one visit is then at time 0.
     """
 
     def __init__(
@@ -25,9 +26,15 @@ class Outline:
         mortal: bool,
         event: Hashable | None,
         origin: int = 0,
+        timeless: bool = False,
     ) -> None:
         self.waves, self.variables, self.mortal, self.event = waves, variables, mortal, event
-        self.origin = origin
+        self.origin, self.timeless = origin, timeless
+
+    @property
+    def effect(self) -> str:
+        """What the estimands call a difference in the outcome's mean."""
+        return "average_effect" if self.timeless else "pcie"
 
     @property
     def times(self) -> pd.Index:

@@ -6,8 +6,13 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from jaxcausal.tables.errors import DataError, refuse
-from jaxcausal.tables.values.columns import distinct_values, read_numbers, require_columns
+from jaxcausal.tables.errors import DataError, refuse, show
+from jaxcausal.tables.values.columns import (
+    distinct_values,
+    read_numbers,
+    require_columns,
+    unused_name,
+)
 from jaxcausal.tables.values.plausibility import Accepted, refuse_implausible
 from jaxcausal.tables.values.variables import Role
 from jaxcausal.tables.visits import (
@@ -51,6 +56,30 @@ def _as_list(argument: str, names: Names) -> list[Hashable]:
     if isinstance(names, set | frozenset):
         raise TypeError(f"{argument} must be a list, since the order matters.")
     return list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+
+
+def at_one_time(
+    table: pd.DataFrame, id: Hashable | None, names: list[Hashable]
+) -> tuple[pd.DataFrame, Hashable, Hashable]:
+    """The named columns of a table with a row for each person, with a time of 0; and its id and time."""
+    names = list(dict.fromkeys([*names, *[id] * (id is not None)]))
+    require_columns(table, names)
+    table = table[names].copy()
+    used = np.any([distinct_values(table[name])[0] >= 0 for name in names], axis=0)
+    time, row = (unused_name(own, names) for own in ("time", "row"))
+    table[time] = np.where(used, 0, np.nan)
+    if id is None:
+        labels = table.index.to_flat_index() if table.index.is_unique else range(len(table))
+        table[row] = np.where(used, pd.Series(list(labels), dtype=object), None)
+        return table, row, time
+    repeated = table[id].duplicated().to_numpy() & (distinct_values(table[id])[0] >= 0)
+    refuse(
+        repeated,
+        id,
+        lambda row: f"person {show(table[id].iloc[row])}",
+        lambda _: "they have more than one row. Give the column of times as time=.",
+    )
+    return table, id, time
 
 
 def select_rows(

@@ -1,7 +1,7 @@
 """A pandas column of any dtype, read as numbers or as levels."""
 
 import re
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from decimal import Decimal
 from numbers import Real
 from typing import Any, NamedTuple
@@ -39,6 +39,11 @@ class Column(NamedTuple):
     values: Float[np.ndarray, " row"]
     levels: tuple[Any, ...] | None
     ordered: bool = True
+
+
+def unused_name(name: str, taken: Collection[Hashable]) -> str:
+    """A name for a column of ours, with as many underscores after it as leave the user's alone."""
+    return unused_name(f"{name}_", taken) if name in taken else name
 
 
 def require_columns(table: pd.DataFrame, names: Sequence[Hashable]) -> None:

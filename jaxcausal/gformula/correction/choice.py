@@ -1,0 +1,103 @@
+"""Which estimator each row gets."""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal
+
+import numpy as np
+from jaxtyping import Bool
+
+from jaxcausal.common.notices import warn
+from jaxcausal.gformula.correction.correction import Correction
+from jaxcausal.gformula.simulation.montecarlo import Estimands
+from jaxcausal.gformula.simulation.support import SupportWarning
+from jaxcausal.tables.cohort.histories import FEW_WAVES
+from jaxcausal.tables.cohort.outline import Outline
+from jaxcausal.tables.errors import show
+
+type Choice = Literal["auto", "plug-in", "corrected"]
+type Wanted = Bool[np.ndarray, "regime reported group"]
+
+LEAST_SIZE, _FARTHEST_MEAN = 200, 1.25
+"""Weights are stable if they leave so many effective people, and their mean is within this factor of 1."""
+
+_FEWEST_EVENTS, _FEW_PEOPLE = 9, 50
+_EDGE = 1e-6
+_BASES = {
+    "survival": ("survival_difference", "restricted_mean", "restricted_mean_difference"),
+    "risk": ("risk_difference", "risk_ratio"),
+    "competing_risk": (),
+    "mean": ("pcie", "average_effect", "saie", "mean_ratio", "odds_ratio"),
+}
+
+
+def is_worth_trying(correction: Correction) -> bool:
+    """Whether the default should look for stable weights, to judge by the study and the regimes alone."""
+    layout, reference = correction.posterior.layout, correction.estimator.reference
+    short = layout.cohort.visit_waves - layout.cohort.origin <= FEW_WAVES
+    possible = correction.possible[:, -1]
+    enough = layout.starters.sum() >= LEAST_SIZE
+    return bool(short and enough and possible[reference] and possible.sum() > 1)
+
+
+def _with_the_reference(fit: np.ndarray, reference: int) -> np.ndarray:
+    """A regime needs its reference to be fit as well, and the reference goes with any regime."""
+    both = fit & fit[reference]
+    both[reference] = np.delete(both, reference, axis=0).any(axis=0)
+    return both
+
+
+def stable(correction: Correction) -> Wanted:
+    """The totals whose weights are stable."""
+    pilot = correction.pilot
+    near = (pilot.mean < _FARTHEST_MEAN) & (pilot.mean > 1 / _FARTHEST_MEAN)
+    fit = correction.exists & correction.possible[:, -1:, None] & near & (pilot.size >= LEAST_SIZE)
+    return _with_the_reference(fit, correction.estimator.reference)
+
+
+def required(correction: Correction, regimes: Sequence[str]) -> Wanted:
+    """Every total that has weights. It refuses a regime with none, and warns if they rest on few people."""
+    lacking = ~correction.possible[:, -1]
+    if lacking.any() or (lacking := correction.strands[:, -1]).any():
+        raise ValueError(
+            f"Regime {regimes[lacking.argmax()]!r} has no weights, since it gives a treatment that has no "
+            "chance of being taken, such as an exact value of a continuous one. Weights exist for a "
+            "discrete treatment, and for a Shift or a Scale of a continuous one. Leave this regime out, or "
+            'use compare with estimator="plug-in".'
+        )
+    size, cohort = correction.pilot.size, correction.posterior.layout.cohort
+    if (few := np.argwhere(size[..., 0] < min(_FEW_PEOPLE, size[0, 0, 0] / 2))).size:
+        regime, place = few[few[:, 1].argmin()]
+        time = cohort.waves[correction.estimator.plan.reported[place].wave]
+        warn(
+            f"At {cohort.waves.name} {show(time)}, the weights of {regimes[regime]!r} leave "
+            f"{size[regime, place, 0]:.0f} effective people. From there on its weighted and corrected "
+            "estimates are unreliable, and their intervals may be too narrow.",
+            SupportWarning,
+        )
+    return correction.exists
+
+
+def corrected_rows(
+    corrected: Estimands, outline: Outline, reference: int, choice: Choice
+) -> Mapping[str, Bool[np.ndarray, "regime wave group"]]:
+    """The rows that take the corrected draws.
+
+    By default a probability needs about nine effective events of each kind, and no draw at 0 or 1. With
+    fewer, the Bayesian bootstrap's intervals are too narrow.
+    """
+    rows = {}
+    for base, others in _BASES.items():
+        if (values := corrected.get(base)) is None:
+            continue
+        fit = np.isfinite(values).all(axis=0)
+        outcome = outline.outcome if base == "mean" else None
+        if choice == "auto" and (outcome is None or outcome.levels):
+            low, high = outcome.ends if outcome else (0, 1)
+            share = (values - low) / (high - low)
+            nearer = np.minimum(share, 1 - share)
+            fit &= nearer.mean(axis=0) ** 2 >= _FEWEST_EVENTS * share.var(axis=0)
+            fit &= nearer.min(axis=0) > _EDGE
+        fit = _with_the_reference(fit, reference) if choice == "auto" else fit
+        for name in (own for own in (base, *others) if own in corrected):
+            rows[name] = fit & np.isfinite(corrected[name]).all(axis=0)
+    return rows

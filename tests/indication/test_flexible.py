@@ -10,7 +10,7 @@ import jaxcausal as jc
 from jaxcausal.indication.inference import sampler
 from jaxcausal.indication.inference.sketching import draw_sketch
 from jaxcausal.indication.inference.trend import flexible_trend
-from jaxcausal.indication.model.parameters import Courses
+from jaxcausal.indication.model.parameters import Courses, Mortality, Spell
 from jaxcausal.indication.model.sketch import rough_log_likelihoods
 from tests import analyses
 from tests.indication.definition import by_definition
@@ -57,6 +57,17 @@ def test_the_rough_likelihood_is_near_the_exact_one(saved):
     exact = saved.log_likelihood()[0, 0] + timeline.died * np.log(design.data.hazard.time)
     # A person's log-likelihood is from -8 to 0. The sketch has people in another order.
     assert np.abs(np.sort(rough[:150]) - np.sort(exact)).mean() < 0.1
+
+
+@pytest.mark.parametrize("periods", [0.5, 1, 4])
+def test_kappa_is_the_mean_ratio_over_any_horizon(saved, periods):
+    draw = jax.tree.map(lambda leaf: leaf[0, 0], saved.posterior.parameters.outcome)
+    clock = saved.posterior.design.data.clock
+    clock = clock._replace(horizon=periods * clock.step, spline=None)
+    with jax.enable_x64(True):
+        mortality = Mortality.of(draw._replace(spell=Spell(-1.0, clock.horizon / 4)), clock)
+        ratios = np.asarray(mortality.ratio(np.arange(np.ceil(periods))))
+    assert ratios.mean() == pytest.approx(np.exp(draw.kappa))
 
 
 @pytest.mark.parametrize("periods", [1, 2, 12, 365])

@@ -104,7 +104,8 @@ class Mortality(NamedTuple):
         lasting, passing = jnp.exp(outcome.kappa), jnp.zeros_like(outcome.kappa)
         if outcome.spell is not None:
             decay, excess = clock.step / outcome.spell.time, jnp.expm1(outcome.spell.size)
-            lasting /= 1 + excess * mean_discount(decay, clock.horizon / clock.step)
+            periods = jnp.maximum(clock.horizon / clock.step, 1)
+            lasting /= 1 + excess * mean_discount(decay, periods)
             passing = lasting * excess
         self = cls(shape, spline, clock.log_times, lasting, passing, decay)
         cumulative = self.cumulative_at(clock.log_times[1:], clock.cells[1:])

@@ -26,7 +26,7 @@ from jaxcausal.reporting.common.wording import (
     sentences,
 )
 from jaxcausal.reporting.models.hazard import HAZARD_PRIORS, NUTS, SPLINE_PRIOR
-from jaxcausal.tables.followup.followup import read_event
+from jaxcausal.tables.followup.followup import FollowUp, read_event
 
 _ESTIMANDS = {
     "survival_treated": ("Survival of the treated, %", 100, None),
@@ -59,7 +59,7 @@ def indication_contents(request: Request) -> Contents:
             contents.methods.append(_comparison(analysis))
             contents.results += _effects(request, analysis)
         elif isinstance(analysis.result, Matching):
-            contents.methods.append(_matching(analysis))
+            contents.methods.append(_matching(analysis, followup))
             contents.checks += _balance(analysis)
         elif analysis.call.name == "prior_sensitivity":
             paragraph, items = _sensitivity(request, analysis)
@@ -85,6 +85,15 @@ def _arms(request: Request) -> Groups:
         ("Treated later", ~early & ~never),
         ("Never treated", never),
     ]
+
+
+def _trend(fit: IndicationFit) -> str:
+    """A trend has no bends if the treatments are at few times, or if version 0.1.0 fitted it."""
+    if not fit.model.trend:
+        return "had no other trend in time"
+    if "bend 1" in fit.summary().index:
+        return "followed a spline in the time since entry"
+    return "had terms for the first period, the time since entry and its logarithm"
 
 
 def _death(fit: IndicationFit) -> tuple[str, str]:
@@ -116,9 +125,6 @@ def _death(fit: IndicationFit) -> tuple[str, str]:
 def _methods(request: Request, arms: Groups) -> list[str]:
     fit, call = request.fit.result, request.fit.call
     model, (death, death_priors) = fit.model, _death(fit)
-    trend = (
-        "followed a spline in the time since entry" if model.trend else "had no other trend in time"
-    )
     assignment = "a constant" if model.assignment == "1" else f"logistic in {model.assignment}"
     how = (
         "summed out by quadrature" if model.method == "exact" else "approximated by a Kalman filter"
@@ -134,7 +140,8 @@ def _methods(request: Request, arms: Groups) -> list[str]:
             "The untreated have no start date, so we inferred who among them had an indication for "
             "treatment, and when (Mozer and Glickman).",
             f"In each period of length {exact(model.step)}, the probability of a first indication was a "
-            f"probit in {model.formula} and in a latent first-order autoregressive process, and {trend}.",
+            f"probit in {model.formula} and in a latent first-order autoregressive process, and "
+            f"{_trend(fit)}.",
             f"The probability of treatment once indicated was {assignment}.",
             death,
         ),
@@ -222,13 +229,19 @@ def _effects(request: Request, analysis: Analysis) -> list[Item]:
     return [Table("effects", caption, table, note), *figures]
 
 
-def _matching(analysis: Analysis) -> str:
-    pairs, call = analysis.result.pairs, analysis.call
+def _matching(analysis: Analysis, fitted: FollowUp) -> str:
+    pairs, matched, call = analysis.result.pairs, analysis.result.followup, analysis.call
+    alone = matched.thinned and fitted.ids.isin(matched.ids).all()
+    held = (
+        "only the matched, which can bias the effect"
+        if alone
+        else "everyone, whether matched or not"
+    )
     return (
         f"We matched each of {len(pairs):,} treated people to the nearest who was never treated, by the "
         f"Mahalanobis distance in {_terms(call['on'])} at entry, with replacement (seed "
         f"{exact(call['seed'])}). That kept {pairs['control'].nunique():,} of the untreated. "
-        "The model's likelihood held everyone, whether matched or not."
+        f"The model's likelihood held {held}."
     )
 
 

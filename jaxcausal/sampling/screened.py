@@ -194,6 +194,8 @@ class _Calibration:
     def find_modes(self) -> None:
         """Anchor the surrogate at its modes, and find them again, until they are the exact ones."""
         for _ in range(_SEARCHES):
+            if not all(np.isfinite(np.r_[self.energy(mode.origin)]).all() for mode in self.modes):
+                raise FloatingPointError("The surrogate is not finite where its search starts.")
             self.modes = [find_mode(self.energy, mode) for mode in self.modes]
             new = self.learn(mode.origin for mode in self.modes)
             slopes = [own.gradient @ mode.root for own, mode in zip(new, self.modes, strict=True)]
@@ -217,6 +219,18 @@ class _Calibration:
         errors = _errors(energy, new)
         return expected_acceptance(errors) if np.isfinite(errors).all() else 0.0
 
+    def improve(self, run: Run, target_accept: float) -> float:
+        """Calibrate at the modes, near them, and then by pilots. The result is the last one's acceptance."""
+        self.find_modes()
+        self.learn_near_modes(as_generator(jax.random.fold_in(run.spare_key, _PILOTS)))
+        self.find_modes()
+        for number in range(_PILOTS):
+            key = jax.random.fold_in(run.spare_key, number)
+            pilot = Run(key, _PILOT, run.progress, label="Pilot")
+            if (acceptance := self.learn_from_pilot(pilot, target_accept)) > _GOOD_ACCEPTANCE:
+                break
+        return acceptance
+
 
 def sample_screened(
     kernel: ScreenedKernel,
@@ -230,17 +244,15 @@ def sample_screened(
 ) -> Draws | None:
     """Calibrate a surrogate, and then sample the exact posterior with it.
 
-    The result is None if the surrogate fails its diagnostic, before the run or after it.
+    The result is None if the surrogate cannot be calibrated, or fails its diagnostic before the run or
+    after it.
     """
     exact = jax.device_put(sort_priors(exact))
     calibration = _Calibration(kernel, sort_priors(rough), exact, list(guesses))
-    calibration.find_modes()
-    calibration.learn_near_modes(as_generator(jax.random.fold_in(run.spare_key, _PILOTS)))
-    calibration.find_modes()
-    for number in range(_PILOTS):
-        pilot = Run(jax.random.fold_in(run.spare_key, number), _PILOT, run.progress, label="Pilot")
-        if (acceptance := calibration.learn_from_pilot(pilot, target_accept)) > _GOOD_ACCEPTANCE:
-            break
+    try:
+        acceptance = calibration.improve(run, target_accept)
+    except (FloatingPointError, np.linalg.LinAlgError):
+        return None
     # That acceptance is of the surrogate before its last calibration.
     if acceptance < LEAST_ACCEPTANCE / 2:
         return None

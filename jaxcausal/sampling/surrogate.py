@@ -138,6 +138,7 @@ def calibrate(
     """The weights near the `first` ones with which the surrogate agrees best with the anchors.
 
     Gradients are compared along the columns of `root`, in which the posterior is about standard normal.
+    It raises `FloatingPointError` if the surrogate is not finite at an anchor.
     """
     energy, people, placed = surrogate.energy(first), first.people, jax.device_put(first)
     scales = np.append(_PERSON * people, first.polynomials.scales)
@@ -148,6 +149,8 @@ def calibrate(
         # Central differences are close enough, and compile much faster than derivatives.
         nearby = position + _STEP * np.vstack([0 * position, root.T, -root.T])
         terms = np.asarray(_terms(surrogate, nearby, placed)) * scales
+        if not all(np.isfinite(own).all() for own in (value, slope, terms)):
+            raise FloatingPointError("The surrogate is not finite where the exact density is.")
         design[k, 0], design[k, 1:] = terms[0], np.subtract(*np.split(terms[1:], 2)) / (2 * _STEP)
         misfit[k] = value - potential, *(slope - gradient) @ root
     # A density's constant does not matter.

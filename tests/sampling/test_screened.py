@@ -32,10 +32,17 @@ def rough(weighted):
     numpyro.factor("people", weights @ terms)
 
 
-def sample(scale):
+def undefined_above_1(weighted):
+    counts, weights = weighted
+    rate = numpyro.sample("rate", dist.Exponential(1.0))
+    terms = jnp.where(rate < 1, counts * jnp.log(rate) - rate, jnp.nan)
+    numpyro.factor("people", weights @ numpyro.deterministic(PEOPLE, terms))
+
+
+def sample(scale, rough=rough, start=0.0):
     """With the rough likelihood of counts that are `scale` times too large."""
     with jax.enable_x64(True):
-        target, guess = Target.of(exact, {"rate": (np.zeros(()), 0.5)})
+        target, guess = Target.of(exact, {"rate": (np.full((), start), 0.5)})
         kernel = ScreenedKernel(Surrogate(rough, target.sites), target)
         data = SurrogateData.of(scale * COUNTS, np.ones(6), Polynomials.of(guess, np.zeros(1)))
         run = Run(as_key(0), Schedule(4000, 50, 2, 1))
@@ -61,6 +68,12 @@ def test_the_draws_are_exact_or_refused_however_poor_the_surrogate(monkeypatch):
         log_density = posterior.logpdf(rates[..., 0]) + draws.positions[..., 0]
         assert np.ptp(draws.stats["lp"] - log_density) < 1e-8
     assert calibrated.stats["accepted"].mean() > uncalibrated.stats["accepted"].mean() + 0.05
+
+
+@pytest.mark.parametrize("start", [-0.5, 0.5])
+def test_a_surrogate_that_is_undefined_in_part_of_the_posterior_is_refused(start):
+    """The posterior has 17% of its mass above 1, which such a surrogate could never propose."""
+    assert sample(1.0, undefined_above_1, start) is None
 
 
 def test_the_expected_acceptance_is_that_of_normal_errors():

@@ -139,6 +139,16 @@ def test_reweighting_gives_the_posterior_under_the_other_prior():
         reweighted(*given, np.array([0.5, 0.9999]), 0.1, 6)
 
 
+def test_a_prior_that_empties_an_arm_is_named():
+    """An arm is empty where the level is above 2.5, which is 0.6% of the fit's own draws."""
+    level = np.random.default_rng(0).normal(0, 1, (4, 2000))
+    given = np.where(level > 2.5, np.nan, level / 10), level, stats.norm(0, 1).logpdf(level)
+    reweighted(*given, np.array([0.5]), 1.0, 6)
+    # Under a prior around 1.2, that share is 9.7%.
+    with pytest.warns(jc.PriorWarning, match=r"chance 0\.77, an arm is empty"):
+        reweighted(*given, np.array([0.5, 0.77]), 1.0, 6)
+
+
 def test_answers_are_the_same_from_a_part_of_the_draws_at_a_time(fit, monkeypatch):
     whole = fit.effects(seed=1).summary(), fit.indication_times(), fit.posterior.expected
     period = fit.posterior.gather("period")[0][:, ~fit.posterior.design.timeline.treated]

@@ -10,10 +10,12 @@ from numpyro.distributions import Distribution
 from scipy.special import logit, softmax
 
 from jaxcausal.common.arguments import require_number
+from jaxcausal.common.notices import warn
 from jaxcausal.indication.inference.joint import LEVEL_WIDTH
 from jaxcausal.indication.inference.posterior import IndicationPosterior
+from jaxcausal.indication.results.effects import MAX_EMPTY
 from jaxcausal.results.profile import Profile
-from jaxcausal.results.summary import check_convergence
+from jaxcausal.results.summary import PriorWarning, check_convergence
 
 
 def read_chances(chances: Iterable[float], spread: float) -> Float[np.ndarray, " chance"]:
@@ -64,6 +66,14 @@ def reweighted(
         )
     log_ratios = -0.5 * ((level[..., None] - logit(chances)) / spread) ** 2 - log_prior[..., None]
     defined, places = ~np.isnan(effect), (np.arange(effect.size) + 0.5) / effect.size
+    empty = softmax(log_ratios, axis=(0, 1))[~defined].sum(axis=0)
+    if empty.max() > MAX_EMPTY:
+        warn(
+            f"Under the prior chance {chances[empty.argmax()]:g}, an arm is empty, or censored before the "
+            f"horizon, in {empty.max():.0%} of the posterior. The effect is that of the other draws. Use a "
+            "wider window.",
+            PriorWarning,
+        )
     draws = [
         effect[defined][np.searchsorted(np.cumsum(weights), places)].reshape(effect.shape)
         for weights in softmax(log_ratios[defined], axis=0).T

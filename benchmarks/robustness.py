@@ -39,7 +39,10 @@ def bcf(world: TargetedWorld, table: pd.DataFrame) -> tuple:
     """With its own model of the propensity score, and its default priors."""
     from stochtree import BCFModel
 
-    model, arrays = BCFModel(), (table[own].to_numpy() for own in (COLUMNS, "treated", "score"))
+    model, arrays = (
+        BCFModel(),
+        (table[own].to_numpy(copy=True) for own in (COLUMNS, "treated", "score")),
+    )
     settings = {"random_seed": world.seed, "num_threads": 1}
     model.sample(*arrays, num_gfr=10, num_burnin=200, num_mcmc=400, general_params=settings)
     draws = model.tau_hat_train.mean(axis=0)

@@ -78,7 +78,11 @@ def by_hand(fit, case):
             """The outcome's mean under the regime, from a history that ends with a treatment."""
             for wave in range(len(a), WAVES):
                 level = [*level, predict("l", wave, level, a)]
-                a = [*a, np.ones(PEOPLE)] if case == "static" else [*a, rule(predict("a", wave, level, a))]
+                a = (
+                    [*a, np.ones(PEOPLE)]
+                    if case == "static"
+                    else [*a, rule(predict("a", wave, level, a))]
+                )
             return predict("y", WAVES - 1, level, a)
 
         weight, influence = np.ones(PEOPLE), 0

@@ -154,10 +154,7 @@ class Correction:
 
     def _weigh(self, numbers: Int[np.ndarray, " draw"]) -> Iterator[tuple[np.ndarray, Weights]]:
         """The weights of some draws, as many at a time as are cheap to hold."""
-        _plan, size = (
-            self.estimator.plan,
-            len(self.stages.steps) * self.stages.rows * len(self.lives.weight),
-        )
+        size = len(self.stages.steps) * self.stages.rows * len(self.lives.weight)
         at_once = max(_TABLE_BYTES // (4 * size), 2 * _BATCH)
         for part in np.array_split(numbers.astype(np.int32), -(-len(numbers) // at_once)):
             yield part, self._map(weigh, (self.key,), part)

@@ -7,8 +7,8 @@ person's observed life up to some node, and let W be their cumulative weight. Th
 
 where the sum is over the nodes at which the weight changes, from W⁻ to W⁺. At a treatment, M⁻ gives the
 regime's value in place of the one taken, and M⁺ keeps the one taken. Where people are lost, they are the
-same. This is φ = V₁ + Σ (r₁ ⋯ r_t)(V_t+1 - Q_t) of Díaz, Williams, Hoffman and Schenck (2021), with its
-terms regrouped, and its mean is the one-step posterior of Yiu, Fong, Holmes and Rousseau (2025).
+same. This is φ = V₁ + Σ (r₁ ⋯ r_t)(V_t+1 - Q_t) of Díaz, Williams, Hoffman and Schenck (2023), with its
+terms regrouped, and its mean is the one-step posterior of Yiu, Fong, Holmes and Rousseau (2023).
 
 Each M enters linearly, so a *pass* that simulates the rest of each life once gives it without bias. All
 passes share their noise, and so most of it cancels. The first term alone gives the weighted estimate.

@@ -7,6 +7,9 @@ from jaxcausal.reporting.common.calls import Call, Named
 from jaxcausal.reporting.common.numbers import exact
 
 REFERENCES = {
+    "Díaz et al. 2023": "Díaz I, Williams N, Hoffman KL, Schenck EJ. Nonparametric causal effects based on "
+    "longitudinal modified treatment policies. Journal of the American Statistical Association "
+    "2023;118(542):846–857.",
     "Grambsch and Therneau 1994": "Grambsch PM, Therneau TM. Proportional hazards tests and "
     "diagnostics based on weighted residuals. Biometrika 1994;81(3):515–526.",
     "Hoffman and Gelman 2014": "Hoffman MD, Gelman A. The No-U-Turn sampler: adaptively setting path "
@@ -24,9 +27,13 @@ REFERENCES = {
     "sustained exposure period: application to control of the healthy worker survivor effect. "
     "Mathematical Modelling 1986;7(9–12):1393–1512.",
     "Rubin 1981": "Rubin DB. The Bayesian bootstrap. The Annals of Statistics 1981;9(1):130–134.",
+    "VanderWeele and Ding 2017": "VanderWeele TJ, Ding P. Sensitivity analysis in observational research: "
+    "introducing the E-value. Annals of Internal Medicine 2017;167(4):268–274.",
     "Vehtari et al. 2021": "Vehtari A, Gelman A, Simpson D, Carpenter B, Bürkner P-C. "
     "Rank-normalization, folding, and localization: an improved R-hat for assessing convergence of "
     "MCMC. Bayesian Analysis 2021;16(2):667–718.",
+    "Yiu et al. 2023": "Yiu A, Fong E, Holmes C, Rousseau J. Semiparametric posterior corrections. "
+    "arXiv:2306.06059, 2023.",
 }
 """Each work, by how the methods cite it. A report lists those that it cites."""
 

@@ -2,7 +2,15 @@
 
 import pandas as pd
 
-from jaxcausal.gformula import Check, DoseResponse, Effects, Estimates, Imputed, ModelCoefficients
+from jaxcausal.gformula import (
+    Check,
+    CrossCheck,
+    DoseResponse,
+    Effects,
+    Estimates,
+    Imputed,
+    ModelCoefficients,
+)
 from jaxcausal.reporting.common.numbers import estimate, exact, fixed, percent, places_of
 from jaxcausal.reporting.common.parts import (
     Analysis,
@@ -22,9 +30,23 @@ from jaxcausal.reporting.models.gformula_methods import (
     methods,
     regime_name,
 )
-from jaxcausal.reporting.models.gformula_results import dose_items, effect_items, estimands
+from jaxcausal.reporting.models.gformula_results import (
+    dose_items,
+    effect_items,
+    estimands,
+    subject_of,
+)
+from jaxcausal.reporting.models.gformula_robustness import (
+    confounding_finding,
+    cross_check_items,
+    e_value_items,
+)
 
 _PANELS = 12
+_FIGURES = {
+    "positivity": "How far each regime strays from the data",
+    "tipping_point": "The effects, less the most bias that an unmeasured confounder could give",
+}
 _SUPPORT = {
     "intervened": "Treatment changed",
     "outside": "Given a value that nobody had",
@@ -50,14 +72,18 @@ def gformula_contents(request: Request) -> Contents:
             items = effect_items if isinstance(result, Effects) else dose_items
             contents.results += items(request, analysis)
             contents.checks += _positivity(request, analysis)
+            contents.checks += e_value_items(request, analysis) if items is effect_items else []
+        elif isinstance(result, CrossCheck):
+            caption = _titled(request, analysis, "The effects by three estimators")
+            contents.checks += cross_check_items(request, analysis, caption)
         elif isinstance(result, ModelCoefficients):
             contents.checks.append(_coefficients(request, analysis))
         elif name == "check":
             contents.checks += _natural_course(request, analysis)
         elif isinstance(result, Imputed):
             contents.checks += _imputed(request, analysis)
-        elif name == "positivity":
-            caption = _titled(request, analysis, "How far each regime strays from the data")
+        elif name in _FIGURES:
+            caption = _titled(request, analysis, _FIGURES[name])
             contents.checks.append(Picture(name, caption, result.plot(prob=request.prob)))
         else:
             contents.results += _estimates(request, analysis)
@@ -95,7 +121,7 @@ def _positivity(request: Request, analysis: Analysis) -> list[Item]:
         "Values are the largest share of survivors at any wave, as a posterior mean. Very rare is under "
         "1 in 1,000."
     )
-    caption = _titled(request, analysis, "How far each regime strays from the data")
+    caption = _titled(request, analysis, _FIGURES["positivity"])
     return [
         Table(
             "positivity", caption, frame(["Regime", "Treatment", *_SUPPORT.values()], rows), note, 2
@@ -196,13 +222,7 @@ def _estimates(request: Request, analysis: Analysis) -> list[Item]:
 
 
 def _subject(result: Estimates, row: pd.Series) -> str:
-    """The estimand of a row, in words that need no table around them."""
-    name = row.get("estimand", "Estimate")
-    if (own := estimands(result.outline).get(name)) is None:
-        return name
-    outcome = result.outline.outcome
-    subjects = {"outcome": f"{outcome and outcome.name}: ", "survival": "Survival: "}
-    return subjects.get(own.table, "") + own.title
+    return subject_of(result.outline, row.get("estimand", "Estimate"))
 
 
 def _assumptions(request: Request) -> list[Assumption]:
@@ -211,7 +231,7 @@ def _assumptions(request: Request) -> list[Assumption]:
         Assumption(
             "No unmeasured confounding: at each wave, treatment is independent of the future given the "
             "recorded history.",
-            "The data cannot test this.",
+            confounding_finding(request),
         ),
         Assumption(
             "Consistency: a value of the treatment has the same effect however it comes about.",

@@ -25,6 +25,12 @@ _GLM_PRIORS = (
     "Regression coefficients had weakly informative normal priors on standardised predictors, and "
     "residual variances had inverse gamma priors."
 )
+_CORRECTION = (
+    "The estimates that the tables mark are doubly robust. For those, each draw was a Bayesian-bootstrap "
+    "mean of the efficient influence function (Yiu et al. 2023; Díaz et al. 2023), with weights from the "
+    "models of treatment and attendance, and from a ridge logistic regression for any censoring. Weights "
+    "were capped at √n · ln(n) / 5 for n people, and scaled to a mean of 1."
+)
 
 
 def regime_name(name: str) -> str:
@@ -82,8 +88,8 @@ def _design(cohort: Cohort) -> str:
         "We used Bayesian g-computation (Robins 1986; Josefsson, Karalija and Daniels) to estimate the "
         f"effects of interventions on {listed(named('treatment'))}.",
         f"The outcome{'s were' if outcomes[1:] else ' was'} {listed(outcomes)}.",
-        f"We analysed {people(analysed(cohort).sum())} over {counted(len(visits), 'wave')} "
-        f"({_times(cohort, visits)})"
+        f"We analysed {people(analysed(cohort).sum())}"
+        + f" over {counted(len(visits), 'wave')} ({_times(cohort, visits)})" * (not cohort.timeless)
         + (
             f", and followed them without visits to {_times(cohort, later[-1:])}."
             if len(later)
@@ -193,6 +199,13 @@ def _missing(cohort: Cohort) -> str:
 
 def _refit(call: Call) -> str:
     """What a call that fits again did to the data."""
+    if call.name == "trim" and call["above"] is None:
+        within = call["within"]
+        shared = "the range that the treated and the untreated shared"
+        return (
+            f"We refitted the models (seed {exact(call['seed'])}) without the people whose propensity score "
+            f"at the first wave of treatment was outside {shared if within is None else listed(within, 'to')}."
+        )
     if call.name == "trim":
         start = "" if call["start"] is None else f" from time {exact(call['start'])} on"
         return (
@@ -360,6 +373,7 @@ def _comparison(request: Request, analysis: Analysis) -> str:
         f"For each posterior draw we simulated {effects.people:,} people under every regime (seed "
         f"{exact(call['seed'])}), starting from {source}, weighted by a Bayesian bootstrap (Rubin 1981).",
         *_estimands(effects, call),
+        _CORRECTION * any(rows.any() for rows in effects.corrected.values()),
         f"Effects were also estimated by {by}." * (by is not None),
         "To allow for dropout that is not at random, we added "
         f"{uncertain(shift)} to each outcome that would have been missing." * (shift is not None),

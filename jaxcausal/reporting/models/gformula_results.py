@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 EVERYONE = "all"
+_CORRECTED = "*"
 
 
 class Estimand(NamedTuple):
@@ -37,6 +38,7 @@ def estimands(outline: Outline) -> dict[str, Estimand]:
     return {
         "mean": Estimand("outcome", mean, scale),
         "pcie": Estimand("outcome", f"Difference{points}", scale, 0),
+        "average_effect": Estimand("outcome", f"Average effect{points}", scale, 0),
         "saie": Estimand("outcome", f"Difference in always-survivors{points}", scale, 0),
         "mean_ratio": Estimand("outcome", "Ratio", 1, 1),
         "odds_ratio": Estimand("outcome", "Odds ratio", 1, 1),
@@ -49,6 +51,15 @@ def estimands(outline: Outline) -> dict[str, Estimand]:
         "restricted_mean": Estimand("survival", "Restricted mean time"),
         "restricted_mean_difference": Estimand("survival", "Difference in time", 1, 0),
     }
+
+
+def subject_of(outline: Outline, name: str) -> str:
+    """An estimand, in words that need no table around them."""
+    if (own := estimands(outline).get(name)) is None:
+        return name
+    outcome = outline.outcome
+    subjects = {"outcome": f"{outcome and outcome.name}: ", "survival": "Survival: "}
+    return subjects.get(own.table, "") + own.title
 
 
 def _captions(effects: Effects) -> dict[str, str]:
@@ -73,7 +84,11 @@ def wide(rows: pd.DataFrame, keys: dict[str, str], shown: dict[str, Estimand]) -
     for labels, own in rows[rows["estimand"].isin(present)].groupby(list(keys), sort=False):
         found = {row["estimand"]: row for _, row in own.iterrows()}
         cells = [
-            estimate(found[name], *shown[name][2:]) if name in found else "" for name in present
+            estimate(found[name], *shown[name][2:])
+            + _CORRECTED * (found[name]["estimator"] == "corrected")
+            if name in found
+            else ""
+            for name in present
         ]
         lines.append([*map(exact, labels), *cells])
     return frame([*keys.values(), *(shown[name].title for name in present)], lines)
@@ -96,6 +111,8 @@ def _summary(request: Request, effects: Effects) -> tuple[pd.DataFrame, str]:
     """The summary under the report's names for regimes, and the note for its tables."""
     summary = effects.summary(prob=request.prob)
     note = f"{request.legend} Contrasts are with “{regime_name(effects.reference)}”."
+    if (summary["estimator"] == "corrected").any():
+        note += f" {_CORRECTED}Doubly robust. Estimates with no mark are the plug-in's."
     return summary.assign(regime=summary["regime"].map(regime_name)), note
 
 
@@ -137,8 +154,9 @@ def effect_items(request: Request, analysis: Analysis) -> list[Item]:
         if chosen.empty or (request.times is None and chosen["time"].max() < last):
             chosen = pd.concat([chosen, overall[overall["time"] == last]])
         own_note = sentences(note, _explanation(name, effects), times_note(request))
-        table = wide(chosen, {"time": clock, "regime": "Regime"}, shown)
-        items.append(Table(name, analysis.titled(caption), table, own_note, labels=2))
+        keys = {"time": clock} if len(outline.times) > 1 else {}
+        table = wide(chosen, keys | {"regime": "Regime"}, shown)
+        items.append(Table(name, analysis.titled(caption), table, own_note, labels=1 + len(keys)))
         if len(effects.groups) > 1:
             groups = rows[(rows["group"] != EVERYONE) & (rows["time"] == last)]
             groups = pd.concat(groups[groups["group"] == own] for own in effects.groups[1:])
@@ -162,7 +180,7 @@ def _explanation(table: str, effects: Effects) -> str:
         return f"The restricted mean is since the start of follow-up, in units of {unit}."
     if table == "risk" and "competing_risk" in effects.draws and effects.competing == "kept":
         return "The competing risk is that of death from another cause, or before the event."
-    if table == "outcome" and effects.outline.mortal:
+    if table == "outcome" and effects.outline.mortal and not effects.outline.timeless:
         return sentences(
             "Where a regime changes who survives, the difference (PCIE) compares different people.",
             "Always-survivors would survive under both regimes (SAIE)." * ("saie" in effects.draws),

@@ -3,7 +3,7 @@
     git worktree add ../released 6a7c09c && uv sync --locked --project ../released
     uv run python -m benchmarks.indication_speed [--parts jags release nuts cohort]
 
-The environment variable RELEASED may name another folder for that version.
+The environment variable JAXCAUSAL_RELEASE may name another folder for that version.
 """
 
 import json
@@ -109,7 +109,7 @@ print(json.dumps([seconds, ess.min(), ess.median(), ess["tau"], summary["r_hat"]
 def release() -> None:
     """Our default fit, with compilation, beside a half-length chain of that version's, without."""
     here = Path(__file__).parents[1]
-    other = Path(os.environ.get("RELEASED", here.parent / "released"))
+    other = Path(os.environ.get("JAXCAUSAL_RELEASE", here.parent / "released"))
     environment = {k: v for k, v in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"}
     for name, sizes in SIZES.items():
         rates = []

@@ -21,7 +21,7 @@ from jaxcausal.learners.binary import (
     log_likelihood,
 )
 from jaxcausal.learners.families import Gaussian, Logit, Probit
-from jaxcausal.learners.protocol import Columns, Family, Model, Predictors, Regression
+from jaxcausal.learners.protocol import AnyArray, Columns, Family, Model, Predictors, Regression
 from jaxcausal.learners.rows import cross_products
 from jaxcausal.learners.screening import confounders, probit_pull, rarer_rows
 from jaxcausal.runtime.arrays import single_precision
@@ -161,10 +161,10 @@ class LinearKernel(Model):
 class LinearPosterior(NamedTuple):
     """Given the noise, the coefficients are `mean` + noise · `root` · z for a standard normal z."""
 
-    mean: Float[Array, " term"]
-    root: Float[Array, "term term"]
-    rows: Float[Array, ""]
-    squares: Float[Array, ""]
+    mean: Float[AnyArray, " term"]
+    root: Float[AnyArray, "term term"]
+    rows: Float[AnyArray, ""]
+    squares: Float[AnyArray, ""]
 
 
 @dataclass(frozen=True)
@@ -206,10 +206,10 @@ def _bystanders(data: Regression, columns: Columns) -> Bool[np.ndarray, " column
 class BinaryState(NamedTuple):
     """The coefficients, their normal prior, and a root of their approximate posterior covariance."""
 
-    coefficient: Float[Array, " term"]
-    prior_mean: Float[Array, " term"]
-    prior_precision: Float[Array, " term"]
-    root: Float[Array, "term term"]
+    coefficient: Float[AnyArray, " term"]
+    prior_mean: Float[AnyArray, " term"]
+    prior_precision: Float[AnyArray, " term"]
+    root: Float[AnyArray, "term term"]
 
 
 @dataclass(frozen=True)

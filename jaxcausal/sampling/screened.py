@@ -90,7 +90,7 @@ class ScreenedKernel:
 
     def draw(self, state: ScreenedState) -> tuple[Float[Array, " size"], dict[str, Any]]:
         """The position, and what the transition did. `lp` is the exact log-density."""
-        stats = state.nuts.stats._replace(lp=-state.nuts.point.potential - state.error)
+        stats = state.nuts.stats._replace(lp=-(state.error + state.nuts.point.potential))
         screening = {"accepted": state.accepted, "surrogate_error": state.error}
         return state.nuts.position, stats._asdict() | screening
 
@@ -213,9 +213,9 @@ class _Calibration:
         positions = _run(self.kernel, unscreened, self.modes, pilot, target_accept).positions
         energy, every = self.energy, _PILOT.chains * _PILOT.draws // _ANCHORS
         for k, mode in enumerate(self.modes):
-            own = np.vstack(positions[k :: len(self.modes)])
+            own = positions[k :: len(self.modes)].reshape(-1, positions.shape[-1])
             self.modes[k] = _shape_of(mode, own, np.array([energy(point)[1] for point in own]))
-        new = self.learn(np.vstack(positions)[every - 1 :: every])
+        new = self.learn(positions.reshape(-1, positions.shape[-1])[every - 1 :: every])
         errors = _errors(energy, new)
         return expected_acceptance(errors) if np.isfinite(errors).all() else 0.0
 

@@ -155,8 +155,8 @@ def calibrate(
         misfit[k] = value - potential, *(slope - gradient) @ root
     # A density's constant does not matter.
     trust = _trust(np.array([own.potential for own in anchors]), len(root))
-    for own in design, misfit:
-        own[:, 0] -= np.average(own[:, 0], axis=0, weights=trust**2)
+    design[:, 0] -= np.average(design[:, 0], axis=0, weights=trust**2)
+    misfit[:, 0] -= np.average(misfit[:, 0], weights=trust**2)
     design *= trust[:, None, None]
     design, misfit = design.reshape(-1, len(scales)), (misfit * trust[:, None]).ravel()
     # No person's weight may be negative, or the surrogate could be improper.

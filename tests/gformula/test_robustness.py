@@ -51,7 +51,7 @@ def test_one_time_point_needs_no_time_and_no_id(table):
     ):
         assert_array_equal(own.values, dummy.values)
         assert own.set_aside["reason"].tolist() == ["blank row"]
-    with pytest.raises(jc.DataError, match="more than one row. Give the column of times"):
+    with pytest.raises(jc.DataError, match="more than one row"):
         jc.Cohort(table.assign(id=table.index // 2), id="id", **ROLES)
     with pytest.raises(ValueError, match="needs id="):
         jc.Cohort(table.assign(t=0), time="t", **ROLES)

@@ -322,7 +322,7 @@ def update_gaps(
     closing = 0 if windows is None else 2 + windows.passes
 
     def one_pass(number: Array, state: _PassState) -> _PassState:
-        count = 1 if windows is None else windows.count
+        count = 1 if windows is None else windows.number
         uniforms = _Uniforms.draw(jax.random.fold_in(key, number), nodes, count, people)
         old, before, own_cut = state.histories, state.before_windows, None
         within = (number > 0) & (number < closing)

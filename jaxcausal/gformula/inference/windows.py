@@ -45,14 +45,14 @@ class Windows(NamedTuple):
             rarely measured that no window holds two more.
         guess: Every node's values, with the first guess in the gaps.
         wave, held_until: Each node's wave, and the last at which it is one of its variable's lags.
-        count, passes: The number of windows, and of passes in a sweep.
+        number, passes: The number of windows, and of passes in a sweep.
     """
 
     gaps: Bool[AnyArray, "node person"]
     guess: Float[AnyArray, "node person"]
     wave: Int[AnyArray, " node"]
     held_until: Int[AnyArray, " node"]
-    count: Fixed
+    number: Fixed
     passes: Int[AnyArray, ""] | Fixed
 
     @classmethod
@@ -104,7 +104,7 @@ class Cut(NamedTuple):
         Mostly all of a person's windows move. Sometimes only a few do, for when π* is far from π.
         """
         people = value.shape[1]
-        uniform = open_uniform(key, (2 + windows.count, people))
+        uniform = open_uniform(key, (2 + windows.number, people))
         offset = (uniform[0, 0] * SPAN).astype(jnp.int32)
         window, last = ((own + offset) // SPAN for own in (windows.wave, windows.held_until))
         share = jnp.exp(-_SPARSEST * jnp.maximum(uniform[1] - _ALL_WINDOWS, 0) / (1 - _ALL_WINDOWS))
@@ -115,14 +115,14 @@ class Cut(NamedTuple):
             before = at(seen, window)
             return put(seen, before + moves, window), jnp.where(moves, before, -1)
 
-        none = jnp.zeros((windows.count, people), jnp.int32)
+        none = jnp.zeros((windows.number, people), jnp.int32)
         moving, rank = jax.lax.scan(count, none, (moves, window))
 
         def keep(starts: Predictors, node: Array, x: Predictors) -> Predictors:
             return put(starts, x, at(window, node + 1))
 
         blank = jax.tree.map(
-            lambda own: jnp.broadcast_to(own, (windows.count, len(own), people)), recorder.start
+            lambda own: jnp.broadcast_to(own, (windows.number, len(own), people)), recorder.start
         )
         fixed = jnp.where(moves, windows.guess, value)
         starts = recorder.replay(fixed, jnp.diff(window, append=window[-1]) > 0, keep, blank)

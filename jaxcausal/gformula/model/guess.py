@@ -26,7 +26,8 @@ def first_guess(nodes: Sequence[Node]) -> Float[np.ndarray, "node person"]:
     for index, node in 2 * [(k, n) for k, n in enumerate(nodes) if n.role != "attendance"]:
         own, seen = values[index], ~np.isnan(node.values)
         if node.gaps.any():
-            near = np.flatnonzero(baseline | (np.abs(wave - node.wave) <= _NEAR))
+            close = baseline | (abs(wave - node.wave) <= _NEAR)
+            near = np.flatnonzero(close).tolist()
             others = [known[k] for k in near if k != index and k in known]
             target = np.log(own) if node.logged else own
             donors = _donors(np.vstack([np.zeros_like(own), *others]), target, seen)
@@ -36,7 +37,8 @@ def first_guess(nodes: Sequence[Node]) -> Float[np.ndarray, "node person"]:
             if node.absorbed_by is not None:
                 own[node.gaps & (values[node.absorbed_by] == 1)] = 1
         columns = node.working(own)
-        columns = np.nan_to_num(columns - np.nanmean(columns, axis=1, keepdims=True))
+        centre = np.nanmean(columns, axis=1, keepdims=True)
+        columns = np.nan_to_num(columns - centre)
         known[index] = columns / np.maximum(columns.std(axis=1, keepdims=True), 1e-300)
     return values
 
@@ -60,6 +62,8 @@ def _donors(
     x = known[:, seen] - known[:, seen].mean(axis=1, keepdims=True)
     score = np.linalg.solve(x @ x.T + _RIDGE * np.eye(len(x)), x @ target[seen]) @ known
     # Ties are broken, or all with the same values would take one donor.
-    rank = np.argsort(np.lexsort((np.random.default_rng(0).random(len(score)), score)))
+    jitter = np.random.default_rng(0).random(len(score))
+    rank = np.lexsort((jitter, score)).argsort()
     order = np.argsort(rank[seen])
-    return order[np.minimum(np.searchsorted(rank[seen][order], rank), len(order) - 1)]
+    place = np.searchsorted(rank[seen][order], rank)
+    return order[np.minimum(place, len(order) - 1)]

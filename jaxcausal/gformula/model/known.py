@@ -95,7 +95,8 @@ class KnownValues(NamedTuple):
         self, values: Float[np.ndarray, "node person"], node: Any = slice(None)
     ) -> np.ndarray:
         """Whether each value of one node, or of all, differs from what a rule makes it."""
-        return np.abs(np.float32(self(values, node)) - np.float32(values[node])) > 0
+        known = np.asarray(self(values, node), np.float32)
+        return abs(known - values[node].astype(np.float32)) > 0
 
     def inputs(self, node: int) -> list[int]:
         """The nodes that the rules of the numbered one depend on."""

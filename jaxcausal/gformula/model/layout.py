@@ -290,7 +290,7 @@ class Layout:
         """The facts about an equation's predictors, given its data."""
         used = data.weight > 0
         low = np.min(data.x.values, axis=1, where=used, initial=np.inf)
-        varies = np.max(data.x.values, axis=1, where=used, initial=-np.inf) > low + _SAME
+        varies = np.asarray(data.x.values.max(axis=1, where=used, initial=-np.inf) > low + _SAME)
         shape = self.nodes[equation.node].shape if equation.form == "shaped" else None
         columns = self.history.columns(equation, varies)
         return columns._replace(response=self.units(equation), shape=shape)

@@ -233,8 +233,8 @@ class SummaryHistory(KindOfHistory):
     def terms(self, index: int, times: Sequence[str]) -> Iterator[Term]:
         """The clock, and then each variable's values and summaries."""
         node = self.nodes[index]
-        for column, name in enumerate(NAMES):
-            yield Term(name.format(self.cohort.waves.name), [column], None, is_a_value=False)
+        for column, pattern in enumerate(NAMES):
+            yield Term(pattern.format(self.cohort.waves.name), [column], None, is_a_value=False)
         for name, own in self._series.items():
             first = self.nodes[own.indices[0]]
             known = node.opens_the_wave or self._precedes(node)[own.latest[0]]

@@ -179,7 +179,7 @@ class TracedRule:
         traced._refuse_an_arbitrary_order()
         return traced
 
-    def __call__(self, natural: People, values: Sequence[People], uniform: People) -> People:
+    def __call__(self, natural: People, values: Array | list, uniform: People) -> People:
         """The treatment given; for a discrete one, its position, or NaN if it is no level."""
         treatment = self.rule.treatment
         scores = jnp.array(treatment.scores, natural.dtype)

@@ -226,7 +226,7 @@ class IndicationDesign:
             for text, used in ((formulas[0], before), (formulas[2], alive), (formulas[3], alive))
         )
         count, periods = periods_before(model.window + model.horizon, step), timeline.periods(step)
-        widths, trend = {}, np.zeros((0, count + 1))
+        widths, trend = dict[str, float](), np.zeros((0, count + 1))
         if model.trend:
             widths, trend = flexible_trend(int(count), periods[timeline.treated] - 1)
         labels = Labels(

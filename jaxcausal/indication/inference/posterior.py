@@ -162,7 +162,7 @@ def _draw_times(
             so_far.ravel()[cell(jnp.maximum(later - 1, 0))] < target, later, period
         ), None
 
-    strides = 2 ** np.arange(steps.bit_length(), dtype=np.int32)[::-1]
+    strides = jnp.array(2 ** np.arange(steps.bit_length())[::-1], jnp.int32)
     period = jnp.where(cells.treated, last, jax.lax.scan(bisect, 0 * last, strides)[0])
     drawn = jnp.where(cells.treated | (target <= indicated), period, NEVER)
     return drawn, cells.row.ravel()[cell(period)]

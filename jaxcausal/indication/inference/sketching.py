@@ -17,14 +17,16 @@ def sketch_size(design: IndicationDesign) -> int:
     """The people in the sketch, with its padding. Many coefficients need many, as far as that is cheap."""
     periods, coefficients = design.timeline.periods(design.step), sum(map(len, design.labels))
     most, least = periods.sum() // np.array(_CELLS_PER_PERSON)
-    size = max(np.clip(_PER_COEFFICIENT * coefficients, least, most), _FEWEST)
+    size = max(int(np.clip(_PER_COEFFICIENT * coefficients, least, most)), _FEWEST)
     return padded_size(min(len(periods), size), 4)
 
 
 def _spaced(last: int, count: int, power: float) -> Int[np.ndarray, " mark"]:
     """Up to `count` + 1 whole numbers from 0 to `last`, at least 1 apart, and closest at first."""
     marks = np.arange(min(count, last) + 1)
-    return marks + np.round((last - marks[-1]) * (marks / max(marks[-1], 1)) ** power).astype(int)
+    return marks + np.round((last - marks[-1]) * (marks / max(len(marks) - 1, 1)) ** power).astype(
+        int
+    )
 
 
 def _risks(design: IndicationDesign) -> Float[np.ndarray, " person"]:

@@ -126,7 +126,9 @@ def _indication(courses: Courses, sketch: Sketch) -> tuple[Stretches, Array]:
     hazards = jnp.exp(log_hazards)
 
     by_stretch = jnp.diff(sketch.before[sketch.edges], axis=0) @ hazards
-    whole = jnp.exp(_polynomial((_TO_POLYNOMIAL @ jnp.log(by_stretch).T)[..., None], place[:-1]))
+    whole = jnp.exp(
+        _polynomial(jnp.matmul(_TO_POLYNOMIAL, jnp.log(by_stretch).T)[..., None], place[:-1])
+    )
     typical = sketch.before @ hazards[:, len(_NODES) // 2]
     lengths = jnp.diff(typical[sketch.edges])[:, None] + 1e-6 * typical[-1]
     share = _within(typical, sketch.edges, typical[sketch.reach]) / lengths
@@ -180,7 +182,8 @@ def rough_log_likelihoods(courses: Courses, sketch: Sketch) -> Float[Array, " pe
     not_yet = jnp.exp(-so_far)
     passed_over = (not_yet[:-1] - not_yet[1:]) * jax.nn.sigmoid(-logit[:-1])
     chance = -jnp.expm1(-at_treatment) * jax.nn.sigmoid(logit[-1])
-    everyone, treated = 0.0, -so_far[-1]
+    everyone: Array | float = 0.0
+    treated = -so_far[-1]
     if parameters.outcome is not None and mortality is not None:
         everyone, survival, ratio = _survival(parameters.outcome, mortality, sketch)
         treated, passed_over = treated + survival, passed_over * ratio

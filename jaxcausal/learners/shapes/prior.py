@@ -182,7 +182,8 @@ def _slope_prior(
     base, pieces = np.zeros(len(z)), np.tri(len(z)) * real
     pieces = _WALK * (pieces - pieces[np.abs(z).argmin()])
     if free:
-        inner = np.log(np.diff(scores)[real[1:-1]] / np.diff(knots)[real[1:-1]])
+        rises, runs = np.diff(scores)[real[1:-1]], np.diff(knots)[real[1:-1]]
+        inner = np.log(rises / runs)
         base, pieces = np.interp(z, z[1:-1][real[1:-1]], inner), _FREE * np.diag(real * 1.0)
     pieces[:, [0, -1]] = _TAIL * np.eye(len(z))[:, [0, -1]]
     return base, np.column_stack([_TILT * z, _BEND * (z**2 - 1), pieces])
@@ -196,9 +197,8 @@ def _with_outliers(
     base = base.copy()
     for end, excess in (0, knots[0] - y), (-1, y - knots[-1]):
         if (excess > 0).any():
-            base[end] = min(
-                base[end], np.log(_USUAL_EXCESS * per_score / excess[excess > 0].mean())
-            )
+            flatter = np.log(_USUAL_EXCESS * per_score / excess[excess > 0].mean())
+            base[end] = min(base[end], flatter)
     return base
 
 

@@ -201,10 +201,10 @@ def _refit(call: Call) -> str:
     """What a call that fits again did to the data."""
     if call.name == "trim" and call["above"] is None:
         within = call["within"]
-        shared = "the range that the treated and the untreated shared"
+        kept = listed(within, "to") if within else "the range that both treatments shared"
         return (
             f"We refitted the models (seed {exact(call['seed'])}) without the people whose propensity score "
-            f"at the first wave of treatment was outside {shared if within is None else listed(within, 'to')}."
+            f"at the first wave of treatment was outside {kept}."
         )
     if call.name == "trim":
         start = "" if call["start"] is None else f" from time {exact(call['start'])} on"

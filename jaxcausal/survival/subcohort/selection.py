@@ -196,14 +196,10 @@ def describe(
     )
     if price is not None:
         table["cost"] = price[order]
-        precision.insert(
-            2,
-            "cost",
-            np.append(np.cumsum([0, *price[order]])[selected_sizes], random_sizes * price.mean()),
-        )
-    equivalent = round(
-        np.interp(-np.log(criterion[-1]), -np.log(random["criterion"]), random_sizes)
-    )
+        spent = np.cumsum([0, *price[order]])[selected_sizes]
+        precision.insert(2, "cost", np.append(spent, random_sizes * price.mean()))
+    reached, by_size = -np.log(criterion[-1]), -np.log(random["criterion"].to_numpy())
+    equivalent = round(float(np.interp(reached, by_size, random_sizes)))
     final = errors([own[-1:] for own in selected])
     profile = Profile(
         "standard_error", "Standard error", pd.Index(labels, name="term"), final, curve=False

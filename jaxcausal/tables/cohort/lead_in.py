@@ -19,7 +19,8 @@ def find_wave(name: str, time: float, waves: pd.Index) -> int:
     """The position of the wave at a time, which the argument of this name gives."""
     require_number(name, time)
     times = waves.to_numpy(float)
-    found = np.flatnonzero(np.abs(times - time) <= 1e-9 * np.ptp(times))
+    near = abs(times - time) <= 1e-9 * (times.max() - times.min())
+    found = np.flatnonzero(near)
     if not len(found):
         raise ValueError(f"{name}={time} is not one of the waves {show_times(waves)}.")
     return int(found[0])

@@ -56,7 +56,7 @@ class _Design(NamedTuple):
     ) -> Float[Array, " row"]:
         """The sum of some blocks of trees."""
         flat = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), (trees, contrast))
-        splits = flatten(*flat, len(contrast) * self.max_splits)
+        splits = flatten(flat[0], flat[1], len(contrast) * self.max_splits)
         return map_over_rows(partial(predict, splits), self.x.ranks, _PREDICTED_ROWS)
 
     def one_block(self, mean: _Mean) -> Float[Array, " row"]:
@@ -165,8 +165,8 @@ def _move_block(
     real, trees, contrast = jax.tree.map(lambda leaf: leaf[order], (real, *present[:2]))
     offer = offer_for(offer_key, trees, real)
     after = _settle(settle_key, offer, _Mean(trees, contrast, present.coefficient), design, working)
-    restored = jax.tree.map(lambda leaf: leaf.at[order].set(leaf), after[:2])
-    return _Mean(*restored, after.coefficient)
+    trees, contrast = jax.tree.map(lambda leaf: leaf.at[order].set(leaf), after[:2])
+    return _Mean(trees, contrast, after.coefficient)
 
 
 def _settle(

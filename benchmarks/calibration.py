@@ -9,6 +9,7 @@ on from where it stopped, and several runs can share the seeds.
 import argparse
 import time
 import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -30,11 +31,15 @@ def analyse(world: World | LongWorld, model: jc.GFormula) -> pd.DataFrame:
         fit = model.fit(
             cohort, seed=world.seed, chains=1, warmup=150, draws=draws, thin=thin, progress=False
         )
-        summary = fit.compare(regimes, seed=world.seed, people=people, progress=False).summary()
+        compare = partial(fit.compare, regimes, seed=world.seed, people=people, progress=False)
+        summary = plug_in = compare().summary()
+        if (summary["estimator"] != "plug-in").any():
+            plug_in = compare(estimator="plug-in").summary()
+        summary = summary.assign(plug_in=plug_in["mean"], plug_in_sd=plug_in["sd"])
     truth = pd.Series(world.truth(), name="truth").rename_axis(["estimand", "regime"])
     rows = summary[summary["time"] == cohort.waves[-1]]
     rows = rows.join(truth, on=["estimand", "regime"], how="inner")
-    return rows[["estimand", "regime", "truth", "mean", "sd", "lower", "upper", "ess"]].assign(
+    return rows.drop(columns=["time", "group", "mcse", "r_hat"]).assign(
         survived=1 - cohort.dead[-1].mean(),
         seed=world.seed,
         features=";".join(world.features),
@@ -52,6 +57,22 @@ def survival_bias(rows: pd.DataFrame) -> str:
     return "Survival less the " + "; less the share who ".join(
         f"{name}: {own.mean():.2f} sd (standard error {own.sem():.2f})"
         for name, own in errors.items()
+    )
+
+
+def cost_of_correcting(rows: pd.DataFrame) -> str:
+    """The effects' root mean squared error over the plug-in's, with each in the plug-in's sd."""
+    rows = rows[(rows["regime"] != "natural") & (rows["plug_in_sd"] > 0)]
+    squares = (
+        rows[["mean", "plug_in"]].sub(rows["truth"], axis=0).div(rows["plug_in_sd"], axis=0) ** 2
+    )
+    corrected = rows["estimator"] == "corrected"
+    ratios = [
+        np.sqrt(own["mean"].mean() / own["plug_in"].mean()) for own in (squares, squares[corrected])
+    ]
+    return (
+        f"Error over the plug-in's: {ratios[0]:.3f} in all {len(rows)} effects, and {ratios[1]:.3f} in the "
+        f"{corrected.sum()} that are corrected"
     )
 
 
@@ -92,7 +113,9 @@ def main() -> None:
         if log:
             results[-1].to_csv(log, mode="a", header=not log.exists(), index=False)
     rows = pd.read_csv(log) if log else pd.concat(results)
-    print(report(rows).round(2).to_string(), survival_bias(rows), sep="\n")
+    print(
+        report(rows).round(2).to_string(), survival_bias(rows), cost_of_correcting(rows), sep="\n"
+    )
 
 
 if __name__ == "__main__":

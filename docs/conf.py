@@ -48,7 +48,7 @@ CONTENTS = {
     "Your table": "docs/tables docs/events docs/values docs/distributions",
     "G-computation": "docs/gformula docs/long-records docs/trials "
     "docs/imputation "
-    "docs/checks docs/learners docs/migrating",
+    "docs/checks docs/robustness docs/learners docs/migrating",
     "Other models": "docs/weibull docs/curves docs/selection docs/indication docs/regression",
     "Worked analyses": "notebooks/*",
     "Reference": "docs/api/index docs/*",

@@ -80,7 +80,8 @@ class Comparison:
             if estimator == "corrected":
                 wanted = choice.required(correction, effects.regimes)
             elif not (
-                choice.is_worth_trying(correction) and (wanted := choice.stable(correction)).any()
+                choice.is_worth_trying(correction)
+                and (wanted := choice.stable(correction))[:, 1:].any()
             ):
                 return effects
             found.append(correction.estimate(wanted, self.progress))
@@ -170,11 +171,12 @@ class Comparison:
 
 def _join(each: Sequence[Corrected]) -> Corrected:
     """Several imputations' estimands as one, with their draws end to end."""
-    corrected, weighted, added = zip(*each, strict=True)
+    corrected, weighted, added, carriers = zip(*each, strict=True)
     return Corrected(
         _by_name(corrected, np.concatenate),
         _by_name(weighted, np.concatenate),
         _by_name(added, np.mean),
+        _by_name(carriers, np.min),
     )
 
 
@@ -184,7 +186,7 @@ def _by_name(parts: Sequence[dict[str, np.ndarray]], how: Any) -> dict[str, np.n
 
 def _with_corrected(effects: Effects, found: Corrected, estimator: choice.Choice) -> Effects:
     reference = effects.regimes.index(effects.reference)
-    rows = choice.corrected_rows(found.corrected, effects.outline, reference, estimator)
+    rows = choice.corrected_rows(found, effects.outline, reference, estimator)
     rows = {name: own for name, own in rows.items() if name in effects.draws}
     draws, added = dict(effects.draws), dict(effects.added_variance)
     for name, own in rows.items():

@@ -79,12 +79,14 @@ def _overlapping(
 ) -> Cohort:
     """Without the people whose chance of a binary treatment, when it is first set, is outside a range.
 
-    By default it is the range that the treated and the untreated share. Later waves are not looked at,
-    since a later score depends on the earlier treatment, and on survival.
+    By default it is the range that the treated and the untreated share. Those who had no choice go too.
+    Later waves are not looked at, since a later score depends on the earlier treatment, and on survival.
     """
     layout, cohort = posterior.layout, posterior.layout.cohort
     scores = propensity_scores(posterior, name)
-    index = next(k for k in scores if layout.nodes[k].wave >= cohort.origin)
+    index = next((k for k in scores if layout.nodes[k].wave >= cohort.origin), None)
+    if index is None:
+        raise ValueError(f"{name!r} does not vary from time zero on, so there is nothing to trim.")
     node, (score,), lonely = layout.nodes[index], scores[index], np.zeros(len(cohort.ids), bool)
     earlier = [own for own in layout.nodes[:index] if own.wave >= cohort.origin]
     if any(own.fatal for own in earlier):
@@ -100,6 +102,7 @@ def _overlapping(
     else:
         lonely[layout.people] = (score < within[0]) | (score > within[1])
         reason = f"outside {within[0]} to {within[1]}"
+    lonely[layout.people] |= np.isnan(score) & ~np.isnan(node.values)
     if len(np.unique(node.values[~lonely[layout.people] & ~np.isnan(node.values)])) < 2:
         raise ValueError(
             f"Trimming would leave nobody at one level of {name!r}: they do not overlap."

@@ -39,7 +39,7 @@ def fitted(case, treatment, outcome):
 
 
 def effects(fit, case):
-    check = fit.cross_check({"regime": CASES[case][0]}, seed=1, people=4096, progress=False)
+    check = fit.cross_check({"regime": CASES[case][0]}, seed=1, progress=False)
     return check, check.summary().query("estimand == 'pcie'").set_index("estimator")
 
 

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import norm
 
 import jaxcausal as jc
-from jaxcausal.gformula.correction.censoring import staying_weights
+from jaxcausal.gformula.correction.censoring import censoring_factors
 from jaxcausal.gformula.results.confounding import e_value
 from tests.gformula.helpers import fit_glm
 
@@ -151,11 +151,40 @@ def test_a_confounder_as_strong_as_the_e_value_tips_the_effect(effects):
         effects.tipping_point(with_outcome=[0.5])
 
 
-def test_weights_for_censoring_restore_the_risk_of_the_whole_cohort():
+def censored_cohort(shapes_differ):
+    """Times of an event and of censoring, and their weights, in 200,000 people with two columns."""
     rng, people = np.random.default_rng(0), 200_000
-    x = rng.normal(size=(2, people))
-    event, censored = rng.exponential(size=(2, people)) / (0.3 * np.exp(0.6 * x[0]))
-    leaves, until = censored < np.minimum(event, 1), np.minimum(np.minimum(event, censored), 1)
-    weights = staying_weights(x, leaves, until, np.ones(people))
-    assert abs(np.mean(event[~leaves] < 1) - np.mean(event < 1)) > 0.015
-    assert np.average(event < 1, weights=weights) == pytest.approx(np.mean(event < 1), abs=0.004)
+    x = np.stack([rng.normal(size=people), rng.integers(0, 2, people)])
+    event, censored = rng.exponential(size=(2, people)) / (0.3 * np.exp(0.4 * x[0]))
+    if shapes_differ:
+        event = rng.exponential(2, people)
+        censored = np.where(
+            rng.random(people) < 0.4, rng.uniform(0, 0.3, people) + 0.7 * x[1], np.inf
+        )
+    fails, until = event < np.minimum(censored, 1), np.minimum(np.minimum(event, censored), 1)
+    return x, event, fails, censoring_factors(x, 1 * fails, until, np.ones(people), timed=True)
+
+
+def test_weights_for_censoring_restore_the_risk_and_the_survivors():
+    x, event, fails, (within, onward) = censored_cohort(shapes_differ=False)
+    stayed = ~fails & (onward > 0)
+    assert abs(fails[fails | stayed].mean() - np.mean(event < 1)) > 0.015
+    assert np.average(fails, weights=within) == pytest.approx(np.mean(event < 1), abs=0.004)
+    assert abs(x[0, stayed].mean() - x[0, event > 1].mean()) > 0.08
+    assert np.average(x[0], weights=within * onward * ~fails) == pytest.approx(
+        x[0, event > 1].mean(), abs=0.012
+    )
+
+
+def test_censoring_that_comes_early_in_one_arm_and_late_in_the_other_leaves_both_risks_alone():
+    x, _, fails, (within, _) = censored_cohort(shapes_differ=True)
+    risks = [np.average(fails, weights=within * (x[1] == arm)) for arm in (0, 1)]
+    assert_allclose(risks, 1 - np.exp(-0.5), atol=0.007)
+
+
+def test_a_contrast_that_rests_on_a_few_people_is_not_corrected(table):
+    nearly_all = table.assign(a=1 * (table.index >= 30))
+    effects = fit_glm(jc.Cohort(nearly_all, **ROLES), draws=300).compare(
+        REGIMES, by="rare", seed=1, progress=False
+    )
+    assert set(effects.summary().query("estimand == 'average_effect'")["estimator"]) == {"plug-in"}

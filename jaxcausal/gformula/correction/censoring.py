@@ -1,7 +1,18 @@
-"""Inverse-probability weights for those whose follow-up does not stop within an interval."""
+"""Inverse-probability weights for censoring within a span of time.
+
+Dropping the censored, and weighting up the rest, is right only if the model of censoring is. So the span's
+own survival is judged as the binary models judge it: someone censored at c passes, with the weight
+
+    w(c) = odds of failing by c / odds of failing by the span's end.
+
+That leaves the odds as they are, however censoring depends on the history. One regression then restores
+each history's share of the people. A second, after the span, lets those who stayed stand for the censored.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 from scipy.optimize import minimize
 from scipy.special import expit
 
@@ -11,36 +22,60 @@ _SLOPE_SDS = 0.03, 0.1, 0.3, 1.0, 3.0
 _INTERCEPT_SD = 10.0
 
 
-def staying_weights(
+class Censoring(NamedTuple):
+    """The factors of each person's weight: for the span's own survival, and then for all that follows."""
+
+    within: People
+    onward: People
+
+
+def censoring_factors(
     x: Float[np.ndarray, "column person"],
-    leaves: Bool[np.ndarray, " person"],
+    cause: Int[np.ndarray, " person"],
     until: People,
     weight: People,
-) -> People:
-    """0 for those who leave, and for the others one over their chance of having stayed.
-
-    The chance p of leaving within the interval is a logistic regression on the standardised columns `x`.
-    Its hazard has the same shape for everyone, so someone who is at risk for a share s of the cumulative
-    hazard stays with probability (1 - p)^s, and counts as s of a person in the regression.
+    *,
+    timed: bool,
+) -> Censoring:
+    """Those of the people at risk as a span starts.
 
     Args:
-        x: The history as the interval starts.
-        leaves: Whether each person is censored within it.
-        until: The share of the interval at which each leaves, or is no longer at risk of that.
+        x: Their standardised history.
+        cause: What they failed from within the span, from 1 up; or 0.
+        until: The share of the span for which they were at risk. It is 1 for those who pass it.
         weight: The sampling weights.
+        timed: Whether that share is known for those who fail. If not, w(c) is c.
     """
-    if leaves.all() or not leaves.any():
-        return 1.0 * ~leaves
-    times, step = np.unique(until, return_inverse=True)
-    remaining = np.cumsum(np.bincount(step, weight)[::-1])[::-1]
-    cumulative = np.cumsum(np.append(0, np.bincount(step, weight * leaves) / remaining))
-    share = np.where(until < 1, cumulative[np.searchsorted(times, until)] / cumulative[-1], 1)
-    chance = _ridge_logistic(x, leaves, weight * np.where(leaves, 1, share))
-    return np.where(leaves, 0, np.maximum(1 - chance, 1e-6) ** -share)
+    fails = cause > 0
+    censored, shares = ~fails & (until < 1), np.ones(len(cause))
+    counts = np.where(censored, until, 1.0)
+    if timed and fails.any():
+        counts, shares = _by_odds(cause, censored, until, weight)
+    within = shares * counts / _ridge_logistic(x, counts, weight)
+    passes, onward = ~fails & (counts > 0), 1.0 * ~censored
+    onward[passes] /= _ridge_logistic(x[:, passes], onward[passes], (weight * counts)[passes])
+    return Censoring(within, onward)
 
 
-def _ridge_logistic(x: np.ndarray, y: np.ndarray, weight: People) -> People:
-    """Fitted probabilities, under the normal prior on the slopes that has the most evidence."""
+def _by_odds(
+    cause: np.ndarray, censored: Bool[np.ndarray, " person"], until: People, weight: People
+) -> tuple[People, People]:
+    """w for the censored; and for those who fail, what gives each cause Aalen and Johansen's share."""
+    step = np.unique(until, return_inverse=True)[1]
+    remaining = np.bincount(step, weight)[::-1].cumsum()[::-1]
+    hazard = np.bincount(step, weight * (cause > 0)) / remaining
+    survival = np.maximum(np.cumprod(1 - hazard), 1e-9)
+    odds = 1 / survival - 1
+    incidence = np.bincount(cause, weight * (np.append(1, survival[:-1]) / remaining)[step])
+    ratios = incidence / np.maximum(np.bincount(cause, weight), 1e-300)
+    ratios *= weight[cause > 0].sum() / incidence[1:].sum()
+    return np.where(censored, odds[step] / odds[-1], 1), np.where(cause > 0, ratios[cause], 1)
+
+
+def _ridge_logistic(x: np.ndarray, y: People, weight: People) -> People:
+    """The fitted means of a response in [0, 1], under the normal prior on slopes with the most evidence."""
+    if not y.any() or (y == 1).all():
+        return np.ones(len(y))
     terms = np.vstack([np.ones(len(y)), x - np.average(x, axis=1, weights=weight)[:, None]])
 
     def fit(sd: float) -> tuple[float, People]:

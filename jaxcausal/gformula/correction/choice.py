@@ -7,8 +7,8 @@ import numpy as np
 from jaxtyping import Bool
 
 from jaxcausal.common.notices import warn
-from jaxcausal.gformula.correction.correction import Correction
-from jaxcausal.gformula.simulation.montecarlo import Estimands
+from jaxcausal.gformula.correction.correction import Corrected, Correction
+from jaxcausal.gformula.model.incidence import count_parts
 from jaxcausal.gformula.simulation.support import SupportWarning
 from jaxcausal.tables.cohort.histories import FEW_WAVES
 from jaxcausal.tables.cohort.outline import Outline
@@ -46,11 +46,26 @@ def _with_the_reference(fit: np.ndarray, reference: int) -> np.ndarray:
     return both
 
 
+def _add_up(correction: Correction) -> Wanted:
+    """Whether the weights' mean is near 1. If it is not, their models are wrong, or overlap is lacking."""
+    mean = correction.pilot.mean
+    return (mean < _FARTHEST_MEAN) & (mean > 1 / _FARTHEST_MEAN)
+
+
+def _lightly_censored(correction: Correction) -> Bool[np.ndarray, " reported"]:
+    """Whether every interval so far is cut as finely as weights for censoring need. A hazard's may not be."""
+    layout = correction.posterior.layout
+    fine = [count_parts(layout.cohort, k) <= own for k, own in enumerate(layout.interval_parts, 1)]
+    waves = [node.wave for node in correction.estimator.plan.reported]
+    return np.logical_and.accumulate([True, *fine])[waves]
+
+
 def stable(correction: Correction) -> Wanted:
     """The totals whose weights are stable."""
     pilot = correction.pilot
-    near = (pilot.mean < _FARTHEST_MEAN) & (pilot.mean > 1 / _FARTHEST_MEAN)
-    fit = correction.exists & correction.possible[:, -1:, None] & near & (pilot.size >= LEAST_SIZE)
+    fit = correction.exists & correction.possible[:, -1:, None] & _add_up(correction)
+    fit &= (pilot.size >= LEAST_SIZE) & (correction.carriers >= _FEW_PEOPLE)
+    fit &= _lightly_censored(correction)[:, None]
     return _with_the_reference(fit, correction.estimator.reference)
 
 
@@ -64,28 +79,33 @@ def required(correction: Correction, regimes: Sequence[str]) -> Wanted:
             "discrete treatment, and for a Shift or a Scale of a continuous one. Leave this regime out, or "
             'use compare with estimator="plug-in".'
         )
-    size, cohort = correction.pilot.size, correction.posterior.layout.cohort
-    if (few := np.argwhere(size[..., 0] < min(_FEW_PEOPLE, size[0, 0, 0] / 2))).size:
-        regime, place = few[few[:, 1].argmin()]
+    size, mean = correction.pilot.size[..., 0], correction.pilot.mean[..., 0]
+    cohort = correction.posterior.layout.cohort
+    if (
+        poor := np.argwhere(
+            (size < min(_FEW_PEOPLE, size[0, 0] / 2)) | ~_add_up(correction)[..., 0]
+        )
+    ).size:
+        regime, place = poor[poor[:, 1].argmin()]
         time = cohort.waves[correction.estimator.plan.reported[place].wave]
         warn(
             f"At {cohort.waves.name} {show(time)}, the weights of {regimes[regime]!r} leave "
-            f"{size[regime, place, 0]:.0f} effective people. From there on its weighted and corrected "
-            "estimates are unreliable, and their intervals may be too narrow.",
+            f"{size[regime, place]:.0f} effective people, and their mean is {mean[regime, place]:.2f} where "
+            "it should be 1. From there on its weighted and corrected estimates are unreliable.",
             SupportWarning,
         )
     return correction.exists
 
 
 def corrected_rows(
-    corrected: Estimands, outline: Outline, reference: int, choice: Choice
+    found: Corrected, outline: Outline, reference: int, choice: Choice
 ) -> Mapping[str, Bool[np.ndarray, "regime wave group"]]:
     """The rows that take the corrected draws.
 
-    By default a probability needs about nine effective events of each kind, and no draw at 0 or 1. With
-    fewer, the Bayesian bootstrap's intervals are too narrow.
+    By default a probability needs about nine effective events of each kind, also among those whom its
+    contrast rests on, and no draw at 0 or 1. With fewer, the Bayesian bootstrap's intervals are too narrow.
     """
-    rows = {}
+    rows, corrected = {}, found.corrected
     for base, others in _BASES.items():
         if (values := corrected.get(base)) is None:
             continue
@@ -97,6 +117,8 @@ def corrected_rows(
             nearer = np.minimum(share, 1 - share)
             fit &= nearer.mean(axis=0) ** 2 >= _FEWEST_EVENTS * share.var(axis=0)
             fit &= nearer.min(axis=0) > _EDGE
+            carriers = found.carriers["outcome" if outcome else "survival"]
+            fit &= nearer.mean(axis=0) >= _FEWEST_EVENTS / carriers
         fit = _with_the_reference(fit, reference) if choice == "auto" else fit
         for name in (own for own in (base, *others) if own in corrected):
             rows[name] = fit & np.isfinite(corrected[name]).all(axis=0)

@@ -38,11 +38,13 @@ class Corrected(NamedTuple):
 
     Attributes:
         added_variance: What the paths add to the corrected ones' variance, as a share of it.
+        carriers: For the outcome and for survival, `Correction.carriers` by regime, wave and group.
     """
 
     corrected: Estimands
     weighted: Estimands
     added_variance: dict[str, np.ndarray]
+    carriers: dict[str, np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,6 +121,28 @@ class Correction:
         """Where there are weights, and anybody who has one."""
         return (self.possible & ~self.strands)[..., None] & (self.pilot.size > 0)
 
+    @cached_property
+    def members(self) -> Float[np.ndarray, "group person"]:
+        """Each person's sampling weight in each group, under the first draw's imputations."""
+        return np.asarray(self.lives.members(self.estimator.plan.imputed[0]), float)
+
+    @cached_property
+    def carriers(self) -> Float[np.ndarray, "regime reported group"]:
+        """The effective number of people whom a contrast rests on; infinite if it rests on none.
+
+        It is the lesser of those who count for more under the regime than under the reference, and those
+        who count for less. A regime that changes few people's treatment leaves few.
+        """
+        indices = self.estimator.plan.indices
+        weights = self.pilot.table[:, self.stages.own[indices]] * self.lives.at_risk[indices]
+        excess, sizes = weights - weights[self.estimator.reference], []
+        for part in np.maximum(excess, 0), np.maximum(-excess, 0):
+            total, squares = part @ self.members.T, part**2 @ self.members.T**2
+            sizes.append(
+                np.divide(total**2, squares, out=np.full_like(total, np.inf), where=squares > 0)
+            )
+        return np.minimum(*sizes)
+
     def estimate(
         self, wanted: Bool[np.ndarray, "regime reported group"], progress: bool
     ) -> Corrected:
@@ -150,6 +174,10 @@ class Correction:
             self._estimands(observed + simulated, reached),
             self._estimands(self._life_table(observed), wanted),
             {name: share / pairs for name, share in added.items()},
+            {
+                role: self.estimator.by_wave(self.carriers[None], role, np.inf)[0]
+                for role in ("outcome", "survival")
+            },
         )
 
     def _weigh(self, numbers: Int[np.ndarray, " draw"]) -> Iterator[tuple[np.ndarray, Weights]]:

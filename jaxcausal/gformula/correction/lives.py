@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxcausal.gformula.correction.censoring import staying_weights
+from jaxcausal.gformula.correction.censoring import Censoring, censoring_factors
 from jaxcausal.gformula.inference.posterior import CohortPosterior
 from jaxcausal.gformula.model.incidence import Span
 from jaxcausal.gformula.model.layout import Layout
@@ -14,7 +14,7 @@ from jaxcausal.gformula.simulation.population import Groups
 from jaxcausal.learners.protocol import AnyArray
 from jaxcausal.runtime.arrays import pad_to, padded_size, single_precision
 
-_FIRST, _MIDDLE = 1e-6, 0.5
+_JUST_BEFORE = 1 - 1e-9
 
 
 class Lives(NamedTuple):
@@ -23,9 +23,9 @@ class Lives(NamedTuple):
     Attributes:
         values: Each node's value, with a typical one where there is none.
         gap: Its position among the imputed values, or -1.
-        at_risk: Whether the person is alive, free of the event and followed as the node begins.
-        kept: 0 for those who are lost at the node. If that is by censoring, the others have one over
-            their chance of staying. Everywhere else it is 1.
+        at_risk: Whether the person is not known to have died, or had the event, as the node begins.
+        kept, onward: The factors of the weight that need no posterior draw: before the node, and after
+            it. They are 0 for those who are lost there, and make up for the censored.
         seen: Whether the value was measured.
         dropout: Whether a missed visit ends a person's record, as it does under truncation.
         weight: The sampling weights.
@@ -37,6 +37,7 @@ class Lives(NamedTuple):
     gap: Int[AnyArray, "node person"]
     at_risk: Bool[AnyArray, "node person"]
     kept: Float[AnyArray, "node person"]
+    onward: Float[AnyArray, "node person"]
     seen: Bool[AnyArray, "node person"]
     dropout: Bool[AnyArray, ""]
     weight: Float[AnyArray, " person"]
@@ -51,7 +52,9 @@ class Lives(NamedTuple):
         completed, who = next(posterior.completed(1)), layout.people[layout.starters]
         alive = ~cohort.dead & (cohort.observed == 1)
         dropout = (alive & ~(cohort.followed & cohort.watched))[cohort.origin :, who].any()
-        at_risk, kept = _follow(layout, completed, dropout=dropout, direct=direct)
+        if direct:
+            completed[[node.role == "competing" for node in layout.nodes]] = 1
+        at_risk, kept, onward = _follow(layout, completed, dropout=dropout, direct=direct)
         gap = np.where(layout.gaps, np.cumsum(layout.gaps).reshape(layout.gaps.shape) - 1, -1)
         values = layout.history.filled(completed)
         measured = cohort.measured[[node.wave for node in layout.nodes]][:, layout.people]
@@ -72,6 +75,7 @@ class Lives(NamedTuple):
             gap=starters(gap),
             at_risk=starters(at_risk, "constant"),
             kept=starters(kept),
+            onward=starters(onward),
             seen=starters(measured & ~layout.gaps),
             dropout=dropout,
             weight=starters(layout.weights, "constant"),
@@ -80,6 +84,12 @@ class Lives(NamedTuple):
             levels=levels,
         )
         return single_precision(lives)
+
+    @property
+    def followed(self) -> Bool[np.ndarray, "node person"]:
+        """Who is at risk at each node, and has not been lost."""
+        stayed = np.logical_and.accumulate((self.kept > 0) & (self.onward > 0))
+        return self.at_risk & (self.kept > 0) & np.vstack([self.at_risk[:1], stayed[:-1]])
 
     def completed(self, imputed: Float[Array, " gap"]) -> Float[Array, "node person"]:
         """The values, with one draw's imputations."""
@@ -98,36 +108,37 @@ class Lives(NamedTuple):
 
 def _follow(
     layout: Layout, values: Float[np.ndarray, "node person"], *, dropout: bool, direct: bool
-) -> tuple[Bool[np.ndarray, "node person"], Float[np.ndarray, "node person"]]:
-    """Who is at risk at each node, and what `Lives` calls `kept`."""
-    cohort, risk = layout.cohort, layout.starters.copy()
-    at_risk, kept = np.zeros(values.shape, bool), np.ones(values.shape)
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """What `Lives` calls `at_risk`, `kept` and `onward`."""
+    cohort, alive, followed = layout.cohort, layout.starters, layout.starters
+    at_risk, (kept, onward) = np.zeros(values.shape, bool), np.ones((2, *values.shape))
+    two_causes = cohort.competing is not None
     for index, node in enumerate(layout.nodes):
-        at_risk[index] = risk
-        if node.role == ("survival" if cohort.competing is None else "competing"):
-            kept[index, risk] = _uncensored(layout, values, index, risk, direct=direct)
+        at_risk[index], own = alive, alive & followed
+        if node.role == ("competing" if two_causes else "survival") and own.any():
+            factors = _censoring(layout, values, index, own, direct=direct)
+            kept[index, own], onward[index + two_causes, own] = factors
         elif node.presence == "attendance" and dropout:
-            kept[index, risk] = cohort.measured[node.wave, layout.people[risk]]
-        risk = risk & (kept[index] > 0) & (node.values == 1 if node.fatal else True)
-    return at_risk, kept
+            kept[index, own] = cohort.measured[node.wave, layout.people[own]]
+        followed = followed & (kept[index] > 0) & (onward[index] > 0)
+        alive = alive & (values[index] == 1) if node.fatal else alive
+    return at_risk, kept, onward
 
 
-def _uncensored(
+def _censoring(
     layout: Layout, values: np.ndarray, index: int, risk: np.ndarray, *, direct: bool
-) -> Float[np.ndarray, " at_risk"]:
-    """The weights for censoring in the span of time that the numbered node opens."""
+) -> Censoring:
+    """The factors of those at risk in the span of time that the numbered node opens."""
     node, who = layout.nodes[index], layout.people[risk]
     span = Span.of(layout.cohort, node.wave, node.shares)
-    until = span.lived
-    if until is None:
-        # With no times, a competing death comes first.
-        until = np.select([span.competing, span.event], [_FIRST, _MIDDLE], span.observed)
-    until = (until * span.entered)[who]
-    censored = (~span.entered | (span.observed < 1) & ~(span.event | span.competing))[who]
-    causes = [leaves for leaves in (censored, span.competing[who] & direct) if leaves.any()]
-    if not causes:
-        return np.ones(len(who))
+    # With no times, a competing death comes first.
+    until = span.observed * ~span.competing if span.lived is None else span.lived
+    until = np.where(span.competing, np.minimum(until, _JUST_BEFORE), until)
+    cause = (span.event + 2 * (span.competing & (not direct))) * span.entered
+    until, cause = (until * span.entered)[who], cause[who]
+    if np.all((until == 1) | (cause > 0)):
+        return Censoring(*np.ones((2, len(who))))
     history = layout.history.before(layout.encoding, values, index)
     x, equation = np.asarray(history.values, float)[:, risk], layout.equations_of[index][0]
     x = x[layout.history.columns(layout.equations[equation], np.ptp(x, axis=1) > 0).present]
-    return np.prod([staying_weights(x, own, until, layout.weights[risk]) for own in causes], axis=0)
+    return censoring_factors(x, cause, until, layout.weights[risk], timed=span.lived is not None)

@@ -98,7 +98,8 @@ def density_ratio(
         def add(number: Array, sums: Array) -> Array:
             uniform = jnp.clip((number + offset) / transport.noises, 0, 1 - 2.0**-23)
             given = jax.lax.map(lambda own: give(own, uniform), values)
-            moves = ~step.possible.same(given, values)
+            moves, lands = ~step.possible.same(given, values), natural.lands(given)
+            beyond = (given[0] < step.possible.low) | (given[0] > step.possible.high)
             stays, moving, given = ~moves[0], natural.masses * moves[1:], given[1:]
             amount = pick_quantile(rule.amounts, jnp.where(rule.per_draw, shared, uniform))
             density, strands = natural.moved_in(amount + rule.plan[step.wave])
@@ -106,7 +107,9 @@ def density_ratio(
                 jnp.sum(moving * step.possible.same(given, taken), axis=0) * natural.pointlike
             )
             arriving += jnp.where(transport.affine, density, 0)
-            stranded = jnp.sum(moving * ~natural.lands(given), axis=0) + transport.affine * strands
+            # The values taken are a sample of those that a shift can push beyond a bound.
+            strands = jnp.maximum(strands, beyond & ~stays & ~lands[0])
+            stranded = jnp.sum(moving * ~lands[1:], axis=0) + transport.affine * strands
             found = stays + arriving / jnp.maximum(natural.own, 1e-30), stranded
             return sums + jnp.where(fixed, jnp.stack([stays, ~stays]), jnp.stack(found))
 
@@ -199,13 +202,17 @@ def _shaped(
 
     def lands(given: Points) -> Array:
         on_the_grid = possible.same(jax.lax.map(possible.nearest, given), given)
-        # A fine grid is a continuous value that was rounded, so a shift may fall between its steps.
-        return is_an_atom(given) | transport.listed & on_the_grid | transport.affine & grid
+        return is_an_atom(given) | (transport.listed | transport.affine & grid) & on_the_grid
 
     def moved_in(amount: People) -> tuple[People, Array]:
         source, moves, stretch = _source(rule, taken, amount)
         moves &= (source >= possible.low) & (source <= possible.high) & (grid | ~is_an_atom(taken))
-        cell = jnp.full((2, len(taken)), possible.step / 2 / stretch)
+        # A fine grid is a continuous value that was rounded, so a shift may fall between its steps.
+        whole_steps = grid & (stretch == 1) & possible.same(possible.nearest(source), source)
+        cell = jnp.where(
+            whole_steps, possible.cell(source, mixed.atoms), possible.step / 2 / stretch
+        )
+        moves &= ~(whole_steps & is_an_atom(source))
         own = jnp.exp(rest.log_likelihood(jnp.where(moves, source, taken), cell))
         return jnp.where(moves, mixed.remainder * own / jnp.where(grid, 1, stretch), 0), 0 * taken
 

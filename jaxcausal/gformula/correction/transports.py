@@ -25,7 +25,7 @@ def list_transports(
     found, impossible = [], np.zeros(plan.steps.shape, bool)
     for (regime, index), step in np.ndenumerate(plan.steps):
         node, number = layout.nodes[index], program.steps.intervention.rule[step]
-        if not number:
+        if not (number and node.modelled):
             found.append(idle)
             continue
         rule = jax.tree.map(lambda leaf, k=number: leaf[k], program.rules)

@@ -31,8 +31,8 @@ class Stages(NamedTuple):
 
     Attributes:
         steps, transports: Each node's under each regime.
-        row: The row of the cumulative weight after each node.
-        own: The row that weighs the node's own value: another one, for an outcome that is often missing.
+        entry, row: The rows of the cumulative weight at each node, and once it is over.
+        own: The row that weighs the node's own value: another one, for an outcome that is missing.
         reported: The nodes whose totals are wanted.
         rows, noises, waves: The numbers of rows, of dimensions of noise, and of time points.
         most: The greatest weight.
@@ -40,6 +40,7 @@ class Stages(NamedTuple):
 
     steps: Int[AnyArray, "regime node"]
     transports: Transport
+    entry: Int[AnyArray, " node"]
     row: Int[AnyArray, " node"]
     own: Int[AnyArray, " node"]
     reported: Int[AnyArray, " reported"]
@@ -85,43 +86,41 @@ def weigh(simulator: Simulator, shared: tuple, item: tuple[Draws, Array]) -> Wei
     key, people = jax.random.fold_in(key, number), len(lives.weight)
     values, common = lives.completed(draws.imputed), shared_noise(stages, key)
 
-    def advance(now: _Replay, entry: tuple[Array, Transport]) -> tuple[_Replay, Array]:
-        step = at(program.steps, entry[0])
+    def advance(now: _Replay, item: tuple[Array, Transport]) -> tuple[_Replay, Array]:
+        step, transport = at(program.steps, item[0]), item[1]
         x, acts = arrive(program, step, now.history), step.intervention.rule > 0
-        taken, at_risk, kept, seen = at((values, lives.at_risk, lives.kept, lives.seen), step.node)
+        taken, at_risk, seen = at((values, lives.at_risk, lives.seen), step.node)
         chances = _chances(simulator, draws, step, x, acts | step.attendance.modelled)
-        noise = open_uniform(jax.random.fold_in(key, 2 + step.node), (people,))
 
         def treat() -> tuple[Array, Array, Progress | None]:
             regime = regime_of(simulator, program, step, values, common)
+            fixed = _fixed(program, step, x, values)
+            propensity = jnp.where(fixed, taken, chances[0])
+            noise = open_uniform(jax.random.fold_in(key, 2 + step.node), (people,))
 
             def give(natural: Array, uniform: Array) -> Array:
-                return regime(natural, chances[0], uniform, now.progress)[0]
+                return regime(natural, propensity, uniform, now.progress)[0]
 
-            noises, fixed = (
-                (noise, common[step.intervention.noise]),
-                _fixed(program, step, x, values),
-            )
+            noises = noise, common[step.intervention.noise]
             found = density_ratio(
-                simulator, program, draws, step, entry[1], x, chances, taken, give, noises, fixed
+                simulator, program, draws, step, transport, x, chances, taken, give, noises, fixed
             )
-            return *found, regime(taken, chances[0], noise, now.progress)[1]
+            return *found, regime(taken, propensity, noise, now.progress)[1]
 
         ratio, stranded, progress = jax.lax.cond(
             acts, treat, lambda: (jnp.ones_like(taken), jnp.zeros_like(taken), now.progress)
         )
         present, staying = _attend(lives, step, now.present, jnp.maximum(chances[0], _RAREST))
-        weight = jnp.where(
-            at_risk & (now.weight > 0), now.weight * kept * ratio / staying, now.weight
-        )
+        kept, onward = at((lives.kept, lives.onward), step.node)
+        weight = now.weight * jnp.where(at_risk & (now.weight > 0), kept * ratio / staying, 1)
         measured = jnp.where(at_risk, seen / at(present, step.attendance.written), 1)
         table = put(now.table, weight * measured, stages.own[step.node])
+        table = put(table, weight, stages.entry[step.node])
+        table = put(table, weight * onward, stages.row[step.node])
         history = step.place.write(program.encoding, x, taken, widest=len(step.intervention.seen))
-        after = _Replay(
-            history, present, progress, put(table, weight, stages.row[step.node]), weight
-        )
         before = lives.weight * jnp.minimum(now.weight, stages.most)
-        return after, jnp.sum(before * stranded, where=at_risk & (before > 0)) / lives.weight.sum()
+        share = jnp.sum(before * stranded, where=at_risk & (before > 0)) / lives.weight.sum()
+        return _Replay(history, present, progress, table, weight * onward), share
 
     def replay(entries: tuple[Array, Transport]) -> tuple[Array, Array]:
         def rows(count: int, value: float) -> Array:

@@ -16,7 +16,7 @@ _DRAWS = 50
 def propensity_scores(
     posterior: CohortPosterior, name: Hashable
 ) -> dict[int, list[Float[np.ndarray, " person"]]]:
-    """By each modelled node of a treatment, a score for each of its equations; NaN for those not in it.
+    """By each modelled node of a treatment, a score for each equation; NaN for those with no choice.
 
     A score is the posterior mean of the conditional mean. For a binary treatment that is its probability,
     and in a normal model it determines the whole density. The chance of each further level, of each mass,
@@ -25,7 +25,10 @@ def propensity_scores(
     layout, found = posterior.layout, defaultdict(list)
     stride = -(-posterior.schedule.draws // _DRAWS)
     values = layout.completed(np.quantile(posterior.imputed, 0.5, (0, 1), method="lower"))
-    stored = layout.encode(values)
+    stored, free = layout.encode(values), ~layout.ruled(values)
+    for index, node in enumerate(layout.nodes):
+        if node.absorbed_by is not None:
+            free[index] &= values[node.absorbed_by] != 1
     for equation, model, draws in zip(
         layout.equations, posterior.models, posterior.draws, strict=True
     ):
@@ -33,7 +36,7 @@ def propensity_scores(
             continue
         rows, some = layout.history.rows(equation), jax.tree.map(lambda a: a[:, ::stride], draws)
         scores = evaluate.over_draws(evaluate.mean, model, some, rows.predictors(stored))
-        (centre, scale), used = layout.units(equation), rows.weight > 0
+        (centre, scale), used = layout.units(equation), (rows.weight > 0) & rows.of(free)
         by_cell = np.full(values.size, np.nan)
         by_cell[rows.cell[used]] = centre + scale * scores.mean(axis=(0, 1), dtype=float)[used]
         for index in equation.nodes:

@@ -25,7 +25,8 @@ class CrossCheck(Estimates):
     """Each estimand by three estimators, which `GFormulaFit.cross_check` returns.
 
     The `"plug-in"` needs right models of the outcome and the covariates. The `"weighted"` one needs right
-    models of the treatment and of who is lost. The `"corrected"` one needs either.
+    models of the treatment and of who is lost. The `"corrected"` one needs either. All three rely on
+    any imputed values.
 
     Attributes:
         weights: By `regime`, `time` and `group`: the people `at_risk`, the `effective_size` that the

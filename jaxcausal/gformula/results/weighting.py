@@ -24,8 +24,7 @@ def effective_sizes(
     last = {
         node.wave: k for k, node in enumerate(plan.reported) if node.role in ("survival", "outcome")
     }
-    imputed = plan.imputed[0]
-    people = (np.asarray(lives.members(imputed)) > 0).astype(float) @ lives.at_risk[plan.indices].T
+    people = 1.0 * (correction.members > 0) @ lives.followed[plan.indices].T
     rows = [
         (name, waves[wave], group, int(people[g, k]), pilot.size[r, k, g], pilot.mean[r, k, g])
         for r, name in enumerate(regimes)
@@ -90,9 +89,10 @@ def balance(correction: Correction, regimes: Sequence[str]) -> pd.DataFrame:
     ignore the history: for a fixed treatment, they keep just the people who took it.
     """
     layout, plan, lives = correction.posterior.layout, correction.estimator.plan, correction.lives
+    followed = lives.followed
     rows, row, table = [], correction.stages.row, correction.pilot.table
     for regime, index in np.argwhere(plan.program.steps.intervention.rule[plan.steps] > 0).tolist():
-        node, risk = layout.nodes[index], lives.at_risk[index]
+        node, risk = layout.nodes[index], followed[index]
         own = table[regime][:, risk] * lives.weight[risk]
         before, after = own[row[index - 1] if index else 0], own[row[index]]
         if not after.any():

@@ -39,7 +39,7 @@ class Estimator:
     def __call__(self, totals: Totals) -> Estimands:
         alive = np.maximum(totals.alive, 1e-300)
         everyone = alive[:, :, :1]
-        survival = self._by_wave(alive / everyone, "survival", 1.0)
+        survival = self.by_wave(alive / everyone, "survival", 1.0)
         estimands = {} if self.cohort.outcome is None else self._means(totals.mean / alive)
         estimands |= {"survival": survival, "survival_difference": self._contrast(survival)}
         if self.strata is not None:
@@ -55,11 +55,11 @@ class Estimator:
             values[:, :, : self.cohort.origin] = np.nan
         for measure in SUPPORT:
             shares = totals._asdict()[measure] / alive
-            each = [self._by_wave(shares, "treatment", 0.0, t.name) for t in self.cohort.treatments]
+            each = [self.by_wave(shares, "treatment", 0.0, t.name) for t in self.cohort.treatments]
             estimands[measure] = np.stack(each, axis=1)
         return estimands
 
-    def _by_wave(
+    def by_wave(
         self, values: np.ndarray, role: str, absent: float, name: Hashable = None
     ) -> np.ndarray:
         """The values of each wave's last node of a role, and `absent` at the waves that have none."""
@@ -80,7 +80,7 @@ class Estimator:
         """The outcome's mean among survivors, and its contrasts."""
         outcome = self.cohort.outcome
         assert outcome is not None
-        mean = self._by_wave(departures + self.plan.origins[:, None], "outcome", np.nan)
+        mean = self.by_wave(departures + self.plan.origins[:, None], "outcome", np.nan)
         estimands = {"mean": outcome.shown(mean)}
         estimands[self.cohort.effect] = self._contrast(estimands["mean"])
         if outcome.levels:
@@ -93,7 +93,7 @@ class Estimator:
         risk, competing = 1 - survival, {}
         if self.cohort.competing is not None:
             of_interest = np.array([node.role == "survival" for node in self.plan.reported])
-            risk = self._by_wave(np.cumsum(failed * of_interest[:, None], axis=2), "survival", 0.0)
+            risk = self.by_wave(np.cumsum(failed * of_interest[:, None], axis=2), "survival", 0.0)
             competing = (
                 {} if self.plan.simulator.direct else {"competing_risk": 1 - survival - risk}
             )

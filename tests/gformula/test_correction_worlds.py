@@ -46,14 +46,18 @@ def assert_mended(found, truths, spread):
     assert max(misses) > 5
 
 
+FOLLOWERS = 0.5**2 * 0.75 * 0.75
+"""The share who are untreated twice, alive and not lost. The outcome's standard deviation is 0.8."""
+
+
 def mortal(people, seed, rule=np.positive, competing=True):
     """Two visits, with an event and a competing death at exact times, and follow-up to time 2."""
     rng, waves = np.random.default_rng(seed), []
     male, u, a = 1.0 * (rng.random(people) < 0.4), 0, 0
     ends, causes = np.full(people, np.inf), np.zeros(people)
     for wave in range(2):
-        u = 0.4 * u - 0.3 * a + 0.8 * rng.normal(size=people)
-        curve = np.minimum(u**2, 4)
+        u = 0.4 * u - 0.3 * a + rng.uniform(-1.4, 1.4, people)
+        curve = u**2
         a = rule(1.0 * (0.2 * u + 0.35 * u**2 - 0.2 + rng.normal(size=people) > 0))
         y = 0.3 * a + 0.7 * curve + 0.3 * male + 0.5 * rng.normal(size=people)
         event = rng.exponential(size=people) / (0.1 * np.exp(0.7 * curve - 0.4 * a + 0.3 * male))
@@ -125,20 +129,22 @@ def test_risks_and_survivors_means_under_censoring_in_groups_and_with_the_compet
     fit, never = mortal_fit("censoring"), {"never": jc.Set(0)}
     found = by_estimator(fit, never, by="male").rename(index=str, level="group")
     truths = {(*key[:3], str(key[3])): own for key, own in mortal_truths(("all", 0, 1)).items()}
-    assert_mended(found, truths, spread=2)
+    assert_mended(found, truths, spread=0.8 / np.sqrt(0.4 * FOLLOWERS))
     total = sum(
         found.loc[("corrected", name, "never", 2, "all"), "mean"]
         for name in ("survival", "risk", "competing_risk")
     )
     assert total == pytest.approx(1)
     assert_mended(
-        by_estimator(fit, never, competing="removed"), mortal_truths(competing=False), spread=2
+        by_estimator(fit, never, competing="removed"),
+        mortal_truths(competing=False),
+        spread=0.8 / np.sqrt(FOLLOWERS),
     )
 
 
 def test_dropout_under_truncation():
     found = by_estimator(mortal_fit("dropout", missing="truncate"), {"never": jc.Set(0)})
-    assert_mended(found, mortal_truths(), spread=2)
+    assert_mended(found, mortal_truths(), spread=0.8 / np.sqrt(FOLLOWERS))
 
 
 def point(kind, people, seed, rule=lambda a, u, rng: a):
@@ -218,7 +224,8 @@ def test_each_kind_of_treatment_and_regime(kind):
         ("average_effect", name, 0, "all"): point(kind, MANY, 1, rule)["y"].mean() - natural
         for name, (_, rule) in REGIMES[kind].items()
     }
-    assert_mended(found, truths, spread=1.5)
+    # Under a quarter have the middle level, and over half follow the other regimes.
+    assert_mended(found, truths, spread=1.1 / np.sqrt(0.2 if kind == "levels" else 0.5))
 
 
 def test_an_outcome_that_is_missing_at_random_is_weighted_for():
@@ -260,7 +267,7 @@ def test_a_summary_of_the_history_and_a_grace_period():
     cohort = jc.Cohort(
         stack(lives(PEOPLE, 0)), id="id", time="wave", kinds={"u": "normal", "y": "normal"}, **roles
     )
-    fit = fit_glm(cohort, {"a": jc.GLM(TREATMENT)}, **CHAINS)
+    fit = fit_glm(cohort, {"a": jc.GLM(TREATMENT)}, **CHAINS | {"draws": 80})
     truth = lives(MANY, 1, True)[-1]["y"].mean() - lives(MANY, 1)[-1]["y"].mean()
     found = by_estimator(fit, {"grace": jc.GracePeriod(1)})
     assert fit.history == "summary"

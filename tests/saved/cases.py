@@ -204,7 +204,8 @@ def ask_effects(fit, **options):
 
 
 def ask_events(fit):
-    return ask_effects(fit) | {"coefficients": fit.coefficients("dose")}
+    estimators = fit.cross_check({"shift": jc.Shift(-0.3)}, people=512, **QUIET)
+    return ask_effects(fit) | {"coefficients": fit.coefficients("dose"), "estimators": estimators}
 
 
 def ask_gaps(fit):

@@ -9,6 +9,7 @@ the truncation of histories at dropout.
 import argparse
 import resource
 import warnings
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -29,11 +30,21 @@ def gate_seconds(fit: GFormulaFit) -> float:
     """What one draw's gates cost alone: one for each split, at each step that uses its forest."""
     plan = make_plan(fit.posterior, REGIMES, as_key(0), roles=())
     steps = jax.tree.map(lambda leaf: leaf[: plan.program.length], plan.program.steps)
-    draws = plan.draws(np.arange(20)).models
+    draws, source = plan.draws(np.arange(20)).models, steps.source
+    numeric = [k for k, (_, form) in enumerate(plan.simulator.models) if form != "probit"]
+    used = [
+        (numeric[law - 1], k) for law, k in zip(source.law, source.equation, strict=True) if law
+    ]
+    for model, first, count in zip(
+        source.binary_model, source.first_binary, source.binaries, strict=True
+    ):
+        used += [(model, first + k) for k in range(count)]
+    stacks = [
+        own[0] if form == "shaped" else own
+        for own, (_, form) in zip(draws, plan.simulator.models, strict=True)
+    ]
     forests = [
-        jax.tree.map(lambda leaf, k=first: leaf[:, k], draws[source - 1].splits)
-        for source, first in zip(steps.source.model, steps.source.first, strict=True)
-        if source
+        jax.tree.map(lambda leaf, k=k: leaf[:, k], stacks[model].splits) for model, k in used
     ]
     splits = jax.device_put(jax.tree.map(lambda *leaves: np.concatenate(leaves), *forests))
     # The gates get whichever size of block suits them best.
@@ -55,8 +66,9 @@ def paper_size(draws: int) -> None:
     )
 
     def compare(people: int | None) -> jc.gformula.Effects:
-        return fit.compare(REGIMES, seed=1, people=people, progress=False)
+        return fit.compare(REGIMES, seed=1, people=people, estimator="plug-in", progress=False)
 
+    correct = partial(fit.compare, REGIMES, seed=1, progress=False)
     compare(PEOPLE)
     seconds, gates = timed(lambda: compare(PEOPLE))[1] / draws, gate_seconds(fit)
     print(
@@ -67,6 +79,13 @@ def paper_size(draws: int) -> None:
         f"Automatic: {effects.people} pseudo-persons add {worst_added_variance(effects.added_variance):.1%}"
         f", at {timed(lambda: compare(None))[1] / draws * 1e3:.2f} ms per draw"
     )
+    plug_in = timed(lambda: compare(None))[1]
+    with warnings.catch_warnings(action="ignore", category=jc.SupportWarning):
+        first, again = (
+            timed(partial(correct, estimator="corrected"))[1] - plug_in for _ in range(2)
+        )
+    print(f"The correction: {first:.0f} CPU s with compilation, and {again:.0f} without")
+    print(correct(), flush=True)
     print(f"Peak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.2f} GiB")
 
 
@@ -78,7 +97,7 @@ def growth() -> None:
             fit = jc.GFormula().fit(
                 cohort, seed=0, chains=1, warmup=draws, draws=draws, progress=False
             )
-            return fit.compare(REGIMES, seed=1, progress=False).people
+            return fit.compare(REGIMES, seed=1, estimator="plug-in", progress=False).people
 
         with warnings.catch_warnings(action="ignore", category=jc.ConvergenceWarning):
             analyse(20)

@@ -23,7 +23,9 @@ def measure(model: jc.GFormula, blank: float, people: int, number: int) -> dict[
 
     def analyse(**chains: int) -> pd.DataFrame:
         fit = model.fit(cohort, seed=number, progress=False, **chains)
-        return fit.compare(REGIMES, seed=number, people=1024, progress=False).summary()
+        return fit.compare(
+            REGIMES, seed=number, people=1024, estimator="plug-in", progress=False
+        ).summary()
 
     with warnings.catch_warnings(action="ignore", category=jc.ConvergenceWarning):
         analyse(draws=10, warmup=10, chains=1)

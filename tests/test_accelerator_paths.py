@@ -130,6 +130,7 @@ class Found(Exception):
     """Carries what a fit was about to sample."""
 
 
+@pytest.mark.slow
 def test_the_indications_likelihood_and_gradient_are_the_same(monkeypatch):
     def stop(design, *_):
         raise Found(design.data)

@@ -51,10 +51,14 @@ def test_the_accelerators_programs_lower_for_cuda_and_agree_with_the_threaded_on
             results |= {(name, key): result.idata for key, result in found.items()}
             if name == "gformula":
                 assert len(found["fit"].histories(seed=0))
-        shaped = jc.load(Path(__file__).parent / "saved" / "format2" / "shapes-fit.nc")
+        saved = Path(__file__).parent / "saved" / "format2"
+        shaped, trial = (jc.load(saved / f"{name}-fit.nc") for name in ("shapes", "trial"))
         with analyses.short_chains():
             effects = shaped.compare({"cap": jc.Threshold(upper=2)}, people=512, **analyses.QUIET)
+            options = {"competing": "removed", "people": 512, **analyses.QUIET}
+            estimators = trial.cross_check({"soon": jc.GracePeriod(1)}, **options)
         return results | {
+            ("trial", "estimators"): estimators.idata,
             ("shapes", "coefficients"): shaped.coefficients().idata,
             ("shapes", "effects"): effects.idata,
         }

@@ -17,7 +17,10 @@ def fit_glm(cohort, learner=None, **options):
 
 
 def compare(fit, regimes, **options):
-    return fit.compare(regimes, **({"seed": 1, "progress": False} | options))
+    """The plug-in, since these tests are of the models and their simulation."""
+    return fit.compare(
+        regimes, **({"seed": 1, "estimator": "plug-in", "progress": False} | options)
+    )
 
 
 def indexed(effects):

@@ -52,6 +52,13 @@ def _add_up(correction: Correction) -> Wanted:
     return (mean < _FARTHEST_MEAN) & (mean > 1 / _FARTHEST_MEAN)
 
 
+def _is_carried(carriers: np.ndarray, reference: int) -> np.ndarray:
+    """Whether a contrast rests on enough people. If it rests on none, the plug-in's is exactly 0."""
+    enough = np.isfinite(carriers) & (carriers >= _FEW_PEOPLE)
+    enough[reference] = True
+    return enough
+
+
 def _lightly_censored(correction: Correction) -> Bool[np.ndarray, " reported"]:
     """Whether every interval so far is cut as finely as weights for censoring need. A hazard's may not be."""
     layout = correction.posterior.layout
@@ -64,9 +71,10 @@ def stable(correction: Correction) -> Wanted:
     """The totals whose weights are stable."""
     pilot = correction.pilot
     fit = correction.exists & correction.possible[:, -1:, None] & _add_up(correction)
-    fit &= (pilot.size >= LEAST_SIZE) & (correction.carriers >= _FEW_PEOPLE)
-    fit &= _lightly_censored(correction)[:, None]
-    return _with_the_reference(fit, correction.estimator.reference)
+    fit &= (pilot.size >= LEAST_SIZE) & _lightly_censored(correction)[:, None]
+    reference = correction.estimator.reference
+    fit &= _is_carried(correction.carriers, reference).any(axis=1, keepdims=True)
+    return _with_the_reference(fit, reference)
 
 
 def required(correction: Correction, regimes: Sequence[str]) -> Wanted:
@@ -111,15 +119,16 @@ def corrected_rows(
             continue
         fit = np.isfinite(values).all(axis=0)
         outcome = outline.outcome if base == "mean" else None
+        carriers = found.carriers["outcome" if outcome else "survival"]
         if choice == "auto" and (outcome is None or outcome.levels):
             low, high = outcome.ends if outcome else (0, 1)
             share = (values - low) / (high - low)
             nearer = np.minimum(share, 1 - share)
             fit &= nearer.mean(axis=0) ** 2 >= _FEWEST_EVENTS * share.var(axis=0)
             fit &= nearer.min(axis=0) > _EDGE
-            carriers = found.carriers["outcome" if outcome else "survival"]
             fit &= nearer.mean(axis=0) >= _FEWEST_EVENTS / carriers
-        fit = _with_the_reference(fit, reference) if choice == "auto" else fit
+        if choice == "auto":
+            fit = _with_the_reference(fit & _is_carried(carriers, reference), reference)
         for name in (own for own in (base, *others) if own in corrected):
             rows[name] = fit & np.isfinite(corrected[name]).all(axis=0)
     return rows

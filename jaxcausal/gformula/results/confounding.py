@@ -6,11 +6,9 @@ factor ab / (a + b - 1) (Ding and VanderWeele 2016). A difference of d standard 
 outcome counts as a risk ratio of exp(0.91 d) (VanderWeele and Ding 2017).
 """
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,12 +16,19 @@ from jaxtyping import Float
 
 from jaxcausal.gformula.results.estimates import Estimates
 from jaxcausal.gformula.simulation.estimands import RATIOS
-
-if TYPE_CHECKING:
-    from jaxcausal.gformula.results.effects import Effects
+from jaxcausal.tables.cohort.outline import Outline
 
 _PER_SD = 0.91
 _POINTS = 13
+
+
+class Rows(NamedTuple):
+    """Some effects: their summary's labels and draws, and the outcome's standard deviation at each wave."""
+
+    labels: pd.DataFrame
+    draws: Float[np.ndarray, "chain draw row"]
+    outline: Outline
+    outcome_sd: Float[np.ndarray, " wave"] | None
 
 
 class _Effect(NamedTuple):
@@ -34,9 +39,9 @@ class _Effect(NamedTuple):
     unit: float
 
 
-def _effects(effects: Effects) -> Iterator[_Effect]:
+def _effects(effects: Rows) -> Iterator[_Effect]:
     """Each effect on the outcome and on the risk."""
-    outline, (labels, draws) = effects.outline, effects._rows()
+    labels, draws, outline, _ = effects
     names = ["risk_ratio"]
     if outline.outcome is not None:
         names.append("mean_ratio" if outline.outcome.levels else outline.effect)
@@ -59,7 +64,7 @@ def e_value(log_ratio: float) -> float:
     return float(ratio + np.sqrt(ratio * (ratio - 1)))
 
 
-def e_values(effects: Effects, prob: float) -> pd.DataFrame:
+def e_values(effects: Rows, prob: float) -> pd.DataFrame:
     """See `Effects.e_values`."""
     if not 0 < prob < 1:
         raise ValueError(f"prob must be between 0 and 1, not {prob!r}.")
@@ -72,7 +77,7 @@ def e_values(effects: Effects, prob: float) -> pd.DataFrame:
 
 
 def tipping_point(
-    effects: Effects, with_treatment: Sequence[float] | None, with_outcome: Sequence[float] | None
+    effects: Rows, with_treatment: Sequence[float] | None, with_outcome: Sequence[float] | None
 ) -> Estimates:
     """See `Effects.tipping_point`."""
     found = list(_effects(effects))

@@ -59,7 +59,8 @@ class CrossCheck(Estimates):
         """
         from jaxcausal.gformula.results.robustness_plots import plot_cross_check
 
-        return plot_cross_check(self, self.summary(prob=prob), prob)
+        diagnostics = self.weights, self.overlap, self.balance
+        return plot_cross_check(self.outline, self.summary(prob=prob), *diagnostics, prob)
 
     def __repr__(self) -> str:
         table = self.summary()

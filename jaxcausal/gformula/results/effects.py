@@ -229,7 +229,7 @@ class Effects(Result):
         Example:
             print(effects.e_values().query("time == 15"))
         """
-        return confounding.e_values(self, prob)
+        return confounding.e_values(self._for_confounding, prob)
 
     @recorded
     def tipping_point(
@@ -252,7 +252,7 @@ class Effects(Result):
         Example:
             effects.tipping_point().plot()
         """
-        return confounding.tipping_point(self, with_treatment, with_outcome)
+        return confounding.tipping_point(self._for_confounding, with_treatment, with_outcome)
 
     @recorded
     def positivity(self) -> Estimates:
@@ -305,6 +305,10 @@ class Effects(Result):
             + "".join(f"Regime {name!r} changed nobody's treatment.\n" for name in idle)
             + shown.to_string(index=False, float_format="{:.3g}".format)
         )
+
+    @property
+    def _for_confounding(self) -> confounding.Rows:
+        return confounding.Rows(*self._rows(), self.outline, self.outcome_sd)
 
     def _reported(self, name: str) -> np.ndarray:
         """Where an estimand is defined: not at waves without it, nor for a regime against itself."""

@@ -1,9 +1,6 @@
 """Figures of the cross-check of estimators, and of tipping points."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -16,15 +13,19 @@ from jaxcausal.results.figures import COLOURS, add_legend, band, panels, plain
 from jaxcausal.tables.cohort.outline import Outline
 from jaxcausal.tables.errors import show
 
-if TYPE_CHECKING:
-    from jaxcausal.gformula.results.cross_check import CrossCheck
-
 _MOST_WAVES, _MOST_COVARIATES = 3, 12
 
 
-def plot_cross_check(check: CrossCheck, summary: pd.DataFrame, prob: float) -> Figure:
+def plot_cross_check(
+    outline: Outline,
+    summary: pd.DataFrame,
+    weights: pd.DataFrame,
+    overlap: pd.DataFrame,
+    balance: pd.DataFrame,
+    prob: float,
+) -> Figure:
     """A panel for each regime's main effects, one for the weights, and some for overlap and balance."""
-    outline, estimators = check.outline, list(summary["estimator"].unique())
+    estimators = list(summary["estimator"].unique())
     main = [
         outline.effect,
         "risk_difference" if "risk" in set(summary["estimand"]) else "survival_difference",
@@ -32,9 +33,9 @@ def plot_cross_check(check: CrossCheck, summary: pd.DataFrame, prob: float) -> F
     titles = titles_of(outline, set(summary["estimand"]) & set(main))
     summary = summary[summary["estimand"].isin(list(titles)) & (summary["group"] == "all")]
     effects = list(summary.groupby(["estimand", "regime"], sort=False))
-    overlaps = list(check.overlap.groupby(["treatment", "time"], sort=False))
+    overlaps = list(overlap.groupby(["treatment", "time"], sort=False))
     shown = np.unique(np.linspace(0, len(overlaps) - 1, min(len(overlaps), _MOST_WAVES), dtype=int))
-    count = len(effects) + 1 + len(shown) + (not check.balance.empty)
+    count = len(effects) + 1 + len(shown) + (not balance.empty)
     figure, axes = panels(count, 2 if count == 4 else 3, size=(4.2, 3.2))
     each = iter(axes)
     for (estimand, regime), rows in effects:
@@ -42,11 +43,11 @@ def plot_cross_check(check: CrossCheck, summary: pd.DataFrame, prob: float) -> F
         by_regime(panel, rows.assign(regime=rows["estimator"]), estimators, outline.times)
         dress(panel, f"{title}\n{regime}", neutral)
         time_axis(panel, outline.times, label)
-    _draw_sizes(next(each), check.weights, outline)
+    _draw_sizes(next(each), weights, outline)
     for number in shown:
         _draw_overlap(next(each), overlaps[number][1], outline)
     for panel in each:
-        _draw_balance(panel, check.balance)
+        _draw_balance(panel, balance)
     if effects:
         add_legend(figure, estimators, "Estimator", prob)
     return figure

@@ -33,6 +33,7 @@ class Lowering:
         return self.function(*arguments)
 
 
+@pytest.mark.filterwarnings("ignore::jaxcausal.SupportWarning")
 def test_the_accelerators_programs_lower_for_cuda_and_agree_with_the_threaded_ones(monkeypatch):
     first_fits = {}
 

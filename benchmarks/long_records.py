@@ -24,7 +24,8 @@ import pandas as pd
 
 import jaxcausal as jc
 
-ROLES = {"baseline": ["age", "male"], "covariates": ["marker", "flare"], "treatment": "treated"}
+ROLES = {"baseline": ["age", "male"], "treatment": "treated", "outcome": None, "died": "died"}
+COVARIATES = ["marker", "flare", "score"]
 REGIMES = {"never": jc.Set(0), "always": jc.Set(1)}
 QUIET = {"seed": 0, "progress": False}
 SCHEDULES = {
@@ -33,17 +34,20 @@ SCHEDULES = {
 }
 
 
-def records(waves: int, people: int, *, gaps: bool = False) -> tuple[pd.DataFrame, dict]:
-    """A table with a cumulative effect and no score, and its true risks."""
+def records(
+    waves: int, people: int, *, gaps: bool = False, covariates: int = 2
+) -> tuple[pd.DataFrame, dict]:
+    """A table with a cumulative effect and two or three covariates, and its true risks."""
     from benchmarks.long_worlds import LongWorld
 
     world = LongWorld.draw(5)
-    terms = {name: [t for t in own if t.name != "score"] for name, own in world.terms.items()}
+    unused = COVARIATES[covariates:]
+    terms = {name: [t for t in own if t.name not in unused] for name, own in world.terms.items()}
     world = replace(world, waves=waves + 1, terms=terms, gaps=False).with_mortality()
-    table = world.table(people).query("wave < @waves").drop(columns="score")
+    table = world.table(people).query("wave < @waves").drop(columns=unused)
     table["died"] = 1 * (table.pop("died_at") == table["wave"] + 0.5)
     if gaps:
-        for name, rng in zip(ROLES["covariates"], np.random.default_rng(0).spawn(2), strict=True):
+        for name, rng in zip(COVARIATES[:2], np.random.default_rng(0).spawn(2), strict=True):
             table[name] = table[name].mask(rng.random(len(table)) < 0.2)
     truth = world.truth()
     risks = {name: -truth["survival_difference", name] for name in REGIMES}
@@ -51,7 +55,9 @@ def records(waves: int, people: int, *, gaps: bool = False) -> tuple[pd.DataFram
 
 
 def read(path: str) -> jc.Cohort:
-    return jc.Cohort(pd.read_csv(path), id="id", time="wave", outcome=None, died="died", **ROLES)
+    table = pd.read_csv(path)
+    covariates = [name for name in COVARIATES if name in table]
+    return jc.Cohort(table, id="id", time="wave", covariates=covariates, **ROLES)
 
 
 def resident(field: str = "VmHWM") -> float:
@@ -144,11 +150,17 @@ def by_the_row() -> None:
         print(f"gaps: {gaps}\n{report.assign(ratio=report[120] / report[12]).round(2)}", flush=True)
 
 
-def beside_the_release() -> None:
-    table, python = records(48, 2000)[0], Path(os.environ["JAXCAUSAL_RELEASE"], ".venv/bin/python")
-    old = in_a_process("measure_sweeps", table, 2, False, python=str(python))["sweep"]
-    new = in_a_process("measure_sweeps", table, 20, False)["sweep"]
-    print(f"A sweep at 48 waves: {old:.2f} s at 6a7c09c, {new:.3f} s now; ratio {old / new:.0f}")
+def beside_the_release(counts: tuple[int, ...] = (2, 3)) -> None:
+    python = str(Path(os.environ["JAXCAUSAL_RELEASE"], ".venv/bin/python"))
+    for covariates in counts:
+        table = records(48, 2000, covariates=covariates)[0]
+        old = in_a_process("measure_sweeps", table, 2, False, python=python)["sweep"]
+        new = in_a_process("measure_sweeps", table, 20, False)["sweep"]
+        print(
+            f"A sweep at 48 waves with {covariates} covariates: {old:.2f} s at 6a7c09c, {new:.3f} s now; "
+            f"ratio {old / new:.0f}",
+            flush=True,
+        )
 
 
 def answer(learner: str) -> tuple[pd.DataFrame, float]:

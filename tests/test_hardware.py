@@ -14,6 +14,7 @@ import pytest
 import jaxcausal as jc
 from jaxcausal.runtime import blocks, hardware, programs
 from tests import analyses
+from tests.sampling import test_screened
 
 pytestmark = pytest.mark.slow
 
@@ -70,6 +71,7 @@ def test_the_accelerators_programs_lower_for_cuda_and_agree_with_the_threaded_on
         monkeypatch.setattr(module, "STORE", programs.Store(1000))
     with hardware.vectorised(True):
         vectorised = run()
+        assert test_screened.sample(1.5) is not None
 
     entry_points = {
         value.__name__

@@ -64,6 +64,18 @@ def key_of(task):
     return task.equations[0].node, task.equations[0].level
 
 
+def job_for_any_values(layout, groups):
+    """The sweep, made to record every value, since the replicates' measured values are not the table's."""
+    kernel, start, data = joint_job(layout, groups, Schedule(1, 0, 1, 1))
+    recorder, nodes = data.gaps.recorder, len(layout.nodes)
+    recorder = recorder._replace(
+        gaps=np.ones_like(recorder.gaps),
+        written=np.arange(nodes, dtype=np.int32),
+        length=np.int32(nodes),
+    )
+    return kernel, start, data._replace(gaps=data.gaps._replace(recorder=recorder))
+
+
 def random_model(rng, layout, task, ranks):
     """A state from the prior, and its score in each row."""
     start, (equation,) = task.job.state, task.equations
@@ -109,7 +121,7 @@ def random_joint(rng, layout, groups, start):
 
 def statistics(layout, groups, state):
     """Each model's size and fit, among those with gaps and the rest, and the gaps' own values."""
-    value, x = state.completed
+    value, x, _ = state.completed
     has_gaps, out = layout.gaps.any(axis=0), {}
     for group, states in zip(groups, state.states, strict=True):
         kernel, family = group[0].model, group[0].equations[0].form
@@ -145,7 +157,7 @@ def failures():
     layout = layout_with_every_sort_of_gap()
     learner = jc.SoftBART(trees=TREES, split_prior="uniform", linear=False)
     groups = group_tasks(list_tasks(layout, {node.name: learner for node in layout.nodes}))
-    kernel, start, data = joint_job(layout, groups, Schedule(1, 0, 1, 1))
+    kernel, start, data = job_for_any_values(layout, groups)
     assert (data.gaps.inners > 0).any()
     assert (np.diff(data.gaps.trailing, axis=0) > 0).any()
     assert (data.gaps.unknown & (data.gaps.power == 0)).any()

@@ -14,18 +14,22 @@ from scipy.special import ndtr
 import jaxcausal as jc
 from jaxcausal.gformula.inference import proposals
 from jaxcausal.gformula.inference.completed import Completed
-from jaxcausal.gformula.inference.joint import joint_job
 from jaxcausal.gformula.inference.posterior import group_tasks
 from jaxcausal.gformula.inference.tasks import list_tasks
 from jaxcausal.gformula.model.layout import Layout
 from jaxcausal.learners.shapes.prior import PARAMETERS, ShapePrior
 from jaxcausal.runtime.arrays import at, single_precision, stack
 from jaxcausal.runtime.compilation import compiled
-from jaxcausal.sampling.chains import Schedule
 from jaxcausal.sampling.seeds import as_key
 from jaxcausal.tables.values.shape import Shape
 from tests.gformula import helpers
-from tests.gformula.test_joint_distribution import PEOPLE, TREES, key_of, random_model
+from tests.gformula.test_joint_distribution import (
+    PEOPLE,
+    TREES,
+    job_for_any_values,
+    key_of,
+    random_model,
+)
 from tests.learners.shape_reference import unwarp
 
 pytestmark = pytest.mark.slow
@@ -122,7 +126,7 @@ def failures():
     layout = layout_with_runs_of_gaps()
     learner = jc.SoftBART(trees=TREES, split_prior="uniform", linear=False)
     groups = group_tasks(list_tasks(layout, {node.name: learner for node in layout.nodes}))
-    kernel, start, data = joint_job(layout, groups, Schedule(1, 0, 1, 1))
+    kernel, start, data = job_for_any_values(layout, groups)
     rng = np.random.default_rng(0)
     states = stack([random_joint(rng, layout, groups, start) for _ in range(REPLICATES)])
 

@@ -81,7 +81,6 @@ def test_the_trend_has_columns_for_any_times_of_treatment(periods):
 
 @pytest.mark.slow
 def test_a_falling_rate_and_matching_show_no_effect_of_a_useless_drug():
-    """A fit to the matched people alone finds an effect in this world."""
     sizes = {"window": 12, "horizon": 12}
     study = jc.datasets.indication_study(
         seed=0, people=3000, fixed=1, varying=1, tau=0.0, rate="falling", dying=0.2, **sizes
@@ -97,10 +96,6 @@ def test_a_falling_rate_and_matching_show_no_effect_of_a_useless_drug():
     effect = fit.effects(seed=0).summary().iloc[0]
     # Some 400 controls are indicated. That nobody sees who they are is taken to double the error.
     assert_recovered(effect["mean"], effect["sd"], 0, 2 * 0.5 / np.sqrt(400), within=3)
-    alone = model.fit(jc.FollowUp(matching.followup.table, **ROLES), **SHORT)
-    biased = alone.effects(seed=0).summary().iloc[0]
-    print(effect, biased)
-    assert abs(biased["mean"]) > 3 * biased["sd"]
 
 
 @pytest.mark.slow

@@ -69,10 +69,12 @@ def _misses(layout: Layout, equation: Equation, rows: Rows, sample: _Sample) -> 
     weight /= weight.sum()
     found = [_largest_gap(real, modelled, weight, node.offset)]
     if layout.previous[equation.node] is not None:
-        # Rounding alone leaves some values unchanged, so the model's go to the nearest that was seen.
-        seen = np.unique(real)
-        rounded = seen[np.searchsorted((seen[1:] + seen[:-1]) / 2, modelled)]
-        found.append((weight @ (real == before), weight @ (rounded == before), "unchanged"))
+        # Rounding alone leaves some values unchanged, so all go to the nearest that was measured.
+        measured = np.concatenate([own.values for own in layout.pool(equation.node)])
+        seen = np.unique(measured[~np.isnan(measured)].astype(np.float32))
+        rounded = seen[np.searchsorted((seen[1:] + seen[:-1]) / 2, sample[:2])]
+        ours, its = (rounded == before) @ weight
+        found.append((ours, its, "unchanged"))
     time = f"{layout.cohort.waves.name} {layout.times_label(equation)}"
     for ours, its, what in found:
         if (gap := abs(ours - its)) > max(_PLAIN_MISS, _BY_CHANCE / rows.weight.sum() ** 0.5):

@@ -36,7 +36,7 @@ def trim(
         kinds = {0: "continuous", 2: "binary"}
         raise ValueError(
             "trim needs a continuous treatment with above= and any start=, or a binary one with neither "
-            f"and any within=, and {named[0].name!r} is {kinds.get(len(named[0].levels), 'neither')}. To "
+            f"and any within=, and {named[0].name!r} is {kinds.get(len(named[0].levels), 'discrete')}. To "
             "see whether a regime stays within the data, use the effects' positivity()."
         )
     if len(suited) > 1:

@@ -162,7 +162,7 @@ def test_a_treatment_given_once_or_adding_up_is_not_shrunk_in_a_long_study():
         name: stats.norm.sf(-1.5 + 0.2 * a + 0.04 * b * np.arange(1, 8)).prod()
         for name, a, b in [("off", 0, 0), ("on", 1, 0), ("up", 0, 1)]
     }
-    effects = compare(fit_glm(cohort), regimes, reference="off")
+    effects = compare(fit_glm(cohort, thin=8), regimes, reference="off")
     assert_near(
         effects,
         {
@@ -233,7 +233,7 @@ def test_trimming_and_imputing_forward_work_around_gaps():
     (refit,) = fit.impute_forward("risk", seed=0, imputations=1, progress=False).fits
     np.testing.assert_array_equal(refit.cohort.values[:, :2], cohort.values[:, :2])
     np.testing.assert_array_equal(~np.isnan(refit.cohort.values[2, 2]), cohort.followed[2])
-    trimmed = jc.gformula.sensitivity.trimmed_cohort(fit.posterior, "dose", 0.0, 0)
+    trimmed = jc.gformula.sensitivity.trim(fit.posterior, "dose", 0.0, 0, None)
     gone = cohort.followed[0] & ~trimmed.followed[0]
     assert 0 < gone.sum() < 100
     assert (np.nanmax(cohort.values[3][:, gone], axis=0) > 0).all()

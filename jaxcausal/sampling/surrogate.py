@@ -158,11 +158,11 @@ def calibrate(
     design[:, 0] -= np.average(design[:, 0], axis=0, weights=trust**2)
     misfit[:, 0] -= np.average(misfit[:, 0], weights=trust**2)
     design *= trust[:, None, None]
-    design, misfit = design.reshape(-1, len(scales)), (misfit * trust[:, None]).ravel()
+    equations, targets = design.reshape(-1, len(scales)), (misfit * trust[:, None]).ravel()
     # No person's weight may be negative, or the surrogate could be improper.
     least = np.append(np.full(len(people), -1 / _PERSON), np.full(len(first.tilt), -np.inf))
     # Rounding keeps the weights, and so the draws, the same on any number of threads.
-    changes = np.round(_ridge(design, misfit, least), _DIGITS) * scales
+    changes = np.round(_ridge(equations, targets, least), _DIGITS) * scales
     return first._replace(
         people=np.maximum(people + changes[: len(people)], 0), tilt=changes[len(people) :]
     )

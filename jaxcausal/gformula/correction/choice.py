@@ -82,7 +82,7 @@ def required(correction: Correction, regimes: Sequence[str]) -> Wanted:
     lacking = ~correction.possible[:, -1]
     if lacking.any() or (lacking := correction.strands[:, -1]).any():
         raise ValueError(
-            f"Regime {regimes[lacking.argmax()]!r} has no weights, since it gives a treatment that has no "
+            f"Regime {regimes[int(lacking.argmax())]!r} has no weights, since it gives a treatment that has no "
             "chance of being taken: an exact value of a continuous one, a value beyond its bounds, a mass "
             "that is shifted, or one that a rule forbids. Leave this regime out, or use compare with "
             'estimator="plug-in".'
@@ -94,7 +94,7 @@ def required(correction: Correction, regimes: Sequence[str]) -> Wanted:
             (size < min(_FEW_PEOPLE, size[0, 0] / 2)) | ~_add_up(correction)[..., 0]
         )
     ).size:
-        regime, place = poor[poor[:, 1].argmin()]
+        regime, place = poor[poor[:, 1].argmin()].tolist()
         time = cohort.waves[correction.estimator.plan.reported[place].wave]
         warn(
             f"At {cohort.waves.name} {show(time)}, the weights of {regimes[regime]!r} leave "

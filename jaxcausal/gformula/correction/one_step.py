@@ -86,10 +86,8 @@ def one_step(simulator: Simulator, shared: tuple, item: tuple[Draws, Array, Arra
         return members * own * (scale * (row != NO_ROW))[:, None]
 
     def observed(regime: Array, node: Array) -> Float[Array, "3 group"]:
-        step, value, at_risk = (
-            at(program.steps, stages.steps[0, node]),
-            *at((values, lives.at_risk), node),
-        )
+        step = at(program.steps, stages.steps[0, node])
+        value, at_risk = at((values, lives.at_risk), node)
         alive = at_risk * jnp.where(step.survival.fatal, value, 1)
         terms = jnp.stack([alive, alive * (value - step.origin), at_risk - alive])
         return product(terms, weights(regime, stages.own[node]).T)

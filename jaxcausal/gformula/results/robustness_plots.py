@@ -59,7 +59,7 @@ def _draw_sizes(panel: Axes, weights: pd.DataFrame, outline: Outline) -> None:
         colour = COLOURS[series and len(COLOURS) - 1 - (series - 1) % 4]
         panel.plot(rows["time"], rows["effective_size"], "o-", color=colour, markersize=3)
         panel.lines[-1].set_label(plain(regime))
-    names = [line.get_label() for line in panel.lines]
+    names = [str(line.get_label()) for line in panel.lines]
     panel.legend(panel.lines, names, fontsize=8, frameon=False)
     dress(panel, "Effective size of the weights", 0)
     time_axis(panel, outline.times, "People")

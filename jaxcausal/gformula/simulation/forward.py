@@ -263,7 +263,7 @@ def regime_of(
             )
 
         reads = values[action.reads] if simulator.functions else natural[:0]
-        branches = [by_rule, *simulator.functions]
+        branches: list[Callable[..., Array]] = [by_rule, *simulator.functions]
         value = jax.lax.switch(action.function, branches, natural, reads, uniform)
         return by_protocol(value, progress) if by_protocol and progress else (value, progress)
 

@@ -154,7 +154,7 @@ def beside_the_release(counts: tuple[int, ...] = (2, 3)) -> None:
     python = str(Path(os.environ["JAXCAUSAL_RELEASE"], ".venv/bin/python"))
     for covariates in counts:
         table = records(48, 2000, covariates=covariates)[0]
-        old = in_a_process("measure_sweeps", table, 10, False, python=python)["sweep"]
+        old = in_a_process("measure_sweeps", table, 2, False, python=python)["sweep"]
         new = in_a_process("measure_sweeps", table, 20, False)["sweep"]
         print(
             f"A sweep at 48 waves with {covariates} covariates: {old:.2f} s at 6a7c09c, {new:.3f} s now; "

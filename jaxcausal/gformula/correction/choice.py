@@ -82,10 +82,10 @@ def required(correction: Correction, regimes: Sequence[str]) -> Wanted:
     lacking = ~correction.possible[:, -1]
     if lacking.any() or (lacking := correction.strands[:, -1]).any():
         raise ValueError(
-            f"Regime {regimes[int(lacking.argmax())]!r} has no weights, since it gives a treatment that has no "
-            "chance of being taken: an exact value of a continuous one, a value beyond its bounds, a mass "
-            "that is shifted, or one that a rule forbids. Leave this regime out, or use compare with "
-            'estimator="plug-in".'
+            f"Regime {regimes[int(lacking.argmax())]!r} has no weights, since it gives a treatment that "
+            "has no chance of being taken: an exact value of a continuous one, a value beyond its bounds, "
+            "a mass that is shifted, or one that a rule forbids. Leave this regime out, or use compare "
+            'with estimator="plug-in".'
         )
     size, mean = correction.pilot.size[..., 0], correction.pilot.mean[..., 0]
     cohort = correction.posterior.layout.cohort

@@ -75,7 +75,7 @@ def test_the_study_runs_on_pbcseq(tmp_path, capsys):
     )
     lines = [line.split() for line in capsys.readouterr().out.splitlines()]
     (row,) = (line for line in lines if line[:3] == ["survival_difference", "cap", "5"])
-    assert 0 < float(row[3]) < 0.3
+    assert 0 < float(row[4]) < 0.3
     assert (tmp_path / "pbcseq.png").read_bytes().startswith(b"\x89PNG")
 
     cohort = study.pbcseq_cohort()

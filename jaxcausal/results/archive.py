@@ -12,7 +12,6 @@ import io
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +19,7 @@ import numpy as np
 
 from jaxcausal.common.files import PathLike, replacing
 from jaxcausal.common.notices import Notice
+from jaxcausal.common.version import VERSION
 from jaxcausal.results.document import Document, DocumentError, Fields, Kind
 from jaxcausal.results.origin import Origin, Step
 
@@ -198,7 +198,7 @@ def write(path: PathLike, result: Any, tree: xr.DataTree) -> None:
     with h5netcdf.File(memory, "a") as file:
         file.attrs.update(
             format_version=FORMAT,
-            jaxcausal_version=version("jaxcausal"),
+            jaxcausal_version=VERSION,
             result=type(result).__name__,
             specification=result.origin.specification,
             seed=result.origin.seed,

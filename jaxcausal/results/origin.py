@@ -14,6 +14,7 @@ import numpy as np
 from numpyro.distributions import Distribution
 
 from jaxcausal.common.notices import Notice, kept_warnings, listening
+from jaxcausal.common.version import VERSION
 
 _LONGEST = 12
 _UNRECORDED = "self", "progress", "checkpoint"
@@ -85,9 +86,8 @@ def _call(name: str, arguments: Mapping[str, Any]) -> str:
 
 @functools.cache
 def _software() -> str:
-    packages = {"jaxcausal": "jaxcausal", "JAX": "jax", "NumPyro": "numpyro", "NumPy": "numpy"}
-    listed = [f"{title} {version(name)}" for title, name in packages.items()]
-    return ", ".join([*listed, f"Python {platform.python_version()}"])
+    listed = [f"{title} {version(title.lower())}" for title in ("JAX", "NumPyro", "NumPy")]
+    return ", ".join([f"jaxcausal {VERSION}", *listed, f"Python {platform.python_version()}"])
 
 
 def _digest(fit: Any) -> str:

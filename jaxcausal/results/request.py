@@ -3,7 +3,6 @@
 import dataclasses
 import hashlib
 import json
-from importlib.metadata import version
 from types import MappingProxyType
 from typing import Any
 
@@ -13,6 +12,7 @@ import pandas as pd
 from numpyro.distributions import Distribution
 
 from jaxcausal.common.files import PathLike
+from jaxcausal.common.version import VERSION
 from jaxcausal.results.archive import compact
 from jaxcausal.results.codec import (
     can_rebuild,
@@ -105,7 +105,7 @@ def start_run(
     key, processes = as_key(seed), jax.process_count()
     if checkpoint is None and processes == 1:
         return Run(key, schedule, progress)
-    setting = version("jaxcausal"), processes, jax.enable_x64.value
+    setting = VERSION, processes, jax.enable_x64.value
     digest, opaque = identify((request, key, schedule, setting))
     require_agreement(digest)
     if checkpoint is None:

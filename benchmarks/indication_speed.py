@@ -158,7 +158,7 @@ COHORT = {"people": 8000, "window": 182, "horizon": 183, "indicated": 2.2e-4}
 
 
 def cohort() -> None:
-    """168,000 people over 365 days, with 24 covariates, from the table to the effects: one short chain."""
+    """168,000 people over 365 days, with 24 covariates, from the table to the effects: two short chains."""
     # Simulating in parts keeps the simulator's own memory out of the peak.
     parts = [jc.datasets.indication_study(seed=k, **COHORT) for k in range(21)]
     formula, tau = parts[0].formula, parts[0].world.tau
@@ -169,7 +169,7 @@ def cohort() -> None:
     model = jc.Indication(formula, assignment="calendar_year", window=182, horizon=183)
     roles = {"id": "id", "start": "start", "stop": "stop", "event": "died"}
     followup, reading = timed(partial(jc.FollowUp, table, **roles))
-    options = {"chains": 1, "draws": 120, "warmup": 100}
+    options = {"chains": 2, "draws": 150}
     fit, fitting = timed(partial(model.fit, followup, treated="on_drug", seed=0, **options))
     summary, accepted = fit.summary(), np.mean(fit.posterior.stats.get("accepted", np.nan))
     print(f"{repr(fit).splitlines()[0]}\n{fit.sampler}, {accepted:.2f} accepted")

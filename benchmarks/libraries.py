@@ -61,7 +61,7 @@ def _compare_warmups(name: str, module: ModuleType, fit: Callable, chains: int) 
         fit(seed=0, chains=chains, warmup=WARMUP, draws=DRAWS, progress=False)
     kernel, states, data, run = spy.call_args.args
     with jax.enable_x64(True):
-        positions, stats = run_from(kernel, states, data, run)
+        positions, stats = run_from(kernel, states, data, run).read()
         chain = jax.jit(partial(_stans_warmup, partial(kernel.target.potential, data=data)))
         theirs = map(chain, jax.random.split(run.key, chains), states)
         ours, stans = (

@@ -33,10 +33,12 @@ from jaxcausal.gformula.simulation.histories import PassInputs, pass_inputs, sim
 from jaxcausal.gformula.simulation.interventions import Regimes
 from jaxcausal.gformula.simulation.program import Competing
 from jaxcausal.learners.protocol import Learner, as_learner
+from jaxcausal.results.fit import Fit, finish
 from jaxcausal.results.origin import recorded
 from jaxcausal.results.request import start_run
 from jaxcausal.results.summary import ConvergenceWarning, check_convergence
 from jaxcausal.sampling.chains import Schedule
+from jaxcausal.sampling.continuation import Sampled
 from jaxcausal.sampling.seeds import Seed, as_key
 from jaxcausal.tables.cohort.cohort import Cohort
 from jaxcausal.tables.formula import Formula
@@ -53,7 +55,7 @@ def sample_cohort(
     schedule: Schedule,
     progress: bool,
     checkpoint: PathLike | None,
-) -> GFormulaFit:
+) -> Sampled[GFormulaFit]:
     """Sample every model of a cohort, on a summary with so many `lags`; with 0, on the whole history."""
     schedule.require_room(4 * cohort.gaps.sum())
     shaped = [
@@ -67,7 +69,11 @@ def sample_cohort(
     tasks = list_tasks(layout, learners)
     request = identify_tasks(layout, tasks), cohort.content
     run = start_run(request, seed, schedule, progress, checkpoint)
-    posterior = with_densities(sample_posterior(layout, tasks, run))
+    sampled = sample_posterior(layout, tasks, run)
+    return sampled.then(lambda posterior, _: GFormulaFit(learners, with_densities(posterior)))
+
+
+def _check_divergences(posterior: CohortPosterior) -> None:
     for draw in posterior.site_draws.values():
         if draw.diverging.any():
             warn(
@@ -77,7 +83,6 @@ def sample_cohort(
                 ConvergenceWarning,
             )
             break
-    return GFormulaFit(learners, posterior)
 
 
 def _deepest_lag(cohort: Cohort, learners: Mapping[Hashable, Learner], lags: int) -> int:
@@ -99,17 +104,8 @@ def _hazards(cohort: Cohort, learners: Mapping[Hashable, Learner]) -> tuple[Caus
     )
 
 
-def checked(fit: GFormulaFit) -> GFormulaFit:
-    """The fit, after any warning that the chains are too short for its summary."""
-    summary = fit.summary()
-    check_convergence(summary, [f"the fitted mean of {name}" for name in summary.index])
-    check_acceptance(fit.imputed())
-    check_known_rules(fit.posterior)
-    return fit
-
-
 @dataclass(frozen=True, eq=False, repr=False)
-class GFormulaFit(FittedModels):
+class GFormulaFit(FittedModels, Fit):
     """The posterior of every conditional model, which `GFormula.fit` returns.
 
     Its summary has a row per model, such as `memory[5]`, or `memory[1..60]` for one that serves many
@@ -286,18 +282,9 @@ class GFormulaFit(FittedModels):
         """
         require_unchanged(self.posterior)
         cohort = sensitivity.trim(self.posterior, treatment, above, start, within)
-        schedule = self.posterior.schedule
-        return checked(
-            sample_cohort(
-                cohort,
-                self.learners,
-                self.posterior.layout.lags,
-                seed,
-                schedule,
-                progress,
-                checkpoint,
-            )
-        )
+        lags, schedule = self.posterior.layout.lags, self.posterior.schedule
+        sampled = sample_cohort(cohort, self.learners, lags, seed, schedule, progress, checkpoint)
+        return finish(sampled, automatic=False)
 
     @recorded
     def impute_forward(
@@ -334,11 +321,10 @@ class GFormulaFit(FittedModels):
             cohort = sensitivity.imputed_cohort(self.posterior, covariate, imputation_key)
             path = None if checkpoint is None else f"{checkpoint}.imputation{number}"
             # One chain cannot be judged alone: convergence is checked on the pooled effects.
-            fits.append(
-                sample_cohort(
-                    cohort, self.learners, self.posterior.layout.lags, key, schedule, progress, path
-                )
-            )
+            lags = self.posterior.layout.lags
+            fit = sample_cohort(cohort, self.learners, lags, key, schedule, progress, path).read()
+            _check_divergences(fit.posterior)
+            fits.append(fit)
         return PooledFit(tuple(fits))
 
     def pointwise(self, variable: Hashable) -> xr.DataTree:
@@ -414,6 +400,16 @@ class GFormulaFit(FittedModels):
         wanted = pointwise and self._pointwise_size
         coefficients = glm_coefficients(self.posterior, self.learners)
         return fit_tree(self.imputed(), coefficients, self._response if wanted else None)
+
+    def _monitored(self) -> pd.DataFrame:
+        return self.summary()
+
+    def _warn(self) -> None:
+        _check_divergences(self.posterior)
+        summary = self.summary()
+        check_convergence(summary, [f"the fitted mean of {name}" for name in summary.index])
+        check_acceptance(self.imputed())
+        check_known_rules(self.posterior)
 
     def __repr__(self) -> str:
         layout, schedule = self.posterior.layout, self.posterior.schedule

@@ -8,9 +8,10 @@ from typing import Literal
 from jaxcausal.common.arguments import require_count
 from jaxcausal.common.files import PathLike
 from jaxcausal.common.notices import warn
-from jaxcausal.gformula.fit import GFormulaFit, checked, sample_cohort
+from jaxcausal.gformula.fit import GFormulaFit, sample_cohort
 from jaxcausal.gformula.model.limits import DEFAULT_LAGS
 from jaxcausal.learners.protocol import Learner, as_learner
+from jaxcausal.results.fit import finish
 from jaxcausal.results.origin import recorded
 from jaxcausal.sampling.chains import Schedule
 from jaxcausal.sampling.seeds import Seed
@@ -62,10 +63,10 @@ class GFormula:
         cohort: Cohort,
         *,
         seed: Seed,
-        draws: int = 500,
+        draws: int | None = None,
         warmup: int = 300,
         chains: int = 4,
-        thin: int = 2,
+        thin: int | None = None,
         checkpoint: PathLike | None = None,
         progress: bool = True,
     ) -> GFormulaFit:
@@ -74,10 +75,11 @@ class GFormula:
         Args:
             cohort: The data.
             seed: An integer or a JAX key.
-            draws: Draws kept per chain.
+            draws: Draws kept per chain; 500 by default.
             warmup: Sweeps discarded at the start of each chain.
             chains: The number of chains.
-            thin: Sweeps per draw kept.
+            thin: Sweeps per draw kept. If neither this nor `draws` is given, it starts at 2 and is
+                doubled, at most three times, until the chains agree.
             checkpoint: A file that keeps the chains as they run. The same call goes on from it.
             progress: Whether to show a progress bar.
 
@@ -89,13 +91,14 @@ class GFormula:
         """
         if not isinstance(cohort, Cohort):
             raise TypeError(f"fit needs a jc.Cohort, not a {type(cohort).__name__}.")
-        schedule = Schedule(draws, warmup, chains, thin)
+        schedule = Schedule.of(draws, warmup, chains, thin, usual=(500, 2))
         learners = self._by_model(cohort)
-        fit = sample_cohort(
+        sampled = sample_cohort(
             cohort, learners, self._lags(cohort), seed, schedule, progress, checkpoint
         )
+        fit = finish(sampled, automatic=draws is None and thin is None)
         self._warn_of_idle_learners(fit)
-        return checked(fit)
+        return fit
 
     def _lags(self, cohort: Cohort) -> int:
         """Those of the summary, or 0 for the whole history."""

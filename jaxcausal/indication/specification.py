@@ -16,11 +16,10 @@ from jaxcausal.indication.inference.sampler import Sampler, sample_posterior
 from jaxcausal.indication.model.filters import Method, require_method
 from jaxcausal.indication.model.matched import with_those_left_out
 from jaxcausal.indication.model.timeline import Timeline, periods_before
-from jaxcausal.indication.results.checks import check_information
 from jaxcausal.indication.results.fit import IndicationFit
+from jaxcausal.results.fit import finish
 from jaxcausal.results.origin import recorded
 from jaxcausal.results.request import start_run
-from jaxcausal.results.summary import check_convergence, check_divergences
 from jaxcausal.sampling.chains import Schedule
 from jaxcausal.sampling.priors import Uncertain
 from jaxcausal.sampling.seeds import Seed
@@ -116,10 +115,10 @@ class Indication:
         *,
         treated: Hashable,
         seed: Seed,
-        draws: int = 500,
+        draws: int | None = None,
         warmup: int = 200,
         chains: int = 4,
-        thin: int = 1,
+        thin: int | None = None,
         target_accept: float = 0.8,
         sampler: Sampler = "auto",
         checkpoint: PathLike | None = None,
@@ -131,10 +130,11 @@ class Indication:
             followup: The data. Its event is death. A matched one brings along those who were left out.
             treated: A 0/1 column that turns to 1 on the row that starts with treatment.
             seed: An integer or a JAX key.
-            draws: Draws kept per chain.
+            draws: Draws kept per chain; 300 by default.
             warmup: Transitions that tune the sampler, and are discarded.
             chains: The number of chains.
-            thin: Transitions per draw kept.
+            thin: Transitions per draw kept. If neither this nor `draws` is given, it starts at 1 and is
+                doubled, at most three times, until the chains agree.
             target_accept: The acceptance rate that sets NUTS's step size.
             sampler: "nuts" runs NUTS on the exact likelihood. "surrogate" runs it on a cheap one, and
                 accepts or rejects each move by the exact one; if many are rejected, "nuts" takes
@@ -148,7 +148,7 @@ class Indication:
         Example:
             indication_fit = indication.fit(patients, treated="on_drug", seed=0)
         """
-        schedule = Schedule(draws, warmup, chains, thin)
+        schedule = Schedule.of(draws, warmup, chains, thin, usual=(300, 1))
         if sampler not in ("auto", "nuts", "surrogate"):
             raise ValueError(f'sampler must be "auto", "nuts" or "surrogate", not {sampler!r}.')
         timeline = self._timeline(followup, treated)
@@ -156,12 +156,9 @@ class Indication:
         run = start_run(request, seed, schedule, progress, checkpoint)
         with jax.enable_x64(True):
             design = IndicationDesign.of(self, timeline, treated)
-            posterior = sample_posterior(design, self.method, sampler, run, target_accept)
-        fit = IndicationFit(self, posterior)
-        check_information(posterior)
-        check_convergence(summary := fit.summary(), list(summary.index))
-        check_divergences(posterior.stats["diverging"])
-        return fit
+            sampled = sample_posterior(design, self.method, sampler, run, target_accept)
+        fitted = sampled.then(lambda posterior, _: IndicationFit(self, posterior))
+        return finish(fitted, automatic=draws is None and thin is None)
 
     def numpyro_model(self, followup: FollowUp, *, treated: Hashable) -> Callable[[], None]:
         """Make the model for NumPyro's own inference.

@@ -18,6 +18,9 @@ from jaxcausal.common.notices import warn
 
 MAX_R_HAT = 1.05
 MIN_ESS = 100
+GOAL_R_HAT, GOAL_ESS = 1.03, 200
+"""What sampling goes on for. The margin is for quantities that are computed from the draws later."""
+
 _MIN_DRAWS = 8
 _BLOCK = 2**21
 
@@ -97,6 +100,12 @@ def summarise_exp(logs: Draws, prob: float = 0.95) -> pd.DataFrame:
     return table
 
 
+def is_precise(summary: pd.DataFrame) -> bool:
+    """Whether every quantity that varies meets the goals."""
+    met = (summary["r_hat"] <= GOAL_R_HAT) & (summary["ess"] >= GOAL_ESS)
+    return bool((met | (summary["sd"] == 0)).all())
+
+
 def check_convergence(summary: pd.DataFrame, names: Sequence[str]) -> None:
     """Warn, naming the worst, if any quantity that varies has a high R-hat or few effective draws."""
     sound = (summary["r_hat"] <= MAX_R_HAT) & (summary["ess"] >= MIN_ESS)
@@ -108,7 +117,7 @@ def check_convergence(summary: pd.DataFrame, names: Sequence[str]) -> None:
         f"The chains are too short for {len(bad)} of {len(summary)} quantities (R-hat above "
         f"{MAX_R_HAT}, or under {MIN_ESS} effective draws). The worst is {names[worst]}: R-hat "
         f"{summary['r_hat'].iloc[worst]:.2f}, {summary['ess'].iloc[worst]:.0f} effective draws. "
-        "Fit again with a larger thin= or draws=, and warmup=.",
+        "Run them on with fit = fit.extend(). If R-hat stays high, fit with a longer warmup=.",
         ConvergenceWarning,
     )
 

@@ -30,11 +30,22 @@ def precise[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     return traced
 
 
+def _options(fusion: str) -> dict[str, Any]:
+    """XLA's options for the devices in use."""
+    if hardware.devices()[0].platform != "cpu":
+        return {}
+    return {
+        # XLA stops at 256-bit vectors unless asked; wider ones double the speed of the gates.
+        "xla_cpu_prefer_vector_width": 512,
+        # The choice of library is an experimental option. Without it a g-computation takes a sixth longer.
+        "xla_cpu_experimental_ynn_fusion_type": fusion,
+        # LLVM's further passes add up to a half to the time of compiling, and nothing to the speed.
+        "xla_backend_optimization_level": 1,
+    }
+
+
 def _entry_point(fusion: str) -> Callable[..., Any]:
-    # XLA stops at 256-bit vectors unless asked; wider ones double the speed of the gates.
-    # The choice of library is an experimental option. Without it a g-computation takes a sixth longer.
-    options = {"xla_cpu_prefer_vector_width": 512, "xla_cpu_experimental_ynn_fusion_type": fusion}
-    return lambda function, **more: EntryPoint(precise(function), compiler_options=options, **more)
+    return lambda function, **more: EntryPoint(precise(function), partial(_options, fusion), **more)
 
 
 compiled = _entry_point("")

@@ -16,6 +16,7 @@ from typing import Any
 import jax
 from jaxtyping import PyTree
 
+from jaxcausal.runtime.hardware import devices
 from jaxcausal.runtime.heap import release_freed_memory
 
 _ROOM = 64
@@ -76,13 +77,16 @@ def signature(arguments: PyTree) -> tuple:
 
 
 class EntryPoint:
-    """`jax.jit(function, ...)` for positional arguments, with its code in the store."""
+    """`jax.jit(function, ...)` for positional arguments, with its code in the store.
+
+    `options` gives the compiler's, which may depend on the devices in use.
+    """
 
     def __init__(
         self,
         function: Callable[..., Any],
+        options: Callable[[], dict[str, Any]] = dict,
         static_argnums: int | tuple[int, ...] = (),
-        **options: Any,
     ) -> None:
         update_wrapper(self, function)
         self._function, self._options = function, options
@@ -92,7 +96,8 @@ class EntryPoint:
         """The function's result, from the program for arguments like these."""
         constants = tuple(arguments[k] for k in self._static)
         arrays = [argument for k, argument in enumerate(arguments) if k not in self._static]
-        return STORE.get((self, constants, signature(arrays)), self.jit)(*arguments)
+        key = self, constants, signature(arrays), devices()[0].platform
+        return STORE.get(key, self.jit)(*arguments)
 
     def jit(self) -> jax.stages.Wrapped:
         """A new `jax.jit` of the function. It shares no code, and its code is freed with it."""
@@ -101,4 +106,4 @@ class EntryPoint:
         def own(*arguments: Any) -> Any:
             return self._function(*arguments)
 
-        return jax.jit(own, static_argnums=self._static, **self._options)
+        return jax.jit(own, static_argnums=self._static, compiler_options=self._options())

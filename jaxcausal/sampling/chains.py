@@ -1,7 +1,7 @@
 """The one loop that runs every Markov chain."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, Self
 
@@ -78,6 +78,15 @@ class Schedule:
         require_count("chains", self.chains)
         require_count("thin", self.thin)
 
+    @classmethod
+    def of(
+        cls, draws: int | None, warmup: int, chains: int, thin: int | None, usual: tuple[int, int]
+    ) -> Self:
+        """With the `usual` draws and thinning where they are None."""
+        return cls(
+            usual[0] if draws is None else draws, warmup, chains, usual[1] if thin is None else thin
+        )
+
     @property
     def sweeps(self) -> int:
         """The length of one chain."""
@@ -115,6 +124,13 @@ class Run:
     def spare_key(self) -> PRNGKeyArray:
         """A key that no chain uses."""
         return jax.random.fold_in(self.key, 2**31 - 1)
+
+
+class Stretch(NamedTuple):
+    """Each job's draws, led by (chain, draw), and where each of this process's chains ended."""
+
+    draws: list[PyTree]
+    ends: dict[int, Reached]
 
 
 def _advance(kernel: Kernel, shared: tuple, chain: tuple) -> tuple[PyTree, PyTree]:
@@ -164,11 +180,12 @@ def families_of(jobs: Sequence[Job]) -> list[dict[int, Job]]:
 class _Family:
     """The chains of jobs that share their compiled code, and their draws so far.
 
-    Chain c of the family's jth job is row j · chains + c here, and `first` more in a checkpoint.
+    Chain c of the family's jth job is row j · chains + c here, and `first` more among all the families.
     """
 
     def __init__(self, jobs: dict[int, Job], first: int, run: Run) -> None:
         self.jobs, self.first, self.run = jobs, first, run
+        self.ends: dict[int, Reached] = {}
         self.places = [(job, chain) for job in jobs for chain in range(run.schedule.chains)]
         self.rows, job = own_share(len(self.places)), next(iter(jobs.values()))
         plan, place = np.zeros(4, np.int32), np.zeros(2, np.int32)
@@ -182,14 +199,17 @@ class _Family:
             lambda leaf: np.empty(shape + leaf.shape[1:], leaf.dtype), self.blocks.shapes[1]
         )
 
-    def resumed(self) -> dict[int, Reached]:
-        """How far the checkpoint has each of this process's rows that it holds."""
+    def resumed(self, earlier: Mapping[int, Reached]) -> dict[int, Reached]:
+        """How far this process's rows have got: in the checkpoint, or else in an `earlier` stretch."""
         saved = self.run.checkpoint.chains if self.run.checkpoint else {}
-        return {row: saved[self.first + row] for row in self.rows if self.first + row in saved}
+        found = {
+            row: saved.get(self.run.first_row + self.first + row, earlier.get(self.first + row))
+            for row in self.rows
+        }
+        return {row: own for row, own in found.items() if own is not None}
 
-    def tasks(self) -> list[Iterator[int]]:
+    def tasks(self, reached: dict[int, Reached]) -> list[Iterator[int]]:
         """A task for each block. The chains of a block are equally far on."""
-        reached = self.resumed()
         sweeps = np.array([reached[row].sweeps if row in reached else 0 for row in self.rows])
         return [
             self._run(rows, int(sweep), reached)
@@ -217,7 +237,7 @@ class _Family:
         """Run one block in short calls, so that it can be stopped."""
         schedule, out, affordable = self.run.schedule, jax.tree.leaves(self.draws), 1
         for row in filter(reached.__contains__, rows):
-            for target, draws in zip(out, reached[row].draws, strict=True):
+            for target, draws in zip(out, reached[row].draws, strict=False):
                 target[row, : len(draws)] = draws
         key, (common, places, states, own) = (
             self.blocks.share(self.run.key),
@@ -240,8 +260,11 @@ class _Family:
                     target[rows, done : done + count] = np.asarray(new)[: len(rows), :count]
             sweep += count * thin
             if self.run.checkpoint:
-                self.run.checkpoint.record(self._reached(rows, sweep, states))
+                now = self._reached(rows, sweep, states).items()
+                self.run.checkpoint.record({self.run.first_row + row: own for row, own in now})
             yield count * thin * len(rows)
+        ends = self._reached(rows, sweep, states).items()
+        self.ends.update({row: own._replace(draws=()) for row, own in ends})
 
     def _reached(self, rows: np.ndarray, sweep: int, states: PyTree) -> dict[int, Reached]:
         leaves, done = jax.device_get(jax.tree.leaves(states)), self.run.schedule.kept(sweep)
@@ -255,22 +278,30 @@ class _Family:
         }
 
 
-@STORE.together()
 def run_chains(jobs: Sequence[Job], run: Run) -> list[PyTree]:
     """Sample every job, on all cores, devices and processes. Each gives arrays led by (chain, draw)."""
+    return run_stretch(jobs, run).draws
+
+
+@STORE.together()
+def run_stretch(jobs: Sequence[Job], run: Run, earlier: Mapping[int, Reached] = {}) -> Stretch:
+    """`run_chains`, from the start or from the ends of an `earlier` stretch, which counts as warm-up."""
     alike, chains = families_of(jobs), run.schedule.chains
     draws = (jax.eval_shape(job.kernel.draw, job.state) for job in jobs)
     run.schedule.require_room(sum(map(size_of, draws)))
     own_chains = sum(len(own_share(len(members) * chains)) for members in alike)
-    with progress_bar(run.label, own_chains * run.schedule.sweeps, run.progress) as bar:
+    before = sum(chain.sweeps for chain in earlier.values())
+    with progress_bar(run.label, own_chains * run.schedule.sweeps - before, run.progress) as bar:
         families: list[_Family] = []
         for members in alike:
-            first = run.first_row + sum(len(f.places) for f in families)
-            families.append(_Family(members, first, run))
-        bar.skip(sum(chain.sweeps for f in families for chain in f.resumed().values()))
+            families.append(_Family(members, sum(len(f.places) for f in families), run))
+        resumed = [family.resumed(earlier) for family in families]
+        bar.skip(sum(chain.sweeps for own in resumed for chain in own.values()) - before)
         # Taking the families in turn compiles their code side by side.
         tasks = sorted(
-            (k, j, task) for j, f in enumerate(families) for k, task in enumerate(f.tasks())
+            (k, j, task)
+            for j, family in enumerate(families)
+            for k, task in enumerate(family.tasks(resumed[j]))
         )
         try:
             run_tasks(
@@ -285,4 +316,5 @@ def run_chains(jobs: Sequence[Job], run: Run) -> list[PyTree]:
         for family in families
         for k, number in enumerate(family.jobs)
     }
-    return [results[number] for number in range(len(jobs))]
+    ends = {row: end for family in families for row, end in family.ends.items()}
+    return Stretch([results[number] for number in range(len(jobs))], ends)

@@ -19,7 +19,8 @@ from numpyro.infer import NUTS
 from numpyro.infer.hmc import HMCState
 from numpyro.infer.util import ParamInfo
 
-from jaxcausal.sampling.chains import Job, Kernel, Run, run_chains
+from jaxcausal.sampling.chains import Job, Kernel, Run
+from jaxcausal.sampling.continuation import Sampled
 from jaxcausal.sampling.priors import sort_priors
 from jaxcausal.sampling.seeds import as_generator
 from jaxcausal.sampling.target import Energy, Preconditioner, Target
@@ -226,9 +227,9 @@ def first_states(
     return states
 
 
-def run_from(kernel: Kernel, states: Sequence[PyTree], data: PyTree, run: Run) -> PyTree:
+def run_from(kernel: Kernel, states: Sequence[PyTree], data: PyTree, run: Run) -> Sampled[PyTree]:
     """Run one chain from each state. The result is NumPy arrays led by (chain, draw)."""
     data = sort_priors(data)
     jobs = [Job(kernel, state, data) for state in states]
-    chains = run_chains(jobs, replace(run, schedule=replace(run.schedule, chains=1)))
-    return jax.tree.map(lambda *leaves: np.concatenate(leaves), *chains)
+    sampled = Sampled.of(jobs, replace(run, schedule=replace(run.schedule, chains=1)))
+    return sampled.then(lambda chains, _: jax.tree.map(lambda *own: np.concatenate(own), *chains))

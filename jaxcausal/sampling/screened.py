@@ -21,6 +21,7 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 
 from jaxcausal.runtime.control import if_needed, repeat
 from jaxcausal.sampling.chains import Run, Schedule
+from jaxcausal.sampling.continuation import Sampled
 from jaxcausal.sampling.nuts import NUTSKernel, NUTSState, first_states, run_from
 from jaxcausal.sampling.priors import sort_priors
 from jaxcausal.sampling.seeds import as_generator
@@ -108,7 +109,7 @@ def _run(
     modes: Sequence[Preconditioner],
     run: Run,
     target_accept: float,
-) -> Draws:
+) -> Sampled[Draws]:
     """Chains from each mode in turn."""
     (start_key, chain_key), schedule = jax.random.split(run.key), run.schedule
     starts = [modes[chain % len(modes)] for chain in range(schedule.chains)]
@@ -120,7 +121,8 @@ def _run(
         ScreenedState(nuts, np.float64(np.inf), np.True_, np.int64(0))
         for nuts in first_states(energy, starts, start_key, tuned, target_accept)
     ]
-    return Draws(*run_from(kernel, states, data, replace(run, key=chain_key)))
+    sampled = run_from(kernel, states, data, replace(run, key=chain_key))
+    return sampled.then(lambda draws, _: Draws(*draws))
 
 
 def expected_acceptance(errors: Float[np.ndarray, " draw"]) -> float:
@@ -210,7 +212,7 @@ class _Calibration:
     def learn_from_pilot(self, pilot: Run, target_accept: float) -> float:
         """Anchor it at the draws of short chains. The result is the acceptance that they foretell."""
         unscreened = ScreenedData(self.data, self.exact, np.int64(_PILOT.sweeps), np.int32(1))
-        positions = _run(self.kernel, unscreened, self.modes, pilot, target_accept).positions
+        positions = _run(self.kernel, unscreened, self.modes, pilot, target_accept).read().positions
         energy, every = self.energy, _PILOT.chains * _PILOT.draws // _ANCHORS
         for k, mode in enumerate(self.modes):
             own = positions[k :: len(self.modes)].reshape(-1, positions.shape[-1])
@@ -241,7 +243,7 @@ def sample_screened(
     *,
     transitions: int,
     target_accept: float,
-) -> Draws | None:
+) -> Sampled[Draws] | None:
     """Calibrate a surrogate, and then sample the exact posterior with it.
 
     The result is None if the surrogate cannot be calibrated, or fails its diagnostic before the run or
@@ -259,7 +261,12 @@ def sample_screened(
 
     screened_from = np.int64(max(run.schedule.warmup - _SCREENED_WARMUP, 0))
     both = ScreenedData(calibration.data, exact, screened_from, np.int32(transitions))
-    draws = _run(kernel, both, calibration.modes, run, target_accept)
     usual = np.median(_errors(calibration.energy, calibration.anchors[-_ANCHORS:]))
-    draws.stats["surrogate_error"] -= usual
-    return draws if is_sound(draws.stats["accepted"], draws.stats["surrogate_error"]) else None
+
+    def centred(draws: Draws, _: Schedule) -> Draws:
+        errors = draws.stats["surrogate_error"] - usual
+        return draws._replace(stats=draws.stats | {"surrogate_error": errors})
+
+    sampled = _run(kernel, both, calibration.modes, run, target_accept).then(centred)
+    stats = sampled.read().stats
+    return sampled if is_sound(stats["accepted"], stats["surrogate_error"]) else None

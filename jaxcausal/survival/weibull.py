@@ -9,29 +9,23 @@ import jax
 from numpyro import distributions as dist
 
 from jaxcausal.common.files import PathLike
-from jaxcausal.common.notices import warn
 from jaxcausal.learners.protocol import Family
+from jaxcausal.results.fit import finish
 from jaxcausal.results.origin import recorded
 from jaxcausal.results.request import start_run
-from jaxcausal.results.summary import PriorWarning, check_convergence, check_divergences
 from jaxcausal.sampling.chains import Schedule
 from jaxcausal.sampling.coefficients import read_priors
 from jaxcausal.sampling.priors import Uncertain
 from jaxcausal.sampling.seeds import Seed
-from jaxcausal.survival.inference.posterior import HazardPosterior
 from jaxcausal.survival.inference.sampler import sample_hazard
 from jaxcausal.survival.learner import WeibullKernel
 from jaxcausal.survival.model.covariates import Covariates
 from jaxcausal.survival.model.hazard import BASELINE
 from jaxcausal.survival.model.specials import HazardFormula
-from jaxcausal.survival.results.checks import warn_of
 from jaxcausal.survival.results.fit import WeibullFit
-from jaxcausal.survival.results.imputed import check_imputed
 from jaxcausal.tables.errors import DataError, refuse
 from jaxcausal.tables.followup.followup import FollowUp
 from jaxcausal.tables.formula import Formula
-
-_UNINFORMED = 0.35
 
 
 @dataclass(frozen=True)
@@ -111,10 +105,10 @@ class WeibullPH:
         followup: FollowUp,
         *,
         seed: Seed,
-        draws: int = 1000,
+        draws: int | None = None,
         warmup: int = 200,
         chains: int = 4,
-        thin: int = 1,
+        thin: int | None = None,
         target_accept: float = 0.8,
         checkpoint: PathLike | None = None,
         progress: bool = True,
@@ -127,10 +121,11 @@ class WeibullPH:
         Args:
             followup: The data.
             seed: An integer or a JAX key.
-            draws: Draws kept per chain.
+            draws: Draws kept per chain; 1,000 by default.
             warmup: Transitions that tune the sampler, and are discarded.
             chains: The number of chains.
-            thin: Transitions per draw kept.
+            thin: Transitions per draw kept. If neither this nor `draws` is given, it starts at 1 and is
+                doubled, at most three times, until the chains agree.
             target_accept: The acceptance rate that sets NUTS's step size.
             checkpoint: A file that keeps the chains as they run. The same call goes on from it.
             progress: Whether to show a progress bar.
@@ -143,7 +138,7 @@ class WeibullPH:
         """
         if not isinstance(followup, FollowUp):
             raise TypeError(f"fit needs a jc.FollowUp, not a {type(followup).__name__}.")
-        schedule = Schedule(draws, warmup, chains, thin)
+        schedule = Schedule.of(draws, warmup, chains, thin, usual=(1000, 1))
         refuse(
             followup.start < 0,
             followup.start_name,
@@ -162,39 +157,11 @@ class WeibullPH:
         with jax.enable_x64(True):
             priors = _paper(labels) if isinstance(self.priors, str) else self.priors
             priors = read_priors(priors, [*labels, *BASELINE])
-            posterior = sample_hazard(covariates, priors, flexible, run, target_accept)
-        fit = WeibullFit(self, posterior)
-        _check_information(posterior, list(priors))
-        check_convergence(summary := fit.diagnostics(), list(summary.index))
-        check_divergences(posterior.stats["diverging"])
-        check_imputed(posterior)
-        warn_of(fit.check(), flexible=flexible)
-        return fit
+            sampled = sample_hazard(covariates, priors, flexible, run, target_accept)
+        fitted = sampled.then(lambda posterior, _: WeibullFit(self, posterior))
+        return finish(fitted, automatic=draws is None and thin is None)
 
 
 def _paper(labels: list[str]) -> dict[str, Uncertain]:
     vague = dist.Normal(0.0, 100.0)
     return dict.fromkeys(labels, vague) | {"shape": dist.Gamma(1.0, 1e-4), "intercept": vague}
-
-
-def _check_information(posterior: HazardPosterior, chosen: list[str]) -> None:
-    """Warn if there are fewer events than parameters, or a slope is nearly as wide as its prior."""
-    events, labels = posterior.covariates.followup.event.sum(), posterior.covariates.hazard.labels
-    free = [label for label in labels if label not in chosen]
-    spread = posterior.standard.std(axis=(0, 1))
-    weak = [label for label, own in zip(free, spread, strict=True) if own > _UNINFORMED]
-    what = "the posterior" if events < len(labels) + 2 else f"the effect of {weak}"
-    if weak or events < len(labels) + 2:
-        warn(
-            f"With {events} events, the prior decides {what}. Give priors= that you can defend, or "
-            "use fewer terms; a level with no events has no estimate of its own.",
-            PriorWarning,
-        )
-    covariates, form = posterior.covariates, posterior.form
-    counts = form.member(covariates.carried) @ covariates.followup.event
-    if sparse := [name for name, own in zip(posterior.strata, counts, strict=False) if own < 2]:
-        warn(
-            f"The strata {sparse} have fewer than two events each, so the prior decides their baseline "
-            "hazards. Merge them with others if you need their curves.",
-            PriorWarning,
-        )

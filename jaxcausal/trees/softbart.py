@@ -3,24 +3,19 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
-import numpy as np
-
 from jaxcausal.common.arguments import require_count
 from jaxcausal.common.files import PathLike
-from jaxcausal.common.notices import warn
 from jaxcausal.learners.protocol import Family
+from jaxcausal.results.fit import finish
 from jaxcausal.results.origin import recorded
 from jaxcausal.results.request import start_run
-from jaxcausal.results.summary import ConvergenceWarning, check_convergence
-from jaxcausal.sampling.chains import Job, Schedule, run_chains
+from jaxcausal.sampling.chains import Job, Schedule
+from jaxcausal.sampling.continuation import Sampled
 from jaxcausal.sampling.seeds import Seed
 from jaxcausal.tables.values.plausibility import Accept
-from jaxcausal.trees.inference.kernel import Draw, SoftTreeKernel, SplitPrior
+from jaxcausal.trees.inference.kernel import SoftTreeKernel, SplitPrior
 from jaxcausal.trees.inference.training import Lags, Training
-from jaxcausal.trees.model.state import widest_prior
 from jaxcausal.trees.results.fit import SoftBARTFit
-
-_CROWDED = 0.85
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,10 +82,10 @@ class SoftBART:
         seed: Seed,
         lags: Lags | None = None,
         accept: Accept = None,
-        draws: int = 1000,
+        draws: int | None = None,
         warmup: int = 1000,
         chains: int = 4,
-        thin: int = 1,
+        thin: int | None = None,
         checkpoint: PathLike | None = None,
         progress: bool = True,
     ) -> SoftBARTFit[Self]:
@@ -105,10 +100,11 @@ class SoftBART:
                 and baseline columns. Without them, L-DART is DART.
             accept: What is real, though it looks like a code for unknown or a typo: a column, a
                 list of columns, or a dict from a column to its values. An unnamed response is "y".
-            draws: Draws kept per chain.
+            draws: Draws kept per chain; 1,000 by default.
             warmup: Sweeps discarded at the start of each chain.
             chains: The number of chains.
-            thin: Sweeps per draw kept.
+            thin: Sweeps per draw kept. If neither this nor `draws` is given, it starts at 1 and is
+                doubled, at most three times, until the chains agree.
             checkpoint: A file that keeps the chains as they run. The same call goes on from it.
             progress: Whether to show a progress bar.
 
@@ -120,24 +116,10 @@ class SoftBART:
             X = entry[["age", "sex", "sbp"]]
             tree_fit = bart.fit(X, entry["memory"], seed=0)
         """
-        schedule = Schedule(draws, warmup, chains, thin)
+        schedule = Schedule.of(draws, warmup, chains, thin, usual=(1000, 1))
         training = Training.of(X, y, self.family, lags, accept)
         run = start_run((self, training), seed, schedule, progress, checkpoint)
         kernel, data = self.model(self.family).on_fixed_data, training.regression
-        (sampled,) = run_chains([Job(kernel, kernel.init(data, training.columns), data)], run)
-        fit = SoftBARTFit(self, training, sampled, run.spare_key)
-        summary = fit.summary()
-        check_convergence(summary, list(summary.index))
-        _check_capacity(kernel, sampled, len(data.y))
-        return fit
-
-
-def _check_capacity(kernel: SoftTreeKernel, draws: Draw, rows: int) -> None:
-    """Warn if the forest presses against the cap on its splits, or on its leaves' scale."""
-    crowded = draws.splits.ends[..., -1].mean() > _CROWDED * kernel.max_splits
-    if crowded or np.median(draws.leaf_scale) > 2 * widest_prior(draws.noise.mean(), rows):
-        warn(
-            f"These data are more precise than {kernel.trees} trees can follow, so the noise is "
-            "overstated and the intervals of the mean are too narrow. Fit again with more trees=.",
-            ConvergenceWarning,
-        )
+        sampled = Sampled.of([Job(kernel, kernel.init(data, training.columns), data)], run)
+        fitted = sampled.then(lambda own, _: SoftBARTFit(self, training, own[0], run.spare_key))
+        return finish(fitted, automatic=draws is None and thin is None)

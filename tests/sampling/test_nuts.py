@@ -41,7 +41,7 @@ def sample(warmup, scales=SCALES):
         states = first_states(target.energy(scales), [guess] * 4, as_key(0), warmup, 0.8)
         return run_from(
             NUTSKernel(target), states, scales, Run(as_key(1), Schedule(500, warmup, 4, 1))
-        )
+        ).read()
 
 
 def test_warmup_of_any_length_learns_the_scales_and_then_stops(compilations):

@@ -46,9 +46,10 @@ def sample(scale, rough=rough, start=0.0):
         kernel = ScreenedKernel(Surrogate(rough, target.sites), target)
         data = SurrogateData.of(scale * COUNTS, np.ones(6), Polynomials.of(guess, np.zeros(1)))
         run = Run(as_key(0), Schedule(4000, 50, 2, 1))
-        return screened.sample_screened(
+        sampled = screened.sample_screened(
             kernel, data, COUNTS, [guess], run, transitions=2, target_accept=0.8
         )
+    return sampled and sampled.read()
 
 
 @pytest.mark.slow

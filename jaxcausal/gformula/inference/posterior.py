@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -20,7 +20,8 @@ from jaxcausal.learners.protocol import SiteDraw
 from jaxcausal.runtime.arrays import single_precision
 from jaxcausal.runtime.blocks import Routine, map_draws
 from jaxcausal.runtime.programs import STORE
-from jaxcausal.sampling.chains import Run, Schedule, run_chains
+from jaxcausal.sampling.chains import Run, Schedule
+from jaxcausal.sampling.continuation import Sampled
 
 _BATCH = 50
 MOST_FITTED_ROWS = 2**15
@@ -96,10 +97,14 @@ class CohortPosterior:
 
 
 @STORE.together()
-def sample_posterior(layout: Layout, tasks: list[Task], run: Run) -> CohortPosterior:
+def sample_posterior(layout: Layout, tasks: list[Task], run: Run) -> Sampled[CohortPosterior]:
     """Run every model's chains: each on its own, unless gaps tie them together."""
-    sample = _sample_jointly if layout.gaps.any() else _sample_apart
-    return sample(layout, tasks, run)
+    if layout.gaps.any():
+        groups = group_tasks(tasks)
+        sampled = Sampled.of([joint_job(layout, groups, run.schedule)], run)
+        return sampled.then(partial(_read_joint, layout, groups, run.spare_key))
+    sampled = Sampled.of([task.job for task in tasks], run)
+    return sampled.then(partial(_read_apart, layout, tasks, run.spare_key))
 
 
 def _fitted(model: Any, form: Form, shared: tuple, item: tuple) -> Float[Array, ""]:
@@ -117,9 +122,9 @@ def _fitted_means(layout: Layout, equation: Equation, model: Any, draws: PyTree)
     return map_draws(routine, single_precision(shared), draws, most=_BATCH)
 
 
-def _sample_apart(layout: Layout, tasks: list[Task], run: Run) -> CohortPosterior:
-    schedule = run.schedule
-    sampled = run_chains([task.job for task in tasks], run)
+def _read_apart(
+    layout: Layout, tasks: list[Task], key: PRNGKeyArray, sampled: list[PyTree], schedule: Schedule
+) -> CohortPosterior:
     models, draws = _by_equation(layout, tasks, sampled, schedule)
     fitted = [
         _fitted_means(layout, *own) for own in zip(layout.equations, models, draws, strict=True)
@@ -127,7 +132,7 @@ def _sample_apart(layout: Layout, tasks: list[Task], run: Run) -> CohortPosterio
     shape = schedule.chains, schedule.draws
     imputed, counts = np.zeros((*shape, 0), np.float32), np.zeros((*shape, 2, len(layout.nodes)))
     return CohortPosterior(
-        layout, schedule, models, draws, np.stack(fitted, axis=-1), imputed, counts, run.spare_key
+        layout, schedule, models, draws, np.stack(fitted, axis=-1), imputed, counts, key
     )
 
 
@@ -141,10 +146,14 @@ def group_tasks(tasks: Sequence[Task]) -> list[list[Task]]:
     return sorted(groups.values(), key=lambda group: group[0].equations[0].form)
 
 
-def _sample_jointly(layout: Layout, tasks: list[Task], run: Run) -> CohortPosterior:
-    schedule = run.schedule
-    groups = group_tasks(tasks)
-    (joint,) = run_chains([joint_job(layout, groups, schedule)], run)
+def _read_joint(
+    layout: Layout,
+    groups: list[list[Task]],
+    key: PRNGKeyArray,
+    jobs: list[PyTree],
+    schedule: Schedule,
+) -> CohortPosterior:
+    (joint,) = jobs
     tasks = [task for group in groups for task in group]
     sampled = [
         jax.tree.map(lambda leaf, k=k: leaf[:, :, k], own)
@@ -156,7 +165,7 @@ def _sample_jointly(layout: Layout, tasks: list[Task], run: Run) -> CohortPoster
     models, draws = _by_equation(layout, tasks, sampled, schedule)
     imputed = joint.imputed[..., : layout.gaps.sum()]
     return CohortPosterior(
-        layout, schedule, models, draws, fitted[..., order], imputed, joint.counts, run.spare_key
+        layout, schedule, models, draws, fitted[..., order], imputed, joint.counts, key
     )
 
 

@@ -12,7 +12,8 @@ from jaxcausal.indication.inference.joint import IndicationModel, SketchModel
 from jaxcausal.indication.inference.posterior import IndicationPosterior
 from jaxcausal.indication.inference.sketching import STRETCHES, draw_sketch, sketch_size
 from jaxcausal.indication.model.filters import Method
-from jaxcausal.sampling.chains import Run
+from jaxcausal.sampling.chains import Run, Schedule
+from jaxcausal.sampling.continuation import Sampled
 from jaxcausal.sampling.nuts import NUTSKernel, first_states, run_from
 from jaxcausal.sampling.screened import Draws, ScreenedKernel, sample_screened
 from jaxcausal.sampling.seeds import as_generator
@@ -36,7 +37,7 @@ def _by_surrogate(
     guesses: Sequence[Preconditioner],
     run: Run,
     target_accept: float,
-) -> Draws | None:
+) -> Sampled[Draws] | None:
     sketch, weights = draw_sketch(design, as_generator(run.spare_key))
     rho = np.concatenate(
         [np.full(shape, 1.0 * (name == "rho")).ravel() for name, shape in target.sites]
@@ -59,7 +60,7 @@ def _by_nuts(
     guesses: Sequence[Preconditioner],
     run: Run,
     target_accept: float,
-) -> Draws:
+) -> Sampled[Draws]:
     (start_key, chain_key), schedule = jax.random.split(run.key), run.schedule
     energy = target.energy(design.data)
     modes = [find_mode(energy, guess) for guess in guesses]
@@ -67,13 +68,13 @@ def _by_nuts(
     states = first_states(energy, preconditioners, start_key, schedule.warmup, target_accept)
     # The checkpoint's first rows are those of any chains that a surrogate led.
     run = replace(run, key=chain_key, first_row=schedule.chains)
-    positions, stats = run_from(NUTSKernel(target), states, design.data, run)
-    return Draws(positions, stats._asdict())
+    sampled = run_from(NUTSKernel(target), states, design.data, run)
+    return sampled.then(lambda draws, _: Draws(draws[0], draws[1]._asdict()))
 
 
 def sample_posterior(
     design: IndicationDesign, method: Method, sampler: Sampler, run: Run, target_accept: float
-) -> IndicationPosterior:
+) -> Sampled[IndicationPosterior]:
     """Chains from each mode in turn. Call it inside `jax.enable_x64`."""
     surrogate_key, nuts_key, later_key = jax.random.split(run.key, 3)
     starts = design.data.starts()[: run.schedule.chains]
@@ -81,11 +82,16 @@ def sample_posterior(
         *(Target.of(IndicationModel(method), start) for start in starts), strict=True
     )
     large = design.timeline.periods(design.step).sum() >= _FEWEST_CELLS
-    draws = None
+    sampled = None
     if sampler == "surrogate" or (sampler == "auto" and large and _saving(design) >= _LEAST_SAVING):
         own = replace(run, key=surrogate_key)
-        draws = _by_surrogate(design, target, guesses, own, target_accept)
-    if draws is None:
-        draws = _by_nuts(design, target, guesses, replace(run, key=nuts_key), target_accept)
-    parameters = target.all_values(draws.positions, design.data)["parameters"]
-    return IndicationPosterior(design, method, parameters, draws.stats, later_key, run.progress)
+        sampled = _by_surrogate(design, target, guesses, own, target_accept)
+        run = replace(run, label="The surrogate was too rough. Sampling by NUTS")
+    if sampled is None:
+        sampled = _by_nuts(design, target, guesses, replace(run, key=nuts_key), target_accept)
+
+    def posterior(draws: Draws, _: Schedule) -> IndicationPosterior:
+        parameters = target.all_values(draws.positions, design.data)["parameters"]
+        return IndicationPosterior(design, method, parameters, draws.stats, later_key, run.progress)
+
+    return sampled.then(posterior)

@@ -92,7 +92,10 @@ def steady_hazards(
 def _log_hazards(steady: Array, rho: Array, eta: Float[Array, "visit node"]) -> Array:
     scaled, place = _scaled(eta, rho)
     powers = jnp.stack([place**k for k in range(steady.shape[-1])][::-1])
-    return _polynomial((steady @ powers)[..., None], jnp.clip(scaled, -1, 1))
+    within = _polynomial((steady @ powers)[..., None], jnp.clip(scaled, -1, 1))
+    # Below the polynomials' range, the hazard falls as the normal's tail does.
+    below = jnp.minimum(scaled + 1, 0) * (_HIGHEST - _LOWEST) / 2
+    return within - below * (_LOWEST + 1 / _LOWEST + below / 2)
 
 
 def _polynomial(coefficients: Float[Array, "power ..."], x: Array) -> Array:
@@ -118,7 +121,8 @@ def _indication(courses: Courses, sketch: Sketch) -> tuple[Stretches, Array]:
     """The cumulative hazard of indication in each stretch, and that in the period of treatment."""
     (level, slopes), rho = courses.parameters.indication, courses.parameters.rho
     offset = _predictor(slopes, sketch.indication)
-    low, high = jax.lax.stop_gradient((offset.min() - 0.1, offset.max() + 0.1))
+    # The nodes' own gradient must count. Without it no step of NUTS would conserve the energy.
+    low, high = offset.min() - 0.1, offset.max() + 0.1
     middle, half = (high + low) / 2, (high - low) / 2
     trend = jnp.zeros(len(sketch.between), level.dtype) if courses.trend is None else courses.trend
     eta = (level + middle + trend[sketch.visited])[:, None] + half * _NODES.astype(np.float32)

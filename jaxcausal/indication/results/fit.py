@@ -21,15 +21,15 @@ from jaxcausal.indication.inference.posterior import NEVER, Implied, IndicationP
 from jaxcausal.indication.model.parameters import Linear
 from jaxcausal.indication.model.timeline import periods_before
 from jaxcausal.indication.results.arms import Entries, bootstrap_arms
-from jaxcausal.indication.results.checks import check_timing, treatments_by_time
+from jaxcausal.indication.results.checks import check_information, check_timing, treatments_by_time
 from jaxcausal.indication.results.effects import WindowEffects, read_windows
 from jaxcausal.indication.results.sensitivity import fitted_log_prior, read_chances, reweighted
 from jaxcausal.indication.results.times import indication_times
+from jaxcausal.results.fit import Fit
 from jaxcausal.results.idata import data_tree
 from jaxcausal.results.origin import recorded
 from jaxcausal.results.profile import Profile
-from jaxcausal.results.result import Result
-from jaxcausal.results.summary import summarise, summarise_exp
+from jaxcausal.results.summary import check_convergence, check_divergences, summarise, summarise_exp
 from jaxcausal.runtime.hardware import require_memory
 from jaxcausal.sampling.seeds import Seed, as_generator, as_key
 from jaxcausal.tables.followup.followup import FollowUp
@@ -42,7 +42,7 @@ _POINTS, _PEOPLE = 25, 200
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class IndicationFit[Specification: Settings](Result):
+class IndicationFit[Specification: Settings](Fit):
     """The posterior of who is indicated and when, of who is then treated, and of the hazard of death.
 
     Its `idata` has the likelihood of each `person`'s `history`, and the observed and predicted
@@ -324,6 +324,14 @@ class IndicationFit[Specification: Settings](Result):
                 "log_scale": data.hazard.log_scale(outcome.hazard),
             }
         return draws
+
+    def _monitored(self) -> pd.DataFrame:
+        return self.summary()
+
+    def _warn(self) -> None:
+        check_information(self.posterior)
+        check_convergence(summary := self.summary(), list(summary.index))
+        check_divergences(self.posterior.stats["diverging"])
 
     def __repr__(self) -> str:
         (chains, draws), treated = (

@@ -78,13 +78,15 @@ def chosen_priors(priors: Mapping[Any, Any]) -> str:
     return f"In place of those defaults, {listed(each)}." if priors else ""
 
 
-def chains(fit: Call, sampler: str) -> str:
-    """How the posterior was sampled, from the call of `fit`."""
+def chains(call: Call, sampler: str) -> str:
+    """How the posterior was sampled, from the calls that made a fit."""
+    fit = call.find("fit")
+    draws = fit["draws"] + sum(own["draws"] for own in call.chain() if own.name == "extend")
     thinning = f", one in every {fit['thin']} iterations" * (fit["thin"] > 1)
     return (
         f"We sampled the posterior by {sampler}. We ran {counted(fit['chains'], 'chain')} (seed "
         f"{exact(fit['seed'])}), discarded {counted(fit['warmup'], 'warm-up iteration')}, and kept "
-        f"{counted(fit['draws'], 'draw')} per chain{thinning}."
+        f"{counted(draws, 'draw')} per chain{thinning}."
     )
 
 

@@ -56,7 +56,7 @@ def methods(request: Request) -> list[str]:
     return [
         sentences(_design(fit.cohort), *refits),
         sentences(*_models(fit)),
-        sentences(_missing(fit.cohort), chains(call.find("fit"), "Markov chain Monte Carlo")),
+        sentences(_missing(fit.cohort), chains(call, "Markov chain Monte Carlo")),
         *(_comparison(request, analysis) for analysis in comparisons(request)),
     ]
 

@@ -40,7 +40,7 @@ _ROUNDING = 1e-9
 
 def indication_contents(request: Request) -> Contents:
     """Everything that the report says of treatment by indication."""
-    fit, treated = request.fit.result, request.fit.call["treated"]
+    fit, treated = request.fit.result, request.fit.call.find("fit")["treated"]
     followup, arms = fit.followup, _arms(request)
     contents = Contents(f"The effect of {treated} on survival", methods=_methods(request, arms))
     columns = [own for own in followups.at_entry(followup) if own.name != treated]
@@ -75,7 +75,7 @@ def indication_contents(request: Request) -> Contents:
 def _arms(request: Request) -> Groups:
     """Who was treated in a period that began within the window, who later, and who never."""
     followup, model = request.fit.result.followup, request.fit.result.model
-    on = read_event(followup.table[request.fit.call["treated"]], followup.locate)
+    on = read_event(followup.table[request.fit.call.find("fit")["treated"]], followup.locate)
     since = followup.start - followup.start[followup.first][followup.person]
     when = np.minimum.reduceat(np.where(on, since, np.inf), np.flatnonzero(followup.first))
     early = np.floor(when / model.step + _ROUNDING) < model.window / model.step - _ROUNDING
@@ -136,7 +136,7 @@ def _methods(request: Request, arms: Groups) -> list[str]:
     return [
         sentences(
             f"We analysed {people(len(fit.followup.ids))}, of whom {arms[0][1].sum():,} started treatment "
-            f"({call['treated']}) within a window of {exact(model.window)} from entry.",
+            f"({call.find('fit')['treated']}) within a window of {exact(model.window)} from entry.",
             "The untreated have no start date, so we inferred who among them had an indication for "
             "treatment, and when (Mozer and Glickman).",
             f"In each period of length {exact(model.step)}, the probability of a first indication was a "

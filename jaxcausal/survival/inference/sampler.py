@@ -11,7 +11,8 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxcausal.runtime.arrays import pad_to, padded_size
 from jaxcausal.runtime.compilation import compiled
-from jaxcausal.sampling.chains import Run
+from jaxcausal.sampling.chains import Run, Schedule
+from jaxcausal.sampling.continuation import Sampled
 from jaxcausal.sampling.nuts import NUTSKernel, NUTSState, Stats, first_states, run_from
 from jaxcausal.sampling.priors import Uncertain, sort_priors
 from jaxcausal.sampling.seeds import as_generator
@@ -86,7 +87,7 @@ def sample_hazard(
     flexible: bool,
     run: Run,
     target_accept: float,
-) -> HazardPosterior:
+) -> Sampled[HazardPosterior]:
     """The posterior, with a spline in the baseline if it is `flexible`. Call it in `jax.enable_x64`."""
     model, data = prepare(covariates, priors, flexible)
     start, form = data.form.start(), data.form
@@ -106,29 +107,34 @@ def sample_hazard(
     preconditioners = [find_mode(energy, preconditioner)] * schedule.chains
     states = first_states(energy, preconditioners, start_key, schedule.warmup, target_accept)
 
-    extra, imputed = {}, np.zeros((schedule.chains, schedule.draws, 0), np.float32)
     if gaps:
         chains = [
             first_gaps(target, jax.random.fold_in(start_key, k), state, data, plan, covariates)
             for k, state in enumerate(states)
         ]
-        positions, stats, imputed, extra["gap_acceptance_rate"] = run_from(
-            GapKernel(target), chains, (data, plan), run
-        )
+        sampled = run_from(GapKernel(target), chains, (data, plan), run)
     else:
-        positions, stats = run_from(NUTSKernel(target), states, data, run)
-    sites = target.all_values(positions, data)
-    return HazardPosterior(
-        covariates,
-        form,
-        sites["draw"],
-        scalings,
-        sites["process"],
-        sites.get("slopes", positions[..., :0]),
-        imputed[..., :gaps],
-        stats._asdict() | extra,
-        run.spare_key,
-    )
+        sampled = run_from(NUTSKernel(target), states, data, run)
+
+    def posterior(draws: tuple, _: Schedule) -> HazardPosterior:
+        positions, stats = draws[0], draws[1]._asdict()
+        imputed = np.zeros((*positions.shape[:2], 0), np.float32)
+        if gaps:
+            imputed, stats["gap_acceptance_rate"] = draws[2:]
+        sites = target.all_values(positions, data)
+        return HazardPosterior(
+            covariates,
+            form,
+            sites["draw"],
+            scalings,
+            sites["process"],
+            sites.get("slopes", positions[..., :0]),
+            imputed[..., :gaps],
+            stats,
+            run.spare_key,
+        )
+
+    return sampled.then(posterior)
 
 
 def _settle(

@@ -11,17 +11,18 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
+from jaxcausal.results.fit import Fit
 from jaxcausal.results.idata import data_tree
 from jaxcausal.results.origin import recorded
 from jaxcausal.results.profile import Profile
-from jaxcausal.results.result import Result
-from jaxcausal.results.summary import summarise, summarise_exp
+from jaxcausal.results.summary import check_convergence, check_divergences, summarise, summarise_exp
 from jaxcausal.sampling.seeds import Seed, as_key
 from jaxcausal.survival.inference.pointwise import events_by_time, log_likelihood
 from jaxcausal.survival.inference.posterior import HazardPosterior
 from jaxcausal.survival.results import paths
-from jaxcausal.survival.results.checks import HazardCheck, check_hazard
-from jaxcausal.survival.results.imputed import ImputedCovariates, imputed_means
+from jaxcausal.survival.results.checks import HazardCheck, check_hazard, warn_of
+from jaxcausal.survival.results.imputed import ImputedCovariates, check_imputed, imputed_means
+from jaxcausal.survival.results.information import check_information
 from jaxcausal.survival.results.standardised import Standardised, standardise
 from jaxcausal.survival.subcohort.forecast import Process
 from jaxcausal.survival.subcohort.select import select
@@ -34,7 +35,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class WeibullFit[Specification](Result):
+class WeibullFit[Specification](Fit):
     """The posterior of a Weibull hazard. The scale is that of someone whose terms are all 0.
 
     Its `idata` has `beta` by `term`, `shape` and `scale`; the likelihood of each `person`'s `exit`; and
@@ -444,6 +445,16 @@ class WeibullFit[Specification](Result):
         }
         labels = pd.MultiIndex.from_tuples(list(named), names=["covariate", "parameter"])
         return labels, np.dstack([np.zeros((*posterior.shape, 0)), *named.values()])
+
+    def _monitored(self) -> pd.DataFrame:
+        return self.diagnostics()
+
+    def _warn(self) -> None:
+        check_information(self.posterior)
+        check_convergence(summary := self.diagnostics(), list(summary.index))
+        check_divergences(self.posterior.stats["diverging"])
+        check_imputed(self.posterior)
+        warn_of(self.check(), flexible=self.posterior.form.spline is not None)
 
     def __repr__(self) -> str:
         (chains, draws), gaps = self.posterior.shape, self.posterior.imputed.shape[2]

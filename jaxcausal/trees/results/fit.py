@@ -11,24 +11,27 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int, PRNGKeyArray
 
+from jaxcausal.common.notices import warn
 from jaxcausal.learners import evaluate
 from jaxcausal.learners.protocol import Family
+from jaxcausal.results.fit import Fit
 from jaxcausal.results.idata import data_tree
 from jaxcausal.results.origin import recorded
 from jaxcausal.results.profile import Profile
-from jaxcausal.results.result import Result
-from jaxcausal.results.summary import summarise
+from jaxcausal.results.summary import ConvergenceWarning, check_convergence, summarise
 from jaxcausal.sampling.seeds import Seed, as_generator
 from jaxcausal.tables.values.plausibility import Accept
 from jaxcausal.trees.inference.kernel import Draw, SoftTreeKernel
 from jaxcausal.trees.inference.training import Training
+from jaxcausal.trees.model.state import widest_prior
 from jaxcausal.trees.results import explain
 
 if TYPE_CHECKING:
     import xarray as xr
     from matplotlib.figure import Figure
 
-_PROBES = 10
+_PROBES, _MONITORED_ROWS = 10, 200
+_CROWDED = 0.85
 _PLOTTED_ROWS = 500
 
 
@@ -41,7 +44,7 @@ class _Ensemble(Protocol):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class SoftBARTFit[Specification: _Ensemble](Result):
+class SoftBARTFit[Specification: _Ensemble](Fit):
     """The posterior of a regression on soft trees, which `SoftBART.fit` returns.
 
     Attributes:
@@ -233,9 +236,28 @@ class SoftBARTFit[Specification: _Ensemble](Result):
     def _mean(self, table: Float[np.ndarray, "column row"]) -> Float[np.ndarray, "chain draw row"]:
         return self.training.means(self.kernel, self.draws, table)
 
+    def _monitored(self) -> pd.DataFrame:
+        means = self._mean(self.training.table[:, self._spaced_rows(_MONITORED_ROWS)])
+        return pd.concat([self.summary(), summarise(means)])
+
+    def _warn(self) -> None:
+        check_convergence(summary := self.summary(), list(summary.index))
+        _check_capacity(self.kernel, self.draws, len(self.training.y))
+
     def __repr__(self) -> str:
         chains, draws = self.draws.noise.shape
         return (
             f"SoftBARTFit of {self.training.response.name!r} on {len(self.training.schema.levels)} "
             f"columns and {self.training.table.shape[1]} rows: {chains} chains of {draws} draws\n{self.model}"
+        )
+
+
+def _check_capacity(kernel: SoftTreeKernel, draws: Draw, rows: int) -> None:
+    """Warn if the forest presses against the cap on its splits, or on its leaves' scale."""
+    crowded = draws.splits.ends[..., -1].mean() > _CROWDED * kernel.max_splits
+    if crowded or np.median(draws.leaf_scale) > 2 * widest_prior(draws.noise.mean(), rows):
+        warn(
+            f"These data are more precise than {kernel.trees} trees can follow, so the noise is "
+            "overstated and the intervals of the mean are too narrow. Fit again with more trees=.",
+            ConvergenceWarning,
         )

@@ -1,0 +1,73 @@
+"""What every fit has: chains that run until they agree, and that can be extended."""
+
+from abc import abstractmethod
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import pandas as pd
+
+from jaxcausal.common.arguments import require_count
+from jaxcausal.results.origin import recorded
+from jaxcausal.results.result import Result
+from jaxcausal.results.summary import is_precise
+from jaxcausal.sampling.continuation import Sampled
+
+MOST_DOUBLINGS = 3
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit(Result):
+    """A posterior that Markov chains sampled.
+
+    Attributes:
+        sampled: The state of those chains. A fit from a file has none.
+
+    Example:
+        longer = hazard_fit.extend(100)
+    """
+
+    sampled: Sampled[Any] | None = field(default=None, kw_only=True)
+
+    @recorded
+    def extend(self, draws: int | None = None, *, progress: bool = True) -> Self:
+        """Run the chains on from where they stopped. This fit stays as it is.
+
+        Args:
+            draws: How many to add to each chain; by default, as many as it has.
+            progress: Whether to show a progress bar.
+
+        Returns:
+            The fit that so many more draws would have given from the start.
+
+        Example:
+            print(hazard_fit.extend(100).summary())
+        """
+        if self.sampled is None:
+            raise ValueError(
+                "This fit came from a file, which holds the draws but not the state of the chains. Fit "
+                "again. With checkpoint=, running the same call again gives a fit that can be extended."
+            )
+        draws = self.sampled.run.schedule.draws if draws is None else draws
+        require_count("draws", draws)
+        return finish(self.sampled.extended(draws, progress=progress), automatic=False)
+
+    @abstractmethod
+    def _monitored(self) -> pd.DataFrame:
+        """The summary of the quantities that decide when sampling stops."""
+
+    @abstractmethod
+    def _warn(self) -> None:
+        """Warn of chains that are too short, and of anything else that the draws show."""
+
+
+def finish[F: Fit](sampled: Sampled[F], *, automatic: bool) -> F:
+    """The fit, after its warnings. If `automatic`, the chains first double until they are precise."""
+    fit = sampled.read()
+    for _ in range(MOST_DOUBLINGS * automatic):
+        if is_precise(fit._monitored()):
+            break
+        sampled = sampled.doubled()
+        fit = sampled.read()
+    object.__setattr__(fit, "sampled", sampled)
+    fit._warn()
+    return fit

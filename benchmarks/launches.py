@@ -54,7 +54,7 @@ class Sweep(NamedTuple):
         common, own = chains._divide([job.data for job in jobs])
 
         def sweep(key: jax.Array, state: Any, own: Any, common: Any, settled: jax.Array) -> Any:
-            return kernel.step(key, state, chains._unite(common, own), settled)
+            return kernel.step(key, state, chains.unite(common, own), settled)
 
         block = jax.tree.map(
             lambda leaf: np.broadcast_to(leaf, (count, *np.shape(leaf))), (jobs[0].state, own[0])

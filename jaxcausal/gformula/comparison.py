@@ -73,14 +73,15 @@ class Comparison:
             )
         each = self._plug_ins()
         effects = _pool([own.effects for own in each], self.competing)
-        if estimator == "plug-in" or not observed:
+        suitable = all(choice.suits_the_study(own.layout) for own in self.posteriors)
+        if estimator == "plug-in" or (estimator == "auto" and not (observed and suitable)):
             return effects
         found = []
         for correction in map(self._correction, each):
             if estimator == "corrected":
                 wanted = choice.required(correction, effects.regimes)
             elif not (
-                choice.is_worth_trying(correction)
+                choice.suits_the_regimes(correction)
                 and (wanted := choice.stable(correction))[:, 1:].any()
             ):
                 return effects

@@ -15,6 +15,7 @@ from jaxcausal.learners.rows import term_blocks, thinned
 type Link = Literal["probit", "logit"]
 
 _PILOT_ROWS = 50_000
+_DISPERSION = 1.5
 _MOST_STEPS, _CLOSE = 100, 1e-4
 
 
@@ -87,6 +88,24 @@ def _expand_posterior(
         np.where(prior.used, gradient - pull, 0),
         curvature * np.outer(prior.used, prior.used) + np.diag(prior.scale**-2),
     )
+
+
+def random_start(
+    rng: np.random.Generator, link: Link, data: Regression, mode: np.ndarray, root: np.ndarray
+) -> Float[np.ndarray, " term"]:
+    """A u for which `mode` + `root` · u is more dispersed than the posterior, but within reach of it.
+
+    With few events, the likelihood has walls within a standard deviation of the mode, where a chain
+    would stick. So u is halved until the likelihood has fallen by no more than a normal one might.
+    """
+    u, y = _DISPERSION * rng.standard_normal(len(mode)), np.asarray(data.y)
+    values, weight = np.asarray(data.x.values), np.asarray(data.weight, float)
+    centre, away = ((own[0] + own[1:].astype(values.dtype) @ values) for own in (mode, root @ u))
+    at_mode, slope, _ = expand(link, centre.astype(float), y)
+    used = np.count_nonzero(np.diag(root))
+    while weight @ (at_mode + slope * away - expand(link, centre + away, y)[0]) > 2 + 1.5 * used:
+        u, away = u / 2, away / 2
+    return u.astype(np.float32)
 
 
 def find_mode(

@@ -19,6 +19,7 @@ from jaxcausal.learners.binary import (
     find_mode,
     likelihood_slope,
     log_likelihood,
+    random_start,
 )
 from jaxcausal.learners.families import Gaussian, Logit, Probit
 from jaxcausal.learners.protocol import AnyArray, Columns, Family, Model, Predictors, Regression
@@ -232,6 +233,11 @@ class BinaryKernel(Model):
         root = np.linalg.cholesky(np.linalg.inv(mode.curvature)) * prior.used[:, None]
         return single_precision(BinaryState(mode.coefficient, prior.mean, prior.scale**-2, root))
 
+    def disperse(self, rng: np.random.Generator, state: Any, data: Regression) -> Any:
+        """Coefficients from a widened normal approximation."""
+        away = random_start(rng, self.link, data, state.coefficient, state.root)
+        return state._replace(coefficient=state.coefficient + state.root @ away)
+
     def step(
         self, key: PRNGKeyArray, state: BinaryState, data: Regression, settled: Bool[Array, ""]
     ) -> BinaryState:
@@ -312,6 +318,13 @@ class FixedBinaryKernel(BinaryKernel):
             return super().init(data, columns)
         prior, mode = self._prior_and_mode(data, columns)
         return surrogate.QueuedState.at_mode(surrogate.Surrogate.of(self.link, data, prior, mode))
+
+    def disperse(self, rng: np.random.Generator, state: Any, data: Regression) -> Any:
+        """Coefficients from a widened normal approximation."""
+        if isinstance(state, BinaryState):
+            return super().disperse(rng, state, data)
+        away = random_start(rng, self.link, data, state.surrogate.mode, state.surrogate.root)
+        return state._replace(queue=state.queue + away)
 
     def step(
         self, key: PRNGKeyArray, state: Any, data: Regression, settled: Bool[Array, ""]

@@ -185,6 +185,25 @@ class Model(Protocol):
             conditional = kernel.conditional(draw, x)
         """
 
+    def disperse(self, rng: np.random.Generator, state: Any, data: Regression) -> Any:
+        """Give one chain a start of its own, so that chains which cannot move will disagree.
+
+        This is called outside compiled code, with NumPy arrays. By default the state stays as it is,
+        which suits a kernel whose draws are independent.
+
+        Args:
+            rng: The chain's own generator.
+            state: What `init` gave.
+            data: The response and its predictors.
+
+        Returns:
+            A state with the same shapes, types and prior.
+
+        Example:
+            state = kernel.disperse(np.random.default_rng(0), state, data)
+        """
+        return state
+
     @property
     def on_fixed_data(self) -> "Model":
         """A kernel for data that will not change between sweeps. By default, this one.

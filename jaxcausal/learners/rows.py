@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, PyTree
 
 from jaxcausal.learners.protocol import Regression
+from jaxcausal.runtime.arrays import pad_to, size_class
 from jaxcausal.runtime.hardware import is_vectorised
 
 MANY_ROWS = 16_384
@@ -50,6 +51,14 @@ def thinned(data: Regression, most: int) -> Regression:
     rows = np.flatnonzero(np.asarray(data.weight) > 0)
     rows = np.sort(np.random.default_rng(0).permutation(rows)[:most])
     return jax.tree.map(lambda leaf: np.asarray(leaf)[..., rows], data)
+
+
+def padded(data: Regression) -> Regression:
+    """The data in their `size_class`, filled up with copies of the last row that have no weight."""
+    if (size := size_class(len(data.y))) == len(data.y):
+        return data
+    copies = jax.tree.map(partial(pad_to, size=size, mode="edge"), data)
+    return copies._replace(weight=pad_to(data.weight, size))
 
 
 def sum_over_rows(

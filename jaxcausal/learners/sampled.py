@@ -15,23 +15,25 @@ from numpyro import handlers
 from jaxcausal.learners.conditional import Conditional
 from jaxcausal.learners.pinned import has_users_code
 from jaxcausal.learners.protocol import Columns, Model, Predictors, Regression, SiteDraw
-from jaxcausal.runtime.arrays import single_precision
+from jaxcausal.runtime.arrays import single_precision, stack
 from jaxcausal.runtime.fingerprint import fingerprint
 from jaxcausal.sampling.coefficients import Start
-from jaxcausal.sampling.nuts import NUTSKernel, NUTSState, first_states
+from jaxcausal.sampling.nuts import NUTSKernel, NUTSState, Point, first_states
 from jaxcausal.sampling.seeds import as_key
 from jaxcausal.sampling.target import Target, find_mode
 
 _UNSETTLED = 1e9
 _TARGET_ACCEPT = 0.85
+_STARTS = 32
 
 
 class SiteState(NamedTuple):
-    """The sampler, the unconstrained shape of each site, and the latest draw."""
+    """The sampler, the unconstrained shape of each site, the latest draw, and some points to start near."""
 
     sampler: NUTSState
     shapes: Mapping[str, Array | np.ndarray]
     draw: SiteDraw
+    starts: Point
 
 
 class Sampled(Model):
@@ -67,12 +69,19 @@ class Sampled(Model):
                 code = fingerprint(target.potential, guess.origin, given, x64=True)
                 target = replace(target, model=_Version(self, object() if code.opaque else code))
             energy = target.energy(given)
-            at_mode = [find_mode(energy, guess)]
-            (sampler,) = first_states(energy, at_mode, as_key(0), _UNSETTLED, _TARGET_ACCEPT)
+            at_mode = [find_mode(energy, guess)] * _STARTS
+            samplers = first_states(energy, at_mode, as_key(0), _UNSETTLED, _TARGET_ACCEPT)
             sites = jax.eval_shape(target.values, guess.origin, given)
         blank = {name: np.zeros(sites[name].shape, np.float32) for name in start}
         shapes = {name: np.zeros(shape, np.float32) for name, shape in target.sites}
-        return SiteState(sampler, shapes, SiteDraw(blank, constants, np.False_))
+        starts = stack([own.point for own in samplers])
+        return SiteState(samplers[0], shapes, SiteDraw(blank, constants, np.False_), starts)
+
+    def disperse(self, rng: np.random.Generator, state: SiteState, data: Regression) -> SiteState:
+        """Near one of the draws from the normal approximation. A sweep works out the density there."""
+        first, second = rng.permutation(state.starts.z)[:2]
+        point = state.sampler.point._replace(z=first + rng.uniform(0, 0.2) * (second - first))
+        return state._replace(sampler=state.sampler._replace(point=point))
 
     def step(
         self, key: PRNGKeyArray, state: SiteState, data: Regression, settled: Bool[Array, ""]
@@ -87,7 +96,7 @@ class Sampled(Model):
         values = target.values(sampler.position, given)
         sites = {name: values[name].astype(jnp.float32) for name in state.shapes}
         draw = SiteDraw(sites, state.draw.constants, sampler.stats.diverging)
-        return SiteState(sampler, state.shapes, draw)
+        return state._replace(sampler=sampler, draw=draw)
 
     def draw(self, state: SiteState) -> SiteDraw:
         """The sites' values."""

@@ -49,6 +49,19 @@ def padded_size(count: int, bits: int = 1) -> int:
     return -(-int(count) // step) * step
 
 
+def size_class(rows: int) -> int:
+    """The size that some rows are padded to: at least 128, and then one of four in each doubling.
+
+    Beyond 16,384 rows compiling is a small part of a fit's time, so nothing is added.
+    """
+    return max(padded_size(rows, 3), 128) if rows <= 2**14 else rows
+
+
+def room_for_gaps(count: int) -> int:
+    """The length that a draw's imputed values are padded to, if there are any."""
+    return count and max(padded_size(count), 4096)
+
+
 def pad_to(array: np.ndarray, size: int, mode: Any = "constant") -> np.ndarray:
     """Pad the last axis: with zeros, or as `numpy.pad` does in another mode."""
     widths = [(0, 0)] * (array.ndim - 1) + [(0, size - array.shape[-1])]

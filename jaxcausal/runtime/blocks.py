@@ -132,7 +132,7 @@ class Blocks:
         else:
             # A width that ignores the count lets fits of any length share their compiled code.
             width = int(np.clip(_CORE_BYTES // carried, 1, most))
-            threads = limits.cores()
+            threads = 2 * limits.cores() - 1
         threads = int(np.clip(room // (need + width * carried), 1, threads))
         program = STORE.get(
             (key, width, devices),

@@ -25,6 +25,8 @@ def run_tasks(
 ) -> None:
     """Exhaust generators, by default on all cores. Each yields, every moment or so, the work it did.
 
+    With more `threads` than cores, the tasks that would be left over at the end start at once and share
+    the cores with the first ones. So three chains keep two cores busy.
     An error in one of them, or Ctrl-C, stops the others at their next yield.
     """
     stop, lock = threading.Event(), threading.Lock()
@@ -42,9 +44,14 @@ def run_tasks(
             stop.set()
             raise
 
-    with ThreadPoolExecutor(threads or limits.cores()) as pool:
+    workers = min(threads or limits.cores(), limits.cores())
+    extra = min(len(tasks) % workers, (threads or workers) - workers) * (len(tasks) > workers)
+    with ThreadPoolExecutor(workers) as pool, ThreadPoolExecutor(max(extra, 1)) as beside:
         try:
-            for future in [pool.submit(drain, task) for task in tasks]:
+            futures = [
+                (beside if k < extra else pool).submit(drain, t) for k, t in enumerate(tasks)
+            ]
+            for future in futures:
                 future.result()
         finally:
             stop.set()

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any, NamedTuple, Protocol, Self
 
 import jax
@@ -13,11 +14,12 @@ from jaxtyping import Array, Bool, Int, PRNGKeyArray, PyTree
 from jaxcausal.common.arguments import require_count
 from jaxcausal.runtime.arrays import stack
 from jaxcausal.runtime.blocks import Blocks, Routine
-from jaxcausal.runtime.hardware import require_memory, size_of
+from jaxcausal.runtime.hardware import is_vectorised, require_memory, size_of
 from jaxcausal.runtime.processes import exchange, own_share
 from jaxcausal.runtime.programs import STORE
 from jaxcausal.runtime.threads import progress_bar, run_tasks
 from jaxcausal.sampling.checkpoint import Checkpoint, Reached
+from jaxcausal.sampling.divided import DividedSweeps, Divisible, chain_key, unite
 
 _BUFFER = 64
 _SECONDS_PER_CALL = 0.25
@@ -47,16 +49,25 @@ class Deferred:
 
 
 class Job(NamedTuple):
-    """A posterior to sample: its kernel, the state that its chains start from, and its data."""
+    """A posterior to sample: its kernel, a first state, and its data.
+
+    Attributes:
+        disperse: Makes one chain's own start from that state and the data. It runs in NumPy.
+    """
 
     kernel: Kernel
     state: PyTree
     data: PyTree | Deferred
+    disperse: Callable[[np.random.Generator, PyTree, PyTree], PyTree] | None = None
 
     @property
     def shapes(self) -> PyTree:
         """The data, or just their shapes."""
         return self.data.shapes if isinstance(self.data, Deferred) else self.data
+
+    def start(self, rng: np.random.Generator, data: PyTree) -> PyTree:
+        """Where one chain starts, given the loaded data."""
+        return self.state if self.disperse is None else self.disperse(rng, self.state, data)
 
     def load(self) -> PyTree:
         """The data."""
@@ -136,8 +147,7 @@ class Stretch(NamedTuple):
 def _advance(kernel: Kernel, shared: tuple, chain: tuple) -> tuple[PyTree, PyTree]:
     """Keep `count` draws, `thin` sweeps apart. A sweep's key depends on its number alone."""
     (key, (first, count, thin, settle), common), (place, state, own) = shared, chain
-    data = _unite(common, own)
-    key = jax.random.fold_in(jax.random.fold_in(key, place[0]), place[1])
+    data, key = unite(common, own), chain_key(key, place)
 
     def sweep(number: Array, state: PyTree) -> PyTree:
         return kernel.step(jax.random.fold_in(key, number), state, data, number >= settle)
@@ -159,13 +169,6 @@ def _divide(data: Sequence[PyTree]) -> tuple[PyTree, list[PyTree]]:
     common = jax.tree.map(lambda leaf, shared: leaf if shared else None, data[0], same)
     own = [jax.tree.map(lambda leaf, shared: None if shared else leaf, one, same) for one in data]
     return common, own
-
-
-def _unite(common: PyTree, own: PyTree) -> PyTree:
-    """One job's data, from the parts that `_divide` gave."""
-    return jax.tree.map(
-        lambda a, b: b if a is None else a, common, own, is_leaf=lambda a: a is None
-    )
 
 
 def families_of(jobs: Sequence[Job]) -> list[dict[int, Job]]:
@@ -190,13 +193,22 @@ class _Family:
         self.rows, job = own_share(len(self.places)), next(iter(jobs.values()))
         plan, place = np.zeros(4, np.int32), np.zeros(2, np.int32)
         common, (own,) = _divide([job.shapes])
-        routine = Routine(_advance, (job.kernel,), chain=True)
-        self.blocks = Blocks.plan(
-            routine, (run.key, plan, common), (place, job.state, own), len(self.rows), 1
-        )
+        kernel, shared, chain = job.kernel, (run.key, plan, common), (place, job.state, own)
+        self.advance: Callable[[tuple, tuple], tuple[PyTree, PyTree]]
+        if (
+            isinstance(kernel, Divisible)
+            and not is_vectorised()
+            and kernel.is_worth_dividing(job.shapes, run.schedule.chains)
+        ):
+            self.advance = DividedSweeps.plan(kernel, shared, chain, len(self.rows))
+            self.blocks = min(self.advance.update, self.advance.join, key=attrgetter("threads"))
+        else:
+            routine = Routine(_advance, (kernel,), chain=True)
+            self.advance = self.blocks = Blocks.plan(routine, shared, chain, len(self.rows), 1)
         shape = len(self.places), run.schedule.draws
         self.draws = jax.tree.map(
-            lambda leaf: np.empty(shape + leaf.shape[1:], leaf.dtype), self.blocks.shapes[1]
+            lambda leaf: np.empty(shape + leaf.shape, leaf.dtype),
+            jax.eval_shape(kernel.draw, job.state),
         )
 
     def resumed(self, earlier: Mapping[int, Reached]) -> dict[int, Reached]:
@@ -221,13 +233,19 @@ class _Family:
         """A full block on its devices: its common data, and its chains' places, states and data."""
         rows = np.resize(rows, self.blocks.size)
         places = np.array(self.places, np.int32)[rows]
-        states = [self.jobs[job].state for job in places[:, 0]]
-        if rows[0] in reached:
-            structure = jax.tree.structure(states[0])
-            states = [jax.tree.unflatten(structure, reached[row].state) for row in rows]
         # Dividing all the jobs' data alike lets their blocks share their code.
         among = list(self.jobs) if self.blocks.size > 1 else places[:, 0].tolist()
-        common, own = _divide([self.jobs[job].load() for job in among])
+        data = {job: self.jobs[job].load() for job in among}
+        common, own = _divide(list(data.values()))
+        if rows[0] in reached:
+            structure = jax.tree.structure(self.jobs[among[0]].state)
+            states = [jax.tree.unflatten(structure, reached[row].state) for row in rows]
+        else:
+            seed = np.asarray(jax.random.key_data(self.run.key)).tolist()
+            states = [
+                self.jobs[job].start(np.random.default_rng([*seed, job, chain]), data[job])
+                for job, chain in places.tolist()
+            ]
         items = places, stack(states), stack([own[among.index(job)] for job in places[:, 0]])
         return self.blocks.share(common), *self.blocks.spread(items)
 
@@ -252,7 +270,7 @@ class _Family:
                 count = min(max(affordable // thin, 1), _BUFFER, schedule.draws - done)
             plan = np.array([sweep, count, thin, schedule.warmup // 2], np.int32)
             started = time.perf_counter()
-            states, kept = self.blocks((key, plan, common), (places, states, own))
+            states, kept = self.advance((key, plan, common), (places, states, own))
             jax.block_until_ready(states)
             affordable = int(count * thin * _SECONDS_PER_CALL / (time.perf_counter() - started)) + 1
             if not warming:

@@ -120,6 +120,7 @@ class SoftBART:
         training = Training.of(X, y, self.family, lags, accept)
         run = start_run((self, training), seed, schedule, progress, checkpoint)
         kernel, data = self.model(self.family).on_fixed_data, training.regression
-        sampled = Sampled.of([Job(kernel, kernel.init(data, training.columns), data)], run)
+        job = Job(kernel, kernel.init(data, training.columns), data, kernel.disperse)
+        sampled = Sampled.of([job], run)
         fitted = sampled.then(lambda own, _: SoftBARTFit(self, training, own[0], run.spare_key))
         return finish(fitted, automatic=draws is None and thin is None)

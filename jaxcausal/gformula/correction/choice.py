@@ -9,6 +9,7 @@ from jaxtyping import Bool
 from jaxcausal.common.notices import warn
 from jaxcausal.gformula.correction.correction import Corrected, Correction
 from jaxcausal.gformula.model.incidence import count_parts
+from jaxcausal.gformula.model.layout import Layout
 from jaxcausal.gformula.simulation.support import SupportWarning
 from jaxcausal.tables.cohort.histories import FEW_WAVES
 from jaxcausal.tables.cohort.outline import Outline
@@ -30,13 +31,16 @@ _BASES = {
 }
 
 
-def is_worth_trying(correction: Correction) -> bool:
-    """Whether the default should look for stable weights, to judge by the study and the regimes alone."""
-    layout, reference = correction.posterior.layout, correction.estimator.reference
+def suits_the_study(layout: Layout) -> bool:
+    """Whether a study is short enough, and has enough people, for the default to look for weights."""
     short = layout.cohort.visit_waves - layout.cohort.origin <= FEW_WAVES
+    return bool(short and layout.starters.sum() >= LEAST_SIZE)
+
+
+def suits_the_regimes(correction: Correction) -> bool:
+    """Whether the reference and another regime may have weights, to judge by the regimes alone."""
     possible = correction.possible[:, -1]
-    enough = layout.starters.sum() >= LEAST_SIZE
-    return bool(short and enough and possible[reference] and possible.sum() > 1)
+    return bool(possible[correction.estimator.reference] and possible.sum() > 1)
 
 
 def _with_the_reference(fit: np.ndarray, reference: int) -> np.ndarray:

@@ -12,7 +12,7 @@ from jaxcausal.gformula.model.incidence import Span
 from jaxcausal.gformula.model.layout import Layout
 from jaxcausal.gformula.simulation.population import Groups
 from jaxcausal.learners.protocol import AnyArray
-from jaxcausal.runtime.arrays import pad_to, padded_size, single_precision
+from jaxcausal.runtime.arrays import pad_to, single_precision, size_class
 
 _JUST_BEFORE = 1 - 1e-9
 
@@ -68,7 +68,7 @@ class Lives(NamedTuple):
             return padded(array[..., layout.starters], mode)
 
         def padded(array: np.ndarray, mode: str = "edge") -> np.ndarray:
-            return pad_to(array, padded_size(len(who), 4), mode)
+            return pad_to(array, size_class(len(who)), mode)
 
         lives = cls(
             values=starters(values),
@@ -97,13 +97,14 @@ class Lives(NamedTuple):
             jnp.where(self.gap < 0, self.values, imputed[self.gap]) if len(imputed) else self.values
         )
 
-    def members(self, imputed: Float[Array, " gap"]) -> Float[Array, "group person"]:
-        """Each person's sampling weight among everyone, and then in each group."""
-        level, numbers = jnp.append(imputed, 0)[self.group_gap], jnp.arange(len(self.levels))
-        belongs = jnp.where(
+    def members(self, imputed: Float[AnyArray, " gap"]) -> Float[AnyArray, "group person"]:
+        """Each person's sampling weight among everyone, and then in each group. In NumPy or in JAX."""
+        xp = imputed.__array_namespace__()
+        level, numbers = xp.append(imputed, 0)[self.group_gap], np.arange(len(self.levels))
+        belongs = xp.where(
             self.group_gap < 0, self.group == numbers[:, None], level == self.levels[:, None]
         )
-        return jnp.vstack([self.weight, belongs * self.weight])
+        return xp.vstack([self.weight, belongs * self.weight])
 
 
 def _follow(

@@ -12,28 +12,37 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from jaxcausal.gformula.inference.completed import Completed
 from jaxcausal.gformula.inference.gaps import Gaps, find_gaps, update_gaps
+from jaxcausal.gformula.inference.padding import Padding
 from jaxcausal.gformula.inference.tasks import Task
 from jaxcausal.gformula.model.equations import Rows
 from jaxcausal.gformula.model.formulas import TermDesign
 from jaxcausal.gformula.model.layout import Layout
 from jaxcausal.gformula.model.nodes import Form
 from jaxcausal.learners.protocol import AnyArray, Model, Regression
-from jaxcausal.runtime.arrays import at, padded_size, stack
+from jaxcausal.runtime.arrays import at, room_for_gaps, stack
 from jaxcausal.runtime.blocks import each
-from jaxcausal.runtime.control import largest_in_block
+from jaxcausal.runtime.control import Fixed, largest_in_block, repeat
 from jaxcausal.runtime.hardware import is_vectorised
 from jaxcausal.sampling.chains import Job, Schedule
+from jaxcausal.sampling.divided import Divisible, Share, in_share
+
+DIVIDED_ROWS = 2**14
+"""For each chain, the rows in all the regressions from which a sweep is divided among the cores."""
+
+HAZARD_UPDATES = 3
+"""How often a sweep updates a model of events. Those mix most slowly, and every effect rests on them."""
 
 
 class Members(NamedTuple):
     """The equations of some tasks that compile as one, led by (task, equation).
 
-    No gap depends on a task that is `aside`.
+    No gap depends on a task that is `aside`. A sweep gives each task so many `updates`.
     """
 
     rows: Rows
     design: TermDesign | None
     aside: Bool[AnyArray, " task"]
+    updates: Int[AnyArray, " task"]
 
 
 class JointData(NamedTuple):
@@ -71,7 +80,7 @@ class JointState(NamedTuple):
 
 
 @dataclass(frozen=True)
-class JointKernel:
+class JointKernel(Divisible):
     """Sweeps every model given the completed histories, and then the gaps given the models."""
 
     models: tuple[tuple[Model, Form], ...]
@@ -80,13 +89,30 @@ class JointKernel:
         self, key: PRNGKeyArray, state: JointState, data: JointData, settled: Bool[Array, ""]
     ) -> JointState:
         """One sweep. What only the draws need is left to the sweeps that are kept."""
-        keys = jax.random.split(key, (len(data.groups) + 1, max(len(m.aside) for m in data.groups)))
-        # The chains of a block are equally far on, so they keep the same sweeps.
-        gaps, kept, updated = data.gaps, largest_in_block(state.wait) == 0, []
+        everything = jnp.arange(2, dtype=jnp.int32)
+        return self.join(key, state, data, self.update(key, state, data, settled, everything))
+
+    def is_worth_dividing(self, data: JointData, chains: int) -> bool:
+        """Dividing costs a millisecond or two, and the more chains there are, the fewer cores are spare."""
+        return sum(own.rows.weight.size for own in data.groups) >= chains * DIVIDED_ROWS
+
+    def update(
+        self, key: PRNGKeyArray, state: JointState, data: JointData, settled: Array, share: Share
+    ) -> list[tuple[PyTree, PyTree]]:
+        """For each group, its tasks' next states and their draws."""
+        updated, keys = [], _keys(key, data)
         for k, (model, members) in enumerate(zip(self.models, data.groups, strict=True)):
-            update = partial(_update_task, *model, gaps, state.completed, settled, kept)
+            due = in_share(share, len(members.aside)) & (_is_kept(state) | ~members.aside)
+            update = partial(_update_task, *model, data.gaps, state.completed, settled)
             own = state.states[k], state.draw.models[k]
-            updated.append(each(update, (keys[k, : len(members.aside)], own, members)))
+            updated.append(each(update, (keys[k, : len(due)], own, members, due)))
+        return updated
+
+    def join(
+        self, key: PRNGKeyArray, state: JointState, data: JointData, updated: PyTree
+    ) -> JointState:
+        """Update the gaps, given the tasks' new draws."""
+        gaps, key = data.gaps, _keys(key, data)[-1, 0]
         states, draws = zip(*updated, strict=True)
         by_equation = list(map(_by_equation, draws, data.groups))
         distinct = list(dict.fromkeys(self.models))
@@ -101,20 +127,30 @@ class JointKernel:
             )
             for model in distinct
         ]
-        value, counts = update_gaps(keys[-1, 0], distinct, stacks, gaps, *state.completed[:2])
+        value, counts = update_gaps(key, distinct, stacks, gaps, *state.completed[:2])
         completed = Completed.recorded(gaps.recorder, value)
 
         def fitted() -> tuple[Array, ...]:
             groups = zip(self.models, by_equation, data.groups, strict=True)
             return tuple(_fitted(*model, gaps, completed, *rest) for model, *rest in groups)
 
-        means = jax.lax.cond(kept, fitted, lambda: state.draw.fitted)
+        means = jax.lax.cond(_is_kept(state), fitted, lambda: state.draw.fitted)
         draw = JointDraw(draws, means, completed.value.ravel()[state.cells], counts)
         return JointState(states, completed, state.cells, draw, (state.wait - 1) % data.thin)
 
     def draw(self, state: JointState) -> JointDraw:
         """What the last sweep left."""
         return state.draw
+
+
+def _keys(key: PRNGKeyArray, data: JointData) -> PRNGKeyArray:
+    """A row of keys for each group's tasks, and one for the gaps. Each split is slow to compile."""
+    return jax.random.split(key, (len(data.groups) + 1, max(len(m.aside) for m in data.groups)))
+
+
+def _is_kept(state: JointState) -> Bool[Array, ""]:
+    """The chains of a block are equally far on, so they keep the same sweeps."""
+    return largest_in_block(state.wait) == 0
 
 
 def _regression(gaps: Gaps, form: Form, now: Completed, rows: Rows) -> Regression:
@@ -128,11 +164,10 @@ def _update_task(
     gaps: Gaps,
     now: Completed,
     settled: Array,
-    kept: Array,
     task: tuple,
 ) -> tuple[PyTree, PyTree]:
     """A task's next state, and its draw."""
-    key, (state, draw), members = task
+    key, (state, draw), members, due = task
 
     def update() -> tuple[PyTree, PyTree]:
         count = len(members.rows.node)
@@ -141,12 +176,17 @@ def _update_task(
         if members.design is not None:
             designs = [at(members.design, k) for k in range(len(parts))]
             kernel, data = model.inner, model.regression(designs, parts)
-        new = kernel.step(key, state, data, settled)
+
+        def again(number: Array, state: PyTree) -> PyTree:
+            return kernel.step(jax.random.fold_in(key, number), state, data, settled)
+
+        most = Fixed(HAZARD_UPDATES if form == "probit" else 1)
+        new = repeat(most if most == 1 or is_vectorised() else members.updates, again, state)
         return new, kernel.draw(new)
 
     if is_vectorised():  # The tasks run side by side, so resting some would save nothing.
         return update()
-    return jax.lax.cond(kept | ~members.aside, update, lambda: (state, draw))
+    return jax.lax.cond(due, update, lambda: (state, draw))
 
 
 def _fitted(
@@ -174,8 +214,8 @@ def _end_to_end(tree: PyTree) -> PyTree:
 def _by_equation(draws: PyTree, members: Members) -> PyTree:
     if members.design is None:
         return draws
-    repeat = partial(jnp.repeat, repeats=members.rows.node.shape[1], axis=0)
-    return jax.tree.map(repeat, draws), _end_to_end(members.design)
+    for_each = partial(jnp.repeat, repeats=members.rows.node.shape[1], axis=0)
+    return jax.tree.map(for_each, draws), _end_to_end(members.design)
 
 
 def joint_job(layout: Layout, groups: Sequence[Sequence[Task]], schedule: Schedule) -> Job:
@@ -189,18 +229,20 @@ def joint_job(layout: Layout, groups: Sequence[Sequence[Task]], schedule: Schedu
         for source, positions in enumerate(stacks.values())
         for place, position in enumerate(positions)
     }
+    padding, history = Padding.of(layout), layout.history
     members = tuple(
         Members(
-            stack([stack([layout.history.rows(e) for e in task.equations]) for task in tasks]),
+            stack([stack([padding.rows(history.rows(e)) for e in t.equations]) for t in tasks]),
             stack([stack(task.designs) for task in tasks]),
             np.array([layout.nodes[t.equations[0].node].role == "attendance" for t in tasks]),
+            np.int32([HAZARD_UPDATES if _is_of_events(layout, t) else 1 for t in tasks]),
         )
         for tasks in groups
     )
-    gaps = find_gaps(layout, [located[position] for position in sorted(located)])
+    gaps = padding.gaps(find_gaps(layout, [located[position] for position in sorted(located)]))
 
-    cells = np.flatnonzero(layout.gaps).astype(np.int32)
-    cells = np.resize(cells, padded_size(len(cells)))
+    cells = padding.cells(np.flatnonzero(layout.gaps))
+    cells = np.resize(cells, room_for_gaps(len(cells)))
     draw = JointDraw(
         tuple(stack([_blank_draw(tasks[0].job)] * len(tasks)) for tasks in groups),
         tuple(np.zeros(group.rows.node.shape, np.float32) for group in members),
@@ -209,12 +251,25 @@ def joint_job(layout: Layout, groups: Sequence[Sequence[Task]], schedule: Schedu
     )
     state = JointState(
         tuple(stack([task.job.state for task in tasks]) for tasks in groups),
-        Completed.of(layout),
+        padding.completed(Completed.of(layout)),
         cells,
         draw,
         np.int32((schedule.warmup - 1) % schedule.thin),
     )
-    return Job(JointKernel(models), state, JointData(members, gaps, np.int32(schedule.thin)))
+    data = JointData(members, gaps, np.int32(schedule.thin))
+    return Job(JointKernel(models), state, data, partial(_disperse, groups))
+
+
+def _is_of_events(layout: Layout, task: Task) -> bool:
+    return layout.nodes[task.equations[0].node].fatal
+
+
+def _disperse(
+    groups: Sequence[Sequence[Task]], rng: np.random.Generator, state: JointState, _: JointData
+) -> JointState:
+    """One chain's start, with each task's own."""
+    states = (stack([task.job.start(rng, task.job.load()) for task in tasks]) for tasks in groups)
+    return state._replace(states=tuple(states))
 
 
 def _blank_draw(job: Job) -> PyTree:

@@ -17,6 +17,7 @@ from jaxcausal.gformula.model.equations import Equation
 from jaxcausal.gformula.model.layout import Layout
 from jaxcausal.gformula.model.nodes import Form
 from jaxcausal.learners.protocol import SiteDraw
+from jaxcausal.learners.rows import padded
 from jaxcausal.runtime.arrays import single_precision
 from jaxcausal.runtime.blocks import Routine, map_draws
 from jaxcausal.runtime.programs import STORE
@@ -117,7 +118,8 @@ def _fitted_means(layout: Layout, equation: Equation, model: Any, draws: PyTree)
     rows = layout.history.rows(equation)
     if len(equation.nodes) > 1 and len(used := np.flatnonzero(rows.weight)) > MOST_FITTED_ROWS:
         rows = rows.only(np.sort(np.random.default_rng(0).choice(used, MOST_FITTED_ROWS, False)))
-    shared = layout.encoding, Response.of(layout, equation.node), layout.regression(equation, rows)
+    data = padded(layout.regression(equation, rows))
+    shared = layout.encoding, Response.of(layout, equation.node), data
     routine = Routine(_fitted, (model, equation.form))
     return map_draws(routine, single_precision(shared), draws, most=_BATCH)
 

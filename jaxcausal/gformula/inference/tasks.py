@@ -16,11 +16,13 @@ from jaxcausal.gformula.model.formulas import (
 )
 from jaxcausal.gformula.model.layout import Layout
 from jaxcausal.gformula.model.nodes import Form, Node, Presence
+from jaxcausal.learners.completion import complete
 from jaxcausal.learners.pinned import Pinned, has_users_code
 from jaxcausal.learners.protocol import Learner, Model, Regression, as_learner
+from jaxcausal.learners.rows import padded
 from jaxcausal.learners.shapes.kernel import ShapedKernel
 from jaxcausal.sampling.chains import Deferred, Job
-from jaxcausal.sampling.nuts import NUTSState
+from jaxcausal.sampling.nuts import NUTSState, Point
 from jaxcausal.sampling.priors import sort_priors
 from jaxcausal.tables.formula import Formula
 
@@ -83,7 +85,7 @@ def _task(layout: Layout, choice: _Choice, equations: list[Equation], *, fixed: 
         data, columns, designs = pool(layout, model, equations, timed=choice.timed)
     sampler = kernel.on_fixed_data if fixed and not own_code else kernel
     try:
-        job = Job(sampler, sampler.init(data, columns), data)
+        job = Job(sampler, sampler.init(data, columns), data, complete(sampler, Model).disperse)
     except ValueError as error:
         raise ValueError(f"In the model of {layout.label(first)}: {error}") from error
     if choice.formula is None and len(first.nodes) > 1:
@@ -94,7 +96,7 @@ def _task(layout: Layout, choice: _Choice, equations: list[Equation], *, fixed: 
 
 def _data(layout: Layout, equation: Equation, *, raw: bool) -> Regression:
     """An equation's data, with or without the predictors in the user's units."""
-    data = layout.regression(equation)
+    data = padded(layout.regression(equation))
     return data if raw else data._replace(x=data.x._replace(raw=None))
 
 
@@ -167,8 +169,9 @@ def _identify_kernel(task: Task) -> Any:
     if task.pinned is None:
         return task.kernel
     # Where NUTS starts is no part of the model, and its last digits depend on the processor.
-    leaves = jax.tree.leaves(sort_priors(task.job.state), lambda node: isinstance(node, NUTSState))
-    constants = [leaf for leaf in leaves if not isinstance(leaf, NUTSState)]
+    start = NUTSState, Point
+    leaves = jax.tree.leaves(sort_priors(task.job.state), lambda node: isinstance(node, start))
+    constants = [leaf for leaf in leaves if not isinstance(leaf, start)]
     return task.pinned.steps, task.pinned.conditionals, constants
 
 

@@ -16,6 +16,7 @@ from jaxcausal.gformula.model.nodes import Node
 from jaxcausal.learners.conditional import Conditional
 from jaxcausal.learners.encoding import Encoding
 from jaxcausal.learners.protocol import Columns, Model, Predictors, Regression, SiteDraw
+from jaxcausal.learners.rows import padded
 from jaxcausal.runtime.arrays import single_precision
 from jaxcausal.runtime.compilation import product
 from jaxcausal.sampling.coefficients import orthogonalise
@@ -231,7 +232,7 @@ def pool(
     layout: Layout, model: OnFormula, equations: Sequence[Equation], *, timed: bool
 ) -> tuple[Regression, Columns, list[TermDesign]]:
     """One regression for one or more equations' rows, end to end, and each equation's design."""
-    parts = {equation: layout.regression(equation) for equation in equations}
+    parts = {equation: padded(layout.regression(equation)) for equation in equations}
     bases = _place_splines(layout, model, parts)
     plain = [_plain_design(layout, model.formula, own)._replace(bases=bases) for own in equations]
     pairs = zip(plain, parts.items(), strict=True)

@@ -19,6 +19,7 @@ from jaxcausal.gformula.model.values import PossibleValues
 from jaxcausal.gformula.model.whole import WholeHistory
 from jaxcausal.learners.encoding import Encoding
 from jaxcausal.learners.protocol import Columns, Predictors, Regression
+from jaxcausal.runtime.arrays import pad_to, size_class
 from jaxcausal.runtime.compilation import compiled
 from jaxcausal.tables.cohort.cohort import Cohort
 from jaxcausal.tables.errors import show
@@ -281,7 +282,9 @@ class Layout:
             y = rows.after(self.predictors.values[self.nodes[equation.node].columns.start])
         if equation.form == "shaped":
             possible, values = self.possible[equation.node], np.nan_to_num(np.float32(values))
-            cell = np.asarray(_cell(possible, values, possible.atoms(x)))
+            size = size_class(len(values))
+            given = (pad_to(own, size, "edge") for own in (values, possible.atoms(x)))
+            cell = np.asarray(_cell(possible, *given))[:, : len(values)]
             cell = cell / np.float32(self.units(equation)[1])
         weight = rows.weight * counts * ~rows.of(self._ruled_at_first)
         return Regression(x, y.astype(np.float32), weight.astype(np.float32), rows.lived, cell)

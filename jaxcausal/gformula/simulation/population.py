@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -13,7 +14,7 @@ from jaxcausal.gformula.model.layout import Layout
 from jaxcausal.gformula.model.nodes import Node
 from jaxcausal.gformula.simulation.program import noise_order
 from jaxcausal.gformula.simulation.steps import Population
-from jaxcausal.runtime.arrays import single_precision
+from jaxcausal.runtime.arrays import pad_to, single_precision, size_class
 from jaxcausal.tables.errors import DataError, refuse, show
 from jaxcausal.tables.matrix import read_like
 from jaxcausal.tables.values.columns import (
@@ -128,12 +129,14 @@ class Start:
         share = (sizes / sizes.sum() + 1 / len(sizes)) / 2
         counts = 1 + np.diff(np.round(np.cumsum([0, *share]) * (people - len(sizes)))).astype(int)
         points = _spread_points(len(noise_order(self.layout)), people)
+        # The rows beyond the last group's bound are padding.
+        pad = partial(pad_to, size=size_class(len(order)), mode="edge")
         population = (
-            1.0 * given[:, order],
-            self.weight[groups.person[order]],
-            gap[:, order],
-            groups.gap[order],
-            groups.level[order],
+            pad(1.0 * given[:, order]),
+            pad(self.weight[groups.person[order]], mode="constant"),
+            pad(gap[:, order]),
+            pad(groups.gap[order]),
+            pad(groups.level[order]),
             np.cumsum([0, *sizes]),
             np.repeat(np.arange(len(sizes)), counts),
             (points * 2**32).astype(np.uint32),

@@ -24,7 +24,7 @@ from jaxcausal.gformula.simulation.steps import (
     Step,
     Survival,
 )
-from jaxcausal.runtime.arrays import pad_to, padded_size, single_precision, stack
+from jaxcausal.runtime.arrays import pad_to, room_for_gaps, single_precision, stack
 from jaxcausal.runtime.blocks import take_draws
 from jaxcausal.runtime.control import trips
 from jaxcausal.sampling.priors import Uncertain
@@ -65,7 +65,7 @@ class Plan:
             jax.tree.map(lambda *leaves: np.stack(leaves, axis=1), *own)
             for own in take_draws(self.stacks, numbers)
         )
-        return Draws(models, pad_to(self.imputed[numbers], padded_size(self.imputed.shape[1])))
+        return Draws(models, pad_to(self.imputed[numbers], room_for_gaps(self.imputed.shape[1])))
 
     @property
     def origins(self) -> np.ndarray:

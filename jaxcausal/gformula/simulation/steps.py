@@ -181,7 +181,7 @@ class Population(NamedTuple):
         gap: Where a value is among the imputed ones, or -1 if it was observed.
         group_gap, level: A person whose group is imputed has a row in every group, which counts when
             the imputed value at `group_gap` is the group's `level`. For the others it is -1.
-        bounds: Where each group's rows start, and where the last group's end.
+        bounds: Where each group's rows start, and where the last group's end. Padding follows.
         group: The group of each pseudo-person.
         points: Sobol points. The first dimension picks the first-wave row.
     """

@@ -23,6 +23,7 @@ import numpy as np
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 
+from jaxcausal.learners.completion import complete
 from jaxcausal.learners.conditional import Rows
 from jaxcausal.learners.pinned import has_users_code
 from jaxcausal.learners.protocol import AnyArray, Columns, Model, Predictors, Regression
@@ -38,7 +39,7 @@ from jaxcausal.sampling.variates import normal_quantile, open_uniform
 type Parameters = Float[AnyArray, " parameter"]
 
 _LEAPS, _LONGEST_LEAP = 3, 0.6
-_LONGEST_CLIMB = 0.3
+_LONGEST_CLIMB = _FIRST_SPREAD = 0.3
 _BLOCK = 1024
 
 
@@ -122,6 +123,14 @@ class ShapedKernel(Model):
             inner, np.zeros(PARAMETERS, np.float32), root, ShapePrior.of(data, columns)
         )
 
+    def disperse(
+        self, rng: np.random.Generator, state: ShapedState, data: Regression
+    ) -> ShapedState:
+        """The regression's own start, and a shape some way from the normal."""
+        inner = complete(self.inner, Model).disperse(rng, state.inner, data._replace(cell=None))
+        parameters = _FIRST_SPREAD * state.prior.learns * rng.standard_normal(PARAMETERS)
+        return state._replace(inner=inner, parameters=parameters.astype(np.float32))
+
     def step(
         self, key: PRNGKeyArray, state: ShapedState, data: Regression, settled: Bool[Array, ""]
     ) -> ShapedState:
@@ -149,9 +158,9 @@ class ShapedKernel(Model):
             for_latent.reshape(2, -1),
         )
         counts = data.weight > 0
-        complete = data._replace(y=jnp.where(counts, normal.mean + residual, 0), cell=None)
+        latent = data._replace(y=jnp.where(counts, normal.mean + residual, 0), cell=None)
         precision = jnp.where(counts, (normal.scale / sd) ** 2, 1)
-        inner = self.inner.step(inner_key, state.inner, complete, settled, precision=precision)
+        inner = self.inner.step(inner_key, state.inner, latent, settled, precision=precision)
         return ShapedState(inner, parameters, root, state.prior)
 
     def draw(self, state: ShapedState) -> ShapedDraw:

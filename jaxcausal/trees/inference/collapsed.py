@@ -25,7 +25,7 @@ from jaxcausal.runtime.control import UNROLL
 from jaxcausal.runtime.hardware import is_vectorised
 from jaxcausal.trees.model.forest import NODES, enumerate_true
 
-WINDOW = 2 * NODES
+WINDOW = 2 * (NODES + 1)
 RESPONSE = -1
 
 
@@ -35,8 +35,13 @@ def pivot(matrix: Float[Array, "n n"], k: Int[Array, ""]) -> Float[Array, "n n"]
     here = jnp.arange(len(matrix)) == k
     d = at(row, k)
     row = jnp.where(here, -jnp.sign(d), row)
-    others = jnp.where(here[:, None] | here, 0, matrix)
-    return others - (row / d)[:, None] * row
+    others, scaled, row = _held((1 - here.astype(matrix.dtype), row / d, row))
+    return matrix * others[:, None] * others - scaled[:, None] * row
+
+
+def _held[T](vectors: T) -> T:
+    """On a CPU, XLA would compute them again for each row of a matrix, which doubles a pivot's time."""
+    return vectors if is_vectorised() else jax.lax.optimization_barrier(vectors)
 
 
 def include(matrix: Float[Array, "n n"], wanted: Bool[Array, " column"]) -> Float[Array, "n n"]:
@@ -68,18 +73,22 @@ def swap_gain(
 
     Entering first keeps every term small, even when the tree explains much of the response.
     """
-    index = jnp.append(jnp.minimum(start + jnp.arange(WINDOW), len(matrix) - 1), RESPONSE)
+    size = min(WINDOW, len(matrix))
+    corner = jnp.minimum(start, len(matrix) - size)
 
-    def eliminate(k: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        block, gain = carry
-        row = block[k]
-        size = jnp.where(k < new, row[k], -row[k])
+    def eliminate(k: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        (block, response, gain), own = carry, start - corner + k
+        row = at(block, own)
+        d, b = at((row, response), own)
         # A pivot of the wrong sign can only come from rounding: its NaN rejects the proposal.
-        gain += (row[RESPONSE] ** 2 / row[k] - jnp.log(size)) / 2
-        return block - (row / row[k])[:, None] * row, gain
+        gain += (b**2 / d - jnp.log(jnp.where(k < new, d, -d))) / 2
+        scaled, row = _held((row / d, row))
+        return block - scaled[:, None] * row, response - scaled * b, gain
 
-    block = matrix[index[:, None], index]
-    return jax.lax.fori_loop(0, new + old, eliminate, (block, jnp.zeros((), matrix.dtype)))[1]
+    block = jax.lax.dynamic_slice(matrix, (corner, corner), (size, size))
+    response = jax.lax.dynamic_slice_in_dim(matrix[RESPONSE], corner, size)
+    first = block, response, jnp.zeros((), matrix.dtype)
+    return jax.lax.fori_loop(0, new + old, eliminate, first)[2]
 
 
 def accept_in_turn(

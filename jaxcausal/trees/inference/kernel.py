@@ -37,6 +37,7 @@ SPLITS_PER_BLOCK = 64
 _SPARE_SLOTS = 16
 _MOST_ROWS_AT_ONCE, _ENOUGH_EVENTS = 200_000, 75
 _FIRST_TERM_SCALE, _PILOT_ROWS = 0.5, 50_000
+_FIRST_LEVEL_SPREAD = 0.25
 
 
 class Draw(NamedTuple):
@@ -146,6 +147,32 @@ class SoftTreeKernel(Model):
             lambda leaf: leaf.astype(dtype) if leaf.dtype.kind == "f" else leaf,
             jax.tree.map(np.asarray, state),
         )
+
+    def disperse(self, rng: np.random.Generator, state: State, data: Regression) -> State:
+        """Give one chain a start of its own.
+
+        Args:
+            rng: The chain's own generator.
+            state: What `init` gave.
+            data: The response and its predictors.
+
+        Returns:
+            The state with trees from the prior, and with its scales and intercept moved at random.
+
+        Example:
+            tree_state = tree_kernel.disperse(np.random.default_rng(0), tree_state, data)
+        """
+        share = state.prior.grouping.share
+        trees = moves.from_prior(rng, np.asarray(self._real_trees(state)), share, soft=self.soft)
+        for_leaves, for_noise, for_level = rng.standard_normal(3)
+        level = _FIRST_LEVEL_SPREAD * for_level * (state.approximation is None)
+        moved = state._replace(
+            trees=trees,
+            coefficient=state.coefficient + level * (np.arange(len(state.coefficient)) == 0),
+            leaf_scale=state.leaf_scale * np.exp(for_leaves / 2),
+            noise=state.noise * np.exp((self.family == "gaussian") * for_noise / 4),
+        )
+        return jax.tree.map(lambda new, old: np.asarray(new, old.dtype), moved, state)
 
     @property
     def on_fixed_data(self) -> "SoftTreeKernel":
@@ -294,10 +321,12 @@ class SoftTreeKernel(Model):
         return state.prior.grouping.member.any() & places
 
     def _offer(
-        self, probability: Array, key: PRNGKeyArray, trees: Trees, real: Bool[Array, " tree"]
+        self, state: State, rows: Array, key: PRNGKeyArray, trees: Trees, real: Bool[Array, " tree"]
     ) -> block.Offer:
-        """A proposal for each real tree of a block, given the columns' chances of being split on."""
-        proposals, log_ratio = moves.propose_all(key, trees, probability, soft=self.soft)
+        """A proposal for each real tree of a block, given the state's scales and split probabilities."""
+        of_columns = column_probability(state.prior.grouping, state.sparsity)
+        of_moves = moves.move_probabilities(rows * (state.leaf_sd(rows) / state.noise) ** 2)
+        proposals, log_ratio = moves.propose_all(key, trees, of_columns, of_moves, soft=self.soft)
         log_ratio = jnp.where(real, log_ratio, -jnp.inf)
         return block.make_offer(trees, proposals, log_ratio, SPLITS_PER_BLOCK + _SPARE_SLOTS)
 
@@ -319,9 +348,7 @@ class SoftTreeKernel(Model):
             known=known,
             settled=jnp.asarray(settled),
             real=self._real_trees(state),
-            offer_for=partial(
-                self._offer, column_probability(state.prior.grouping, state.sparsity)
-            ),
+            offer_for=partial(self._offer, state, rows),
             max_splits=SPLITS_PER_BLOCK,
         )
 
@@ -332,7 +359,6 @@ class SoftTreeKernel(Model):
         count, width = self.blocks
         terms = state.prior.terms.build(self._values(data.x))
         centre = known + product(state.prior.terms.centre, terms)
-        probability = column_probability(state.prior.grouping, state.sparsity)
         leaf_scale, term_scale = state.leaf_sd(rows), state.term_sd(rows) * state.prior.terms.used
 
         def update(carry: tuple[Array, Array], part: tuple) -> tuple[tuple[Array, Array], tuple]:
@@ -341,7 +367,7 @@ class SoftTreeKernel(Model):
             # The proposals that find no slot are the last, so the trees take turns at being last.
             turn = (open_uniform(turn_key) * width).astype(jnp.int32)
             real, (trees, contrast) = jax.tree.map(partial(_rotate, turn), (real, before))
-            offer = self._offer(probability, move_key, trees, real)
+            offer = self._offer(state, rows, move_key, trees, real)
             basis = contrast_basis(offer.pairs, offer.slots, data.x.ranks)
 
             own = combine(block.in_slots(offer, contrast), basis)

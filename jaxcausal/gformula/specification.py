@@ -64,7 +64,7 @@ class GFormula:
         *,
         seed: Seed,
         draws: int | None = None,
-        warmup: int = 300,
+        warmup: int = 150,
         chains: int = 4,
         thin: int | None = None,
         checkpoint: PathLike | None = None,
@@ -75,11 +75,11 @@ class GFormula:
         Args:
             cohort: The data.
             seed: An integer or a JAX key.
-            draws: Draws kept per chain; 500 by default.
+            draws: Draws kept per chain; 400 by default.
             warmup: Sweeps discarded at the start of each chain.
             chains: The number of chains.
-            thin: Sweeps per draw kept. If neither this nor `draws` is given, it starts at 2 and is
-                doubled, at most three times, until the chains agree.
+            thin: Sweeps per draw kept. If neither this nor `draws` is given, it starts at 2, or at 1
+                with gaps, and is doubled, at most three times, until the chains agree.
             checkpoint: A file that keeps the chains as they run. The same call goes on from it.
             progress: Whether to show a progress bar.
 
@@ -91,7 +91,9 @@ class GFormula:
         """
         if not isinstance(cohort, Cohort):
             raise TypeError(f"fit needs a jc.Cohort, not a {type(cohort).__name__}.")
-        schedule = Schedule.of(draws, warmup, chains, thin, usual=(500, 2))
+        schedule = Schedule.of(
+            draws, warmup, chains, thin, usual=(400, 1 if cohort.gaps.any() else 2)
+        )
         learners = self._by_model(cohort)
         sampled = sample_cohort(
             cohort, learners, self._lags(cohort), seed, schedule, progress, checkpoint

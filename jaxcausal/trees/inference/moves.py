@@ -54,7 +54,7 @@ def _togglable(split: Bool[Array, " node"]) -> Bool[Array, " node"]:
 
 
 def _reflect(position: Array) -> Array:
-    return jnp.abs((position + 1) % 2 - 1)
+    return jnp.abs(position - 2 * jnp.floor(position / 2 + 0.5))
 
 
 def propose(

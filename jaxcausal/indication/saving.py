@@ -47,6 +47,7 @@ from jaxcausal.results.saving import (
     read_variables,
     require_terms,
     write_bases,
+    write_departure,
     write_followup,
     write_slope_prior,
     write_terms,
@@ -146,16 +147,7 @@ def _write_outcome(data: IndicationData, draws: Outcome | None) -> Document | No
         **arrays(slopes=draws.hazard.slopes, shape=draws.hazard.shape, level=draws.hazard.level),
         **arrays(kappa=draws.kappa, tau=draws.tau, after=draws.after),
         "spell": spell and arrays(size=spell.size, fading_time=spell.time),
-        "departure": spline
-        and departure
-        and arrays(
-            log_times=spline.log_times,
-            basis=spline.basis,
-            prior_sds=spline.spread,
-            events=spline.events,
-            weights=departure.weights,
-            size=departure.size,
-        ),
+        "departure": write_departure(spline, departure),
     }
 
 

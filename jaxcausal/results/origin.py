@@ -105,14 +105,14 @@ def _earlier_steps(value: Any) -> Iterator[Step]:
         yield Step(type(value).__name__, _software(), warnings)
 
 
-def _lengths(name: str, owner: Any, result: Any) -> dict[str, int]:
+def _lengths(given: Mapping[str, Any], owner: Any, result: Any) -> dict[str, int]:
     """The arguments that give chains their length, as they turned out."""
-    if name == "fit":
+    if "thin" in given:
         return {
             "draws": result.sampled.run.schedule.draws,
             "thin": result.sampled.run.schedule.thin,
         }
-    if name == "extend":
+    if "draws" in given:
         return {"draws": result.sampled.run.schedule.draws - owner.sampled.run.schedule.draws}
     return {}
 
@@ -128,7 +128,7 @@ def recorded[**P, R](function: Callable[P, R]) -> Callable[P, R]:
         bound = signature.bind(*arguments, **keywords)
         bound.apply_defaults()
         given, owner = bound.arguments, bound.arguments.get("self")
-        given |= _lengths(name, owner, result)
+        given |= _lengths(given, owner, result)
         text = _call(name, {k: v for k, v in given.items() if k not in _UNRECORDED})
         before = getattr(owner, "origin", Origin())
         origin = Origin(

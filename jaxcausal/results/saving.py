@@ -6,7 +6,7 @@ may change from one version to the next.
 
 from collections.abc import Hashable, Iterable
 from types import MappingProxyType
-from typing import get_args
+from typing import Any, get_args
 
 import numpy as np
 import pandas as pd
@@ -287,6 +287,14 @@ def _protect(values: Iterable[object]) -> None:
     for array in values:
         if isinstance(array, np.ndarray):
             array.setflags(write=False)
+
+
+def write_departure(prior: Any, draws: Any) -> Document | None:
+    """A spline baseline's `SplinePrior` and the draws of its `Departure`, if there is one."""
+    if prior is None or draws is None:
+        return None
+    grid = arrays(log_times=prior.log_times, basis=prior.basis, prior_sds=prior.spread)
+    return {**grid, **arrays(events=prior.events, weights=draws.weights, size=draws.size)}
 
 
 def write_slope_prior(prior: Coefficients) -> Document:

@@ -13,6 +13,12 @@ from jaxcausal.runtime import hardware
 from jaxcausal.runtime.programs import EntryPoint
 
 _TRACING = threading.RLock()
+# Choosing kernels by timing them adds a half to compiling, gains nothing, and makes rounding vary by run.
+_GPU_OPTIONS = {
+    "xla_gpu_autotune_level": 0,
+    "xla_gpu_enable_triton_gemm": False,
+    "xla_gpu_exclude_nondeterministic_ops": True,
+}
 
 
 def precise[**P, R](function: Callable[P, R]) -> Callable[P, R]:
@@ -32,8 +38,8 @@ def precise[**P, R](function: Callable[P, R]) -> Callable[P, R]:
 
 def _options(fusion: str) -> dict[str, Any]:
     """XLA's options for the devices in use."""
-    if hardware.devices()[0].platform != "cpu":
-        return {}
+    if (platform := hardware.devices()[0].platform) != "cpu":
+        return _GPU_OPTIONS if platform == "gpu" else {}
     return {
         # XLA stops at 256-bit vectors unless asked; wider ones double the speed of the gates.
         "xla_cpu_prefer_vector_width": 512,

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from operator import attrgetter
+from operator import attrgetter, mul
 from typing import Any, NamedTuple, Protocol, Self
 
 import jax
@@ -184,9 +184,10 @@ class _Family:
     """The chains of jobs that share their compiled code, and their draws so far.
 
     Chain c of the family's jth job is row j · chains + c here, and `first` more among all the families.
+    `draw` has the shapes of one draw.
     """
 
-    def __init__(self, jobs: dict[int, Job], first: int, run: Run) -> None:
+    def __init__(self, jobs: dict[int, Job], draw: PyTree, first: int, run: Run) -> None:
         self.jobs, self.first, self.run = jobs, first, run
         self.ends: dict[int, Reached] = {}
         self.places = [(job, chain) for job in jobs for chain in range(run.schedule.chains)]
@@ -206,10 +207,7 @@ class _Family:
             routine = Routine(_advance, (kernel,), chain=True)
             self.advance = self.blocks = Blocks.plan(routine, shared, chain, len(self.rows), 1)
         shape = len(self.places), run.schedule.draws
-        self.draws = jax.tree.map(
-            lambda leaf: np.empty(shape + leaf.shape, leaf.dtype),
-            jax.eval_shape(kernel.draw, job.state),
-        )
+        self.draws = jax.tree.map(lambda leaf: np.empty(shape + leaf.shape, leaf.dtype), draw)
 
     def resumed(self, earlier: Mapping[int, Reached]) -> dict[int, Reached]:
         """How far this process's rows have got: in the checkpoint, or else in an `earlier` stretch."""
@@ -305,14 +303,15 @@ def run_chains(jobs: Sequence[Job], run: Run) -> list[PyTree]:
 def run_stretch(jobs: Sequence[Job], run: Run, earlier: Mapping[int, Reached] = {}) -> Stretch:
     """`run_chains`, from the start or from the ends of an `earlier` stretch, which counts as warm-up."""
     alike, chains = families_of(jobs), run.schedule.chains
-    draws = (jax.eval_shape(job.kernel.draw, job.state) for job in jobs)
-    run.schedule.require_room(sum(map(size_of, draws)))
+    firsts = [next(iter(members.values())) for members in alike]
+    shapes = [jax.eval_shape(job.kernel.draw, job.state) for job in firsts]
+    run.schedule.require_room(sum(map(mul, map(len, alike), map(size_of, shapes))))
     own_chains = sum(len(own_share(len(members) * chains)) for members in alike)
     before = sum(chain.sweeps for chain in earlier.values())
     with progress_bar(run.label, own_chains * run.schedule.sweeps - before, run.progress) as bar:
         families: list[_Family] = []
-        for members in alike:
-            families.append(_Family(members, sum(len(f.places) for f in families), run))
+        for members, draw in zip(alike, shapes, strict=True):
+            families.append(_Family(members, draw, sum(len(f.places) for f in families), run))
         resumed = [family.resumed(earlier) for family in families]
         bar.skip(sum(chain.sweeps for own in resumed for chain in own.values()) - before)
         # Taking the families in turn compiles their code side by side.

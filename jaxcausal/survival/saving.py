@@ -35,6 +35,7 @@ from jaxcausal.results.saving import (
     read_variables,
     require_terms,
     write_bases,
+    write_departure,
     write_followup,
     write_profile,
     write_slope_prior,
@@ -107,16 +108,7 @@ def _write_hazard(form: HazardForm, draws: HazardDraw) -> Document:
         "strata": strata and arrays(columns=strata.columns, levels=strata.combinations),
         **_write_hazard_prior(form.prior),
         **arrays(slopes=weibull.slopes, shape=weibull.shape, level=weibull.level),
-        "departure": spline
-        and departure
-        and arrays(
-            log_times=spline.log_times,
-            basis=spline.basis,
-            prior_sds=spline.spread,
-            events=spline.events,
-            weights=departure.weights,
-            size=departure.size,
-        ),
+        "departure": write_departure(spline, departure),
         "changes": changes
         and arrays(
             terms=changes.terms,

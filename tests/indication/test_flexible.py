@@ -59,6 +59,24 @@ def test_the_rough_likelihood_is_near_the_exact_one(saved):
     assert np.abs(np.sort(rough[:150]) - np.sort(exact)).mean() < 0.1
 
 
+@pytest.mark.slow
+def test_the_rough_likelihoods_gradient_is_that_of_its_value_where_indication_is_rare(saved):
+    """NUTS shrinks its steps without end if it is not. Wide terms strain the interpolation most."""
+    design = saved.posterior.design
+    sketch, _ = draw_sketch(design, np.random.default_rng(0))
+    draw = jax.tree.map(lambda leaf: leaf[0, 0], saved.posterior.parameters)
+
+    def total(scale):
+        indication = draw.indication._replace(level=-6.0, slopes=scale * np.ones(2))
+        courses = Courses.of(draw._replace(indication=indication), design.data.clock)
+        return rough_log_likelihoods(courses, sketch).astype(float).sum()
+
+    with jax.enable_x64(True):
+        both = jax.jit(jax.value_and_grad(total))
+        difference = (both(2.01)[0] - both(1.99)[0]) / 0.02
+        assert both(2.0)[1] == pytest.approx(difference, rel=1e-3)
+
+
 @pytest.mark.parametrize("periods", [0.5, 1, 4])
 def test_kappa_is_the_mean_ratio_over_any_horizon(saved, periods):
     draw = jax.tree.map(lambda leaf: leaf[0, 0], saved.posterior.parameters.outcome)

@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+import threading
 import time
 from dataclasses import dataclass
 
@@ -43,6 +44,23 @@ def test_draws_do_not_depend_on_the_threads(monkeypatch):
         results.append(walk(Schedule(200, 30, 4, 1), seed=jax.random.key(0)))
     np.testing.assert_array_equal(*results)
     np.testing.assert_array_equal(results[0], walk(Schedule(200, 30, 4, 1), seed=0))
+
+
+def test_the_tasks_left_over_start_at_once_and_no_others_do(monkeypatch):
+    monkeypatch.setattr(limits, "cores", lambda: 2)
+    barrier, running, most = threading.Barrier(3, timeout=30), set(), []
+
+    def task(number):
+        running.add(number)
+        most.append(len(running))
+        if number < 3:
+            barrier.wait()
+        running.remove(number)
+        yield 1
+
+    run_tasks([task(number) for number in range(7)], threads=3)
+    assert max(most[:3]) == 3
+    assert max(most[3:]) <= 3
 
 
 def test_an_interruption_stops_the_other_tasks(monkeypatch):

@@ -37,6 +37,13 @@ COLUMNS = Columns(
 )
 
 
+@pytest.fixture(autouse=True)
+def every_move(monkeypatch):
+    """So few rows would be weak data, with which half of the moves are seldom tried."""
+    monkeypatch.setattr(moves, "_WEAK", 1.0)
+    monkeypatch.setattr(moves, "_STRONG", 20.0)
+
+
 def half_cauchy(rng, scale):
     return scale * np.abs(rng.standard_cauchy(np.shape(scale)))
 

@@ -119,7 +119,7 @@ def test_a_response_too_precise_for_the_forest_warns():
 
 
 def test_short_chains_warn_and_say_what_to_change():
-    with pytest.warns(jc.ConvergenceWarning, match="R-hat.*thin="):
+    with pytest.warns(jc.ConvergenceWarning, match="R-hat.*extend"):
         fit_to(*simulate(0)[:2], draws=20, warmup=0)
 
 

@@ -100,7 +100,7 @@ class Lives(NamedTuple):
     def members(self, imputed: Float[AnyArray, " gap"]) -> Float[AnyArray, "group person"]:
         """Each person's sampling weight among everyone, and then in each group. In NumPy or in JAX."""
         xp = imputed.__array_namespace__()
-        level, numbers = xp.append(imputed, 0)[self.group_gap], np.arange(len(self.levels))
+        level, numbers = xp.pad(imputed, (0, 1))[self.group_gap], np.arange(len(self.levels))
         belongs = xp.where(
             self.group_gap < 0, self.group == numbers[:, None], level == self.levels[:, None]
         )

@@ -22,7 +22,7 @@ from jaxcausal.survival.inference.posterior import HazardPosterior
 from jaxcausal.survival.results import paths
 from jaxcausal.survival.results.checks import HazardCheck, check_hazard, warn_of
 from jaxcausal.survival.results.imputed import ImputedCovariates, check_imputed, imputed_means
-from jaxcausal.survival.results.information import check_information
+from jaxcausal.survival.results.prior_check import check_information
 from jaxcausal.survival.results.standardised import Standardised, standardise
 from jaxcausal.survival.subcohort.forecast import Process
 from jaxcausal.survival.subcohort.select import select

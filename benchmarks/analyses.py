@@ -47,19 +47,18 @@ def weibull(scale: float) -> Analysis:
     return analyse
 
 
-def indication(scale: float) -> Analysis:
-    """The paper's size: 1,065 people, 24 covariates, and a window and a horizon of a year."""
+def indication(scale: float, *, steady: bool = False) -> Analysis:
+    """The paper's size: 1,065 people, 24 covariates, and a window and a horizon of a year.
+
+    The `steady` model is version 0.1.0's default, with its sampler, so that their answers can be compared.
+    """
     study = jc.datasets.indication_study(seed=0, people=round(1065 * scale))
-    # This is version 0.1.0's default model and sampler, so that their answers can be compared.
-    settings = {
-        "window": 365,
-        "horizon": 365,
-        "trend": False,
-        "baseline": "weibull",
-        "spell": False,
-    }
-    model = jc.Indication(study.formula, assignment="calendar_year", **settings)
-    fit = partial(model.fit, study.followup(), treated="on_drug", sampler="nuts", progress=False)
+    fixed = {"trend": False, "baseline": "weibull", "spell": False} if steady else {}
+    model = jc.Indication(
+        study.formula, assignment="calendar_year", window=365, horizon=365, **fixed
+    )
+    options = {"treated": "on_drug", "sampler": "nuts" if steady else "auto", "progress": False}
+    fit = partial(model.fit, study.followup(), **options)
     return lambda seed, **options: fit(seed=seed, **options).effects(seed=seed).summary()
 
 

@@ -39,7 +39,19 @@ def simulate(scenario: str, rows: int, number: int) -> Problem:
     rng = np.random.default_rng([ord(scenario), rows, number])
     correlation = [[_CORRELATION.get(abs(a - b), 0.0) for a in waves] for b in waves]
     x = ndtr(rng.multivariate_normal(np.zeros(len(waves)), correlation, (5, rows + 1000)))
-    parts = 10 * np.sin(np.pi * x[0] * x[1]) + 20 * (x[2] - 0.5) ** 2 + 10 * x[3] + 5 * x[4]
-    mean, x = parts @ strength, x.transpose(1, 2, 0).reshape(rows + 1000, -1)
+    mean, x = _friedman(x) @ strength, x.transpose(1, 2, 0).reshape(rows + 1000, -1)
     y = mean[:rows] + NOISE * rng.standard_normal(rows)
     return Problem(x[:rows], y, np.repeat(waves, 5), x[rows:], mean[rows:])
+
+
+def standard(number: int) -> Problem:
+    """A numbered data set of Friedman's own problem: 1,000 rows of ten columns, with a noise of 1."""
+    rng = np.random.default_rng([0, number])
+    x = rng.random((2000, 10))
+    mean = _friedman(x.T)
+    y = mean[:1000] + rng.standard_normal(1000)
+    return Problem(x[:1000], y, np.zeros(10, int), x[1000:], mean[1000:])
+
+
+def _friedman(x: np.ndarray) -> np.ndarray:
+    return 10 * np.sin(np.pi * x[0] * x[1]) + 20 * (x[2] - 0.5) ** 2 + 10 * x[3] + 5 * x[4]

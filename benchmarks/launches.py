@@ -135,7 +135,8 @@ def main() -> None:
     for model in parser.parse_args().models:
         # NUTS makes a job of each chain, after a search for the mode that the CPU does best its own way.
         nuts = model in ("weibull", "indication")
-        fit = partial(quietly, ANALYSES[model](1), seed=0, chains=CHAINS)
+        exact = {"steady": True} if model == "indication" else {}
+        fit = partial(quietly, ANALYSES[model](1, **exact), seed=0, chains=CHAINS)
         with vectorised(not nuts):
             sweeps = planned_sweeps(fit, 1 if nuts else CHAINS)
         for name, _, sweep, arguments, x64 in sweeps:

@@ -79,7 +79,7 @@ def measure(name: str, problem: Problem, *, first: bool) -> dict[str, float]:
         "compile": cold - seconds[0],
         "speed": np.sum(alone) / np.sum(seconds),
         "pooled_speed": together["ess"].median() / np.sum(seconds),
-        "worst_ess": together["ess"].min(),
+        "worst_speed": together["ess"].min() / np.sum(seconds),
         "worst_r_hat": together["r_hat"].max(),
         "rmse": rmse,
         "coverage": coverage,
@@ -99,7 +99,7 @@ def main() -> None:
             for name in arguments.samplers
         }
         print(
-            f"\nn = {rows}, {sets} data sets\n{pd.DataFrame(table).T.round(2).to_string()}",
+            f"\nn = {rows}, {sets} data sets\n{pd.DataFrame(table).T.round(3).to_string()}",
             flush=True,
         )
 

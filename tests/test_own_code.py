@@ -218,7 +218,7 @@ def test_a_fit_refuses_once_what_its_compiled_code_reads_has_changed():
     fitted = fit({"score": Outside(), "dose": Own(), "attendance": Own()})
     assert fitted.pointwise("score")
     spreads[0] = 2
-    for question in partial(fitted.compare, {}, seed=0), lambda: fitted.idata:
+    for question in partial(fitted.compare, {}, seed=0), lambda: fitted.idata, fitted.extend:
         with pytest.raises(ValueError, match=r"score\[0\], no longer computes"):
             question()
 

@@ -401,6 +401,9 @@ class GFormulaFit(FittedModels, Fit):
         coefficients = glm_coefficients(self.posterior, self.learners)
         return fit_tree(self.imputed(), coefficients, self._response if wanted else None)
 
+    def _require_unchanged(self) -> None:
+        require_unchanged(self.posterior)
+
     def _monitored(self) -> pd.DataFrame:
         return self.summary()
 

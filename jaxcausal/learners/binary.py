@@ -15,7 +15,7 @@ from jaxcausal.learners.rows import term_blocks, thinned
 type Link = Literal["probit", "logit"]
 
 _PILOT_ROWS = 50_000
-_DISPERSION = 1.5
+_DISPERSION, _SHARPEST, _MOST_HALVINGS = 1.5, 25.0, 12
 _MOST_STEPS, _CLOSE = 100, 1e-4
 
 
@@ -96,15 +96,16 @@ def random_start(
     """A u for which `mode` + `root` · u is more dispersed than the posterior, but within reach of it.
 
     With few events, the likelihood has walls within a standard deviation of the mode, where a chain
-    would stick. So u is halved until the likelihood has fallen by no more than a normal one might.
+    would stick. So u is halved until the likelihood curves no more sharply than a trajectory can follow.
     """
-    u, y = _DISPERSION * rng.standard_normal(len(mode)), np.asarray(data.y)
-    values, weight = np.asarray(data.x.values), np.asarray(data.weight, float)
-    centre, away = ((own[0] + own[1:].astype(values.dtype) @ values) for own in (mode, root @ u))
-    at_mode, slope, _ = expand(link, centre.astype(float), y)
-    used = np.count_nonzero(np.diag(root))
-    while weight @ (at_mode + slope * away - expand(link, centre + away, y)[0]) > 2 + 1.5 * used:
-        u, away = u / 2, away / 2
+    u, pilot = _DISPERSION * rng.standard_normal(len(mode)), thinned(data, _PILOT_ROWS)
+    share = max(float(np.sum(pilot.weight)), 1) / max(float(np.sum(data.weight)), 1)
+    flat = NormalPrior(0 * u, np.full(len(u), np.inf), np.ones(len(u), bool))
+    for _ in range(_MOST_HALVINGS):
+        curvature = _expand_posterior(link, pilot, flat, mode + root @ u).curvature / share
+        if np.linalg.eigvalsh(root.T @ curvature @ root)[-1] < _SHARPEST:
+            break
+        u /= 2
     return u.astype(np.float32)
 
 

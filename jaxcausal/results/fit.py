@@ -49,7 +49,12 @@ class Fit(Result):
             )
         draws = self.sampled.run.schedule.draws if draws is None else draws
         require_count("draws", draws)
+        self._require_unchanged()
         return finish(self.sampled.extended(draws, progress=progress), automatic=False)
+
+    def _require_unchanged(self) -> None:
+        """Refuse to go on if the model has changed since. Only a user's own code can."""
+        return
 
     @abstractmethod
     def _monitored(self) -> pd.DataFrame:

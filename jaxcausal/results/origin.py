@@ -112,7 +112,7 @@ def _lengths(given: Mapping[str, Any], owner: Any, result: Any) -> dict[str, int
             "draws": result.sampled.run.schedule.draws,
             "thin": result.sampled.run.schedule.thin,
         }
-    if "draws" in given:
+    if "draws" in given and hasattr(owner, "sampled"):
         return {"draws": result.sampled.run.schedule.draws - owner.sampled.run.schedule.draws}
     return {}
 

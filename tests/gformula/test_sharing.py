@@ -1,10 +1,12 @@
 """Cohorts of similar size share compiled code, and a sweep may be shared among cores."""
 
 import threading
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 
 import jaxcausal as jc
@@ -32,6 +34,36 @@ def test_a_refit_on_a_subgroup_compiles_nothing(learner, missing, compilations):
     compilations.clear()
     analyse(103)
     assert not compilations
+
+
+@dataclass(frozen=True)
+class WeightForEachRow:
+    def model(self, family):
+        return self
+
+    def init(self, data, columns):
+        return np.float32(0), np.ones(len(data.y), np.float32)
+
+    def step(self, key, state, data, settled):
+        mean = jnp.average(data.y, weights=data.weight * state[1])
+        return mean, 5 / (4 + (data.y - mean) ** 2)
+
+    def draw(self, state):
+        return state[0]
+
+    def conditional(self, draw, x):
+        return jc.learners.Gaussian(jnp.full(x.values.shape[1], draw), jnp.float32(1))
+
+
+@pytest.mark.parametrize("history", ["whole", "summary"])
+def test_a_learner_gets_as_many_rows_in_a_sweep_as_at_its_start(history):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"id": np.arange(120) // 3, "wave": np.arange(120) % 3})
+    table[["dose", "score"]] = rng.normal(size=(120, 2))
+    table.loc[7, "score"] = np.nan
+    cohort = jc.Cohort(table, id="id", time="wave", treatment="dose", outcome="score")
+    fit = jc.GFormula(WeightForEachRow(), history=history).fit(cohort, **SHORT)
+    assert np.isfinite(fit.summary()["mean"]).all()
 
 
 def test_a_divided_sweep_uses_every_core_and_gives_the_same_draws(monkeypatch):

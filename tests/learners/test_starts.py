@@ -12,11 +12,9 @@ from jaxcausal.runtime.compilation import compiled
 from jaxcausal.sampling.chains import Job, Run, Schedule, run_chains
 from jaxcausal.sampling.seeds import as_key
 
-COLUMNS = Columns(np.ones(2, bool), np.arange(2), np.zeros(2, int), np.zeros(2, bool), 1)
 
-
-def binary(rows=300, events=60):
-    ranks = np.random.default_rng(0).random((2, rows), np.float32)
+def binary(rows=300, events=60, columns=2):
+    ranks = np.random.default_rng(0).random((columns, rows), np.float32)
     y = (np.arange(rows) < events).astype(np.float32)
     return Regression(Predictors(3.5 * (ranks - 0.5), ranks), y, np.ones_like(y))
 
@@ -27,7 +25,8 @@ def logistic(x):
 
 
 def starts(kernel, data, count=4):
-    state = kernel.init(data, COLUMNS)
+    none = np.zeros(len(data.x.values), int)
+    state = kernel.init(data, Columns(none == 0, np.arange(len(none)), none, none > 0, 1))
     return state, [kernel.disperse(np.random.default_rng(k), state, data) for k in range(count)]
 
 
@@ -59,7 +58,7 @@ def test_a_regressions_starts_are_wider_than_its_posterior():
 
 
 def test_no_chain_starts_behind_a_wall_where_there_are_no_events():
-    kernel, data = jc.GLM().model("probit"), binary(5000, events=0)
+    kernel, data = jc.GLM().model("probit"), binary(1500, events=0, columns=30)
 
     @compiled
     def path(state):
@@ -68,7 +67,7 @@ def test_no_chain_starts_behind_a_wall_where_there_are_no_events():
 
         return jax.lax.scan(step, state, jax.random.split(as_key(0), 30))[1]
 
-    assert all(len(np.unique(path(start))) > 5 for start in starts(kernel, data, 20)[1])
+    assert all(len(np.unique(path(start))) > 5 for start in starts(kernel, data, 60)[1])
 
 
 class Stuck:

@@ -54,6 +54,8 @@ def test_predictive_intervals_cover_new_responses(fit):
     assert np.mean((lower < y) & (y < upper)) == pytest.approx(0.8, abs=0.09)
 
 
+# Of 400 rows, the most influential may or may not be too much so for importance sampling.
+@pytest.mark.filterwarnings("ignore:Estimated shape parameter of Pareto")
 def test_the_log_likelihood_is_in_the_users_units_and_feeds_loo(fit):
     x, y, _ = simulate(0)
     noise = fit.idata.posterior["noise"].to_numpy()[..., None]

@@ -36,7 +36,8 @@ HAZARD_UPDATES = 3
 class Members(NamedTuple):
     """The equations of some tasks that compile as one, led by (task, equation).
 
-    No gap depends on a task that is `aside`. A sweep gives each task so many `updates`.
+    A sweep gives each task so many `updates`. No gap depends on one that is `aside`, which rests in every
+    other sweep.
     """
 
     rows: Rows
@@ -69,14 +70,15 @@ class JointDraw(NamedTuple):
 
 
 class JointState(NamedTuple):
-    """Each group's tasks' states, the completed histories, the gaps' positions in them, and the
-    number of sweeps until one is kept."""
+    """Each group's tasks' states, the completed histories, the gaps' positions in them, the
+    number of sweeps until one is kept, and whether an even number have been made."""
 
     states: tuple[PyTree, ...]
     completed: Completed
     cells: Int[AnyArray, " gap"]
     draw: JointDraw
     wait: Int[AnyArray, ""]
+    even: Bool[AnyArray, ""]
 
 
 @dataclass(frozen=True)
@@ -102,7 +104,7 @@ class JointKernel(Divisible):
         """For each group, its tasks' next states and their draws."""
         updated, keys = [], _keys(key, data)
         for k, (model, members) in enumerate(zip(self.models, data.groups, strict=True)):
-            due = in_share(share, len(members.aside)) & (_is_kept(state) | ~members.aside)
+            due = in_share(share, len(members.aside)) & (state.even | ~members.aside)
             update = partial(_update_task, *model, data.gaps, state.completed, settled)
             own = state.states[k], state.draw.models[k]
             updated.append(each(update, (keys[k, : len(due)], own, members, due)))
@@ -136,7 +138,8 @@ class JointKernel(Divisible):
 
         means = jax.lax.cond(_is_kept(state), fitted, lambda: state.draw.fitted)
         draw = JointDraw(draws, means, completed.value.ravel()[state.cells], counts)
-        return JointState(states, completed, state.cells, draw, (state.wait - 1) % data.thin)
+        wait = (state.wait - 1) % data.thin
+        return JointState(states, completed, state.cells, draw, wait, ~state.even)
 
     def draw(self, state: JointState) -> JointDraw:
         """What the last sweep left."""
@@ -255,6 +258,7 @@ def joint_job(layout: Layout, groups: Sequence[Sequence[Task]], schedule: Schedu
         cells,
         draw,
         np.int32((schedule.warmup - 1) % schedule.thin),
+        np.True_,
     )
     data = JointData(members, gaps, np.int32(schedule.thin))
     return Job(JointKernel(models), state, data, partial(_disperse, groups))

@@ -40,7 +40,9 @@ class Padding(NamedTuple):
     def of(cls, layout: Layout) -> Self:
         """That of a layout."""
         people, stored = len(layout.people), layout.predictors.values.shape[1]
-        return cls(people, size_class(people), size_class(stored))
+        # A summary's first stored row is in no regression.
+        stored = 1 + size_class(stored - 1) if layout.summarised else size_class(stored)
+        return cls(people, size_class(people), stored)
 
     def cells(self, cells: Int[np.ndarray, " cell"]) -> Int[np.ndarray, " cell"]:
         """Some positions among the values of all nodes and people, end to end."""

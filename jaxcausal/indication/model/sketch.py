@@ -20,7 +20,7 @@ _NODES = np.cos(np.pi * (np.arange(5) + 0.5) / 5)
 _TO_POLYNOMIAL = np.linalg.inv(np.vander(_NODES)).astype(np.float32)
 _LOWEST, _HIGHEST, _DEGREES = -6.5, 1.5, (7, 13)
 _MEMORY, _FURTHEST = 150, float(np.arctanh(MAX_RHO))
-_LEAST = 1e-30
+_LEAST, _LEAST_LOG = 1e-30, -60.0
 
 type Stretches = Float[Array, "stretch person"]
 
@@ -95,7 +95,7 @@ def _log_hazards(steady: Array, rho: Array, eta: Float[Array, "visit node"]) -> 
     within = _polynomial((steady @ powers)[..., None], jnp.clip(scaled, -1, 1))
     # Below the polynomials' range, the hazard falls as the normal's tail does.
     below = jnp.minimum(scaled + 1, 0) * (_HIGHEST - _LOWEST) / 2
-    return within - below * (_LOWEST + 1 / _LOWEST + below / 2)
+    return jnp.maximum(within - below * (_LOWEST + 1 / _LOWEST + below / 2), _LEAST_LOG)
 
 
 def _polynomial(coefficients: Float[Array, "power ..."], x: Array) -> Array:

@@ -15,6 +15,7 @@ from numpyro.distributions import Distribution
 from scipy.special import expit
 
 from jaxcausal.common.arguments import require_number
+from jaxcausal.common.notices import warn
 from jaxcausal.indication.inference.design import Settings
 from jaxcausal.indication.inference.joint import LinearPrior
 from jaxcausal.indication.inference.posterior import NEVER, Implied, IndicationPosterior
@@ -29,8 +30,15 @@ from jaxcausal.results.fit import Fit
 from jaxcausal.results.idata import data_tree
 from jaxcausal.results.origin import recorded
 from jaxcausal.results.profile import Profile
-from jaxcausal.results.summary import check_convergence, check_divergences, summarise, summarise_exp
+from jaxcausal.results.summary import (
+    ConvergenceWarning,
+    check_convergence,
+    check_divergences,
+    summarise,
+    summarise_exp,
+)
 from jaxcausal.runtime.hardware import require_memory
+from jaxcausal.sampling.screened import is_sound
 from jaxcausal.sampling.seeds import Seed, as_generator, as_key
 from jaxcausal.tables.followup.followup import FollowUp
 
@@ -331,7 +339,15 @@ class IndicationFit[Specification: Settings](Fit):
     def _warn(self) -> None:
         check_information(self.posterior)
         check_convergence(summary := self.summary(), list(summary.index))
-        check_divergences(self.posterior.stats["diverging"])
+        check_divergences((stats := self.posterior.stats)["diverging"])
+        if self.sampler == "surrogate" and not is_sound(
+            stats["accepted"], stats["surrogate_error"]
+        ):
+            warn(
+                "As the chains ran on, one stuck where the surrogate is poor, so part of the posterior may "
+                'be missed. Fit again with sampler="nuts".',
+                ConvergenceWarning,
+            )
 
     def __repr__(self) -> str:
         (chains, draws), treated = (

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxcausal.runtime.compilation import product
+from jaxcausal.runtime.hardware import is_vectorised
 from jaxcausal.trees.model.forest import (
     DEPTH,
     NODES,
@@ -81,8 +82,27 @@ def combine(weights: Float[Array, " slot"], panels: list[Float[Array, "_slot row
     return functools.reduce(jnp.add, map(product, parts, panels))
 
 
-def gram_matrix(panels: list[Float[Array, "_slot row"]]) -> Float[Array, "slot slot"]:
-    """The Gram matrix of the panels end to end. Each pair is multiplied once."""
+def gram_matrix(panels: list[Float[Array, "_slot row"]], slots: Slots) -> Float[Array, "n n"]:
+    """The Gram matrix of the panels end to end, the last of which has other columns after its slots.
+
+    Most often the last panel's slots are empty, and a CPU then leaves them out of its products.
+    """
+    if len(panels) == 1 or is_vectorised():
+        return _products(panels)
+    first, size = PANEL * (len(panels) - 1), len(slots.used)
+
+    def without_them() -> Array:
+        gram = _products([*panels[:-1], panels[-1][size - first :]])
+        for _ in range(2):
+            empty = jnp.zeros((size - first, gram.shape[1]), gram.dtype)
+            gram = jnp.concatenate([gram[:first], empty, gram[first:]]).T
+        return gram
+
+    return jax.lax.cond(slots.used[first], lambda: _products(panels), without_them)
+
+
+def _products(panels: list[Float[Array, "_slot row"]]) -> Float[Array, "n n"]:
+    """Each pair of panels is multiplied once."""
     lower = [[product(a, b.T) for b in panels[: i + 1]] for i, a in enumerate(panels)]
     upper = [[row[i].T for row in lower[i + 1 :]] for i in range(len(panels))]
     return jnp.block([left + right for left, right in zip(lower, upper, strict=True)])

@@ -150,7 +150,7 @@ def settle_offer(
     panels = [panel * root for panel in basis]
     extra = terms * root, row_noise[None], ((response - offset) * root)[None]
     panels[-1] = jnp.concatenate([panels[-1], *extra])
-    gram, scale = standardised(gram_matrix(panels), size, leaf_scale, term_scale)
+    gram, scale = standardised(gram_matrix(panels, slots), size, leaf_scale, term_scale)
     matrix = include_present(gram, offer, term_scale)
     accepted, included, covariance = swap_trees(
         matrix, offer, term_scale, uniform[:count], max_splits

@@ -79,7 +79,7 @@ class _Design(NamedTuple):
             )
             panels = [panel * root for panel in contrast_basis(offer.pairs, offer.slots, x.ranks)]
             panels[-1] = jnp.concatenate([panels[-1], self.terms.build(x.values) * root, last])
-            return gram_matrix(panels) / dither**2
+            return gram_matrix(panels, offer.slots) / dither**2
 
         return sum_over_rows(of_block, (self.x, working, noise), _GRAM_ROWS)
 

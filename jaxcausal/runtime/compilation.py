@@ -13,12 +13,6 @@ from jaxcausal.runtime import hardware
 from jaxcausal.runtime.programs import EntryPoint
 
 _TRACING = threading.RLock()
-# Choosing kernels by timing them adds a half to compiling, gains nothing, and makes rounding vary by run.
-_GPU_OPTIONS = {
-    "xla_gpu_autotune_level": 0,
-    "xla_gpu_enable_triton_gemm": False,
-    "xla_gpu_exclude_nondeterministic_ops": True,
-}
 
 
 def precise[**P, R](function: Callable[P, R]) -> Callable[P, R]:
@@ -37,17 +31,20 @@ def precise[**P, R](function: Callable[P, R]) -> Callable[P, R]:
 
 
 def _options(fusion: str) -> dict[str, Any]:
-    """XLA's options for the devices in use."""
-    if (platform := hardware.devices()[0].platform) != "cpu":
-        return _GPU_OPTIONS if platform == "gpu" else {}
-    return {
+    """XLA's options. Each kind of device ignores the others'."""
+    options = {
         # XLA stops at 256-bit vectors unless asked; wider ones double the speed of the gates.
         "xla_cpu_prefer_vector_width": 512,
         # The choice of library is an experimental option. Without it a g-computation takes a sixth longer.
         "xla_cpu_experimental_ynn_fusion_type": fusion,
-        # LLVM's further passes add up to a half to the time of compiling, and nothing to the speed.
-        "xla_backend_optimization_level": 1,
+        # Choosing kernels by timing them adds 40% to compiling, gains nothing, and varies the rounding.
+        "xla_gpu_autotune_level": 0,
+        "xla_gpu_enable_triton_gemm": False,
     }
+    if hardware.devices()[0].platform == "cpu":
+        # LLVM's further passes add up to a half to the time of compiling, and nothing to the speed.
+        options["xla_backend_optimization_level"] = 1
+    return options
 
 
 def _entry_point(fusion: str) -> Callable[..., Any]:

@@ -32,7 +32,7 @@ def test_the_default_trees_and_imputation_recover_a_world_with_gaps_before_death
 def fit():
     cohort = WORLD.cohort(seed=1, people=3000, missing="truncate")
     return jc.GFormula().fit(
-        cohort, seed=0, chains=2, warmup=200, draws=500, thin=12, progress=False
+        cohort, seed=0, chains=2, warmup=200, draws=500, thin=6, progress=False
     )
 
 

@@ -44,7 +44,7 @@ autodoc_member_order, autodoc_typehints = "bysource", "none"
 napoleon_custom_sections = [("Attributes", "params_style")]  # without the annotations' shapes
 
 CONTENTS = {
-    "Start": "models/README models/*/README docs/report",
+    "Start": "models/README models/*/README docs/chains docs/report",
     "Your table": "docs/tables docs/events docs/values docs/distributions",
     "G-computation": "docs/gformula docs/long-records docs/trials "
     "docs/imputation "

@@ -95,19 +95,21 @@ study = jc.datasets.indication_study(seed=0, **sizes)
 times = {name: sizes[name] for name in ("window", "horizon")}
 model = jc.Indication(study.formula, assignment="calendar_year", trend=True, **times)
 followup, options = study.followup(), {"treated": "on_drug", "seed": 0, "progress": False}
+warnings.simplefilter("ignore")
+started = time.process_time()
+model.fit(followup, chains=1, draws=1, warmup=0, **options)
+first = time.process_time() - started
 if released:
-    warnings.simplefilter("ignore")
-    model.fit(followup, chains=1, draws=1, warmup=0, **options)
     options |= {"chains": 1, "warmup": 100, "draws": 250}
 started = time.process_time()
 summary = model.fit(followup, **options).summary()
 seconds, ess = time.process_time() - started, summary["ess"]
-print(json.dumps([seconds, ess.min(), ess.median(), ess["tau"], summary["r_hat"].max()]))
+print(json.dumps([first, seconds, ess.min(), ess.median(), ess["tau"], summary["r_hat"].max()]))
 """
 
 
 def release() -> None:
-    """Our default fit, with compilation, beside a half-length chain of that version's, without."""
+    """Our default fit beside a half-length chain of that version's, each after a fit that compiles it."""
     here = Path(__file__).parents[1]
     other = Path(os.environ.get("JAXCAUSAL_RELEASE", here.parent / "released"))
     environment = {k: v for k, v in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"}
@@ -116,11 +118,12 @@ def release() -> None:
         for python, folder in (sys.executable, here), (other / ".venv/bin/python", other):
             command = [python, "-c", _ONE_SIDE, json.dumps([sizes, folder == other])]
             own = environment | {"PYTHONPATH": str(folder)}
-            seconds, *ess, r_hat = json.loads(subprocess.check_output(command, cwd=folder, env=own))
+            printed = subprocess.check_output(command, cwd=folder, env=own)
+            first, seconds, *ess, r_hat = json.loads(printed)
             rates.append(np.array(ess) / seconds)
             print(
-                f"{name}, {'0.1.0' if folder == other else 'today'}: {seconds:.0f} CPU s; effective "
-                f"draws {np.round(ess)} (least, median, tau); worst R-hat {r_hat:.3f}",
+                f"{name}, {'0.1.0' if folder == other else 'today'}: {seconds:.0f} CPU s, after "
+                f"{first:.0f} for a fit of one draw; effective draws {np.round(ess)} (least, median, tau); worst R-hat {r_hat:.3f}",
                 flush=True,
             )
         print(

@@ -116,7 +116,7 @@ class Indication:
         treated: Hashable,
         seed: Seed,
         draws: int | None = None,
-        warmup: int = 200,
+        warmup: int = 100,
         chains: int = 4,
         thin: int | None = None,
         target_accept: float = 0.8,

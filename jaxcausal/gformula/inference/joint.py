@@ -36,13 +36,11 @@ HAZARD_UPDATES = 3
 class Members(NamedTuple):
     """The equations of some tasks that compile as one, led by (task, equation).
 
-    A sweep gives each task so many `updates`. No gap depends on one that is `aside`, which rests in every
-    other sweep.
+    A sweep gives each task so many `updates`.
     """
 
     rows: Rows
     design: TermDesign | None
-    aside: Bool[AnyArray, " task"]
     updates: Int[AnyArray, " task"]
 
 
@@ -70,15 +68,14 @@ class JointDraw(NamedTuple):
 
 
 class JointState(NamedTuple):
-    """Each group's tasks' states, the completed histories, the gaps' positions in them, the
-    number of sweeps until one is kept, and whether an even number have been made."""
+    """Each group's tasks' states, the completed histories, the gaps' positions in them, and the
+    number of sweeps until one is kept."""
 
     states: tuple[PyTree, ...]
     completed: Completed
     cells: Int[AnyArray, " gap"]
     draw: JointDraw
     wait: Int[AnyArray, ""]
-    even: Bool[AnyArray, ""]
 
 
 @dataclass(frozen=True)
@@ -104,7 +101,7 @@ class JointKernel(Divisible):
         """For each group, its tasks' next states and their draws."""
         updated, keys = [], _keys(key, data)
         for k, (model, members) in enumerate(zip(self.models, data.groups, strict=True)):
-            due = in_share(share, len(members.aside)) & (state.even | ~members.aside)
+            due = in_share(share, len(members.updates))
             update = partial(_update_task, *model, data.gaps, state.completed, settled)
             own = state.states[k], state.draw.models[k]
             updated.append(each(update, (keys[k, : len(due)], own, members, due)))
@@ -138,8 +135,7 @@ class JointKernel(Divisible):
 
         means = jax.lax.cond(_is_kept(state), fitted, lambda: state.draw.fitted)
         draw = JointDraw(draws, means, completed.value.ravel()[state.cells], counts)
-        wait = (state.wait - 1) % data.thin
-        return JointState(states, completed, state.cells, draw, wait, ~state.even)
+        return JointState(states, completed, state.cells, draw, (state.wait - 1) % data.thin)
 
     def draw(self, state: JointState) -> JointDraw:
         """What the last sweep left."""
@@ -148,7 +144,7 @@ class JointKernel(Divisible):
 
 def _keys(key: PRNGKeyArray, data: JointData) -> PRNGKeyArray:
     """A row of keys for each group's tasks, and one for the gaps. Each split is slow to compile."""
-    return jax.random.split(key, (len(data.groups) + 1, max(len(m.aside) for m in data.groups)))
+    return jax.random.split(key, (len(data.groups) + 1, max(len(m.updates) for m in data.groups)))
 
 
 def _is_kept(state: JointState) -> Bool[Array, ""]:
@@ -187,7 +183,7 @@ def _update_task(
         new = repeat(most if most == 1 or is_vectorised() else members.updates, again, state)
         return new, kernel.draw(new)
 
-    if is_vectorised():  # The tasks run side by side, so resting some would save nothing.
+    if is_vectorised():  # An accelerator never divides a sweep, so every task is due.
         return update()
     return jax.lax.cond(due, update, lambda: (state, draw))
 
@@ -237,7 +233,6 @@ def joint_job(layout: Layout, groups: Sequence[Sequence[Task]], schedule: Schedu
         Members(
             stack([stack([padding.rows(history.rows(e)) for e in t.equations]) for t in tasks]),
             stack([stack(task.designs) for task in tasks]),
-            np.array([layout.nodes[t.equations[0].node].role == "attendance" for t in tasks]),
             np.int32([HAZARD_UPDATES if _is_of_events(layout, t) else 1 for t in tasks]),
         )
         for tasks in groups
@@ -258,7 +253,6 @@ def joint_job(layout: Layout, groups: Sequence[Sequence[Task]], schedule: Schedu
         cells,
         draw,
         np.int32((schedule.warmup - 1) % schedule.thin),
-        np.True_,
     )
     data = JointData(members, gaps, np.int32(schedule.thin))
     return Job(JointKernel(models), state, data, partial(_disperse, groups))

@@ -23,7 +23,7 @@ from jaxcausal.sampling.target import Preconditioner, Target, find_mode
 type Sampler = Literal["auto", "nuts", "surrogate"]
 
 _FEWEST_CELLS, _LEAST_SAVING = 25_000, 2.0
-_SAVING_PER_TRANSITION, _TRANSITIONS = 120, (3, 8)
+_SAVING_PER_TRANSITION, _TRANSITIONS = 120, (1, 8)
 
 
 def _saving(design: IndicationDesign) -> float:

@@ -123,7 +123,8 @@ def release() -> None:
             rates.append(np.array(ess) / seconds)
             print(
                 f"{name}, {'0.1.0' if folder == other else 'today'}: {seconds:.0f} CPU s, after "
-                f"{first:.0f} for a fit of one draw; effective draws {np.round(ess)} (least, median, tau); worst R-hat {r_hat:.3f}",
+                f"{first:.0f} for a fit of one draw; effective draws {np.round(ess)} (least, median, "
+                f"tau); worst R-hat {r_hat:.3f}",
                 flush=True,
             )
         print(

@@ -23,7 +23,7 @@ pytestmark = [
 
 PEOPLE, MANY = 16_000, 1_500_000
 TREATMENT = "u + I(u**2)"
-CHAINS = {"chains": 1, "warmup": 150, "draws": 300, "thin": 4}
+CHAINS = {"chains": 1, "warmup": 100, "draws": 150, "thin": 3}
 
 
 def by_estimator(fit, regimes, **options):

@@ -4,6 +4,8 @@ Each replicate starts from an exact draw of every model and then of every value,
 values in the gaps are then a draw from their posterior, so no statistic may change on average.
 """
 
+from unittest import mock
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,6 +13,7 @@ import pytest
 from scipy.special import ndtr
 
 import jaxcausal as jc
+from jaxcausal.gformula.inference import padding
 from jaxcausal.gformula.inference.completed import Completed
 from jaxcausal.gformula.inference.joint import joint_job
 from jaxcausal.gformula.inference.posterior import group_tasks
@@ -64,16 +67,29 @@ def key_of(task):
     return task.equations[0].node, task.equations[0].level
 
 
+class Padded:
+    """The sweep, with four people of no weight beside those whom the test sees."""
+
+    def __init__(self, kernel):
+        self.kernel = kernel
+
+    def step(self, key, state, data, settled):
+        completed = jax.tree.map(lambda a: jnp.pad(a, ((0, 0), (0, 4)), "edge"), state.completed)
+        after = self.kernel.step(key, state._replace(completed=completed), data, settled)
+        return after._replace(completed=jax.tree.map(lambda a: a[:, :PEOPLE], after.completed))
+
+
 def job_for_any_values(layout, groups):
     """The sweep, made to record every value, since the replicates' measured values are not the table's."""
-    kernel, start, data = joint_job(layout, groups, Schedule(1, 0, 1, 1))
+    with mock.patch.object(padding, "size_class", lambda rows: rows + 4):
+        kernel, start, data, _ = joint_job(layout, groups, Schedule(1, 0, 1, 1))
     recorder, nodes = data.gaps.recorder, len(layout.nodes)
     recorder = recorder._replace(
         gaps=np.ones_like(recorder.gaps),
         written=np.arange(nodes, dtype=np.int32),
         length=np.int32(nodes),
     )
-    return kernel, start, data._replace(gaps=data.gaps._replace(recorder=recorder))
+    return Padded(kernel), start, data._replace(gaps=data.gaps._replace(recorder=recorder))
 
 
 def random_model(rng, layout, task, ranks):

@@ -117,6 +117,31 @@ def test_a_falling_rate_and_matching_show_no_effect_of_a_useless_drug():
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::jaxcausal.PriorWarning")
+def test_the_matched_alone_flatter_a_useless_drug_and_the_matched_follow_up_does_not():
+    """Indication is rare and marks the hardy. Matching keeps hardly any of those who were passed over."""
+    sizes, world = {"window": 8, "horizon": 8}, {"kappa": -1.5, "indicated": 0.05, "dying": 0.4}
+    study = jc.datasets.indication_study(
+        seed=0, people=12_000, fixed=1, varying=1, tau=0.0, **sizes, **world
+    )
+    matching = jc.indication.match(study.followup(), treated="on_drug", on="x1 + z1", seed=0)
+    kept = study.table["id"].isin(matching.pairs[["treated", "control"]].to_numpy().ravel())
+    model = jc.Indication(
+        study.formula, assignment="calendar_year", priors={"rho": 0.3}, **sizes, **analyses.STEADY
+    )
+    alone, carried = (
+        model.fit(followup, **SHORT).effects(seed=0).summary().set_index("estimand")
+        for followup in (jc.FollowUp(study.table[kept], **ROLES), matching.followup)
+    )
+    passed_over = ((study.indicated < 8) & (study.table.groupby("id")["on_drug"].max() == 0)).sum()
+    for estimand, truth in ("effect", 0), ("true_controls", passed_over):
+        assert abs(carried.loc[estimand, "mean"] - truth) < 3 * carried.loc[estimand, "sd"]
+    assert carried.loc["effect", "sd"] < 0.15
+    assert alone.loc["effect", "mean"] > carried.loc["effect", "mean"] + 0.1
+    assert alone.loc["true_controls", "mean"] < passed_over / 2
+
+
+@pytest.mark.slow
 def test_nuts_takes_over_when_the_surrogate_fails(monkeypatch):
     monkeypatch.setattr(sampler, "sample_screened", lambda *_, **__: None)
     options = analyses.QUIET | {"draws": 10, "warmup": 10, "chains": 2}

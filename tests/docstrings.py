@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import Any
 
 import jaxcausal as jc
+from jaxcausal.results.fit import Fit
 from jaxcausal.results.profile import Profile
 from jaxcausal.results.result import Result
 
@@ -67,7 +68,7 @@ TOPICS: dict[str, tuple[str, ModuleType | None]] = {
         jc.indication,
     ),
     "Reports": ("report Report", jc.reporting),
-    "Every result": ("Result Profile load", None),
+    "Every result": ("Result Fit Profile load", None),
     "Priors, warnings and errors": ("Triangular", jc),
 }
 """Each topic's first names, in the order that their examples need, and whose other names follow."""
@@ -75,7 +76,7 @@ TOPICS: dict[str, tuple[str, ModuleType | None]] = {
 
 def public_names() -> dict[str, tuple[str, Any]]:
     """For each public name, how a user spells it and what it is."""
-    found = {"Result": ("Result", Result), "Profile": ("Profile", Profile)}
+    found = {own.__name__: (own.__name__, own) for own in (Result, Fit, Profile)}
     for module in MODULES:
         for name in module.__all__:
             if not inspect.ismodule(value := getattr(module, name)):
@@ -91,7 +92,7 @@ def members(value: Any) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for base in reversed(value.__mro__) if inspect.isclass(value) else ():
         if base is not value and base in public:
-            found.clear()
+            found = {name: own for name, own in found.items() if not hasattr(base, name)}
         elif base.__module__.startswith("jaxcausal."):
             found |= vars(base)
     return {

@@ -27,7 +27,7 @@ def study():
     table = stack(waves).query("comes")
     names = {"id": "id", "time": "wave", "treatment": "dose", "outcome": "level"}
     cohort = jc.Cohort(table, **names, covariates="diet", kinds={"level": "positive"})
-    return table, fit_glm(cohort)
+    return table, fit_glm(cohort, thin=2)
 
 
 def test_the_outcomes_likelihood_is_in_the_users_units(study):

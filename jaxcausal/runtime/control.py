@@ -37,6 +37,19 @@ def repeat[S](count: Array | int, step: Callable[[Array, S], S], state: S) -> S:
     return jax.lax.fori_loop(jnp.int32(0), jnp.int32(count), step, state)
 
 
+def _masked[S](count: Array | int, step: Callable[[Array, S], S]) -> Callable[[Array, S], S]:
+    return lambda k, state: jax.tree.map(partial(jnp.where, k < count), step(k, state), state)
+
+
+def repeat_masked[S](most: int, count: Array, step: Callable[[Array, S], S], state: S) -> S:
+    """`repeat`, for a count from 1 to `most` that differs among items which run side by side."""
+    if most == 1:
+        return repeat(Fixed(1), step, state)
+    if is_vectorised():
+        return repeat(Fixed(most), _masked(count, step), state)
+    return repeat(count, step, state)
+
+
 def repeat_up_to[S](most: int, count: Array | int, step: Callable[[Array, S], S], state: S) -> S:
     """`repeat`, for a count of at most `most`.
 
@@ -45,9 +58,7 @@ def repeat_up_to[S](most: int, count: Array | int, step: Callable[[Array, S], S]
     if not is_vectorised():
         return repeat(count, step, state)
 
-    def masked(k: Array, state: S) -> S:
-        return jax.tree.map(partial(jnp.where, k < count), step(k, state), state)
-
+    masked = _masked(count, step)
     lengths = [0, *(min(2**power, most) for power in range((most - 1).bit_length() + 1))]
     loops = [partial(repeat, Fixed(length), masked) for length in lengths]
     return jax.lax.switch(jnp.sum(count > np.array(lengths[:-1])), loops, state)

@@ -73,8 +73,8 @@ def test_the_rough_likelihoods_gradient_is_that_of_its_value_where_indication_is
 
     with jax.enable_x64(True):
         both = jax.jit(jax.value_and_grad(total))
-        difference = (both(2.01)[0] - both(1.99)[0]) / 0.02
-        assert both(2.0)[1] == pytest.approx(difference, rel=1e-3)
+        difference = float(both(2.01)[0] - both(1.99)[0]) / 0.02
+        assert float(both(2.0)[1]) == pytest.approx(difference, rel=1e-3)
 
 
 @pytest.mark.parametrize("periods", [0.5, 1, 4])

@@ -21,7 +21,7 @@ from jaxcausal.gformula.model.nodes import Form
 from jaxcausal.learners.protocol import AnyArray, Model, Regression
 from jaxcausal.runtime.arrays import at, room_for_gaps, stack
 from jaxcausal.runtime.blocks import each
-from jaxcausal.runtime.control import Fixed, largest_in_block, repeat
+from jaxcausal.runtime.control import largest_in_block, repeat_masked
 from jaxcausal.runtime.hardware import is_vectorised
 from jaxcausal.sampling.chains import Job, Schedule
 from jaxcausal.sampling.divided import Divisible, Share, in_share
@@ -179,8 +179,8 @@ def _update_task(
         def again(number: Array, state: PyTree) -> PyTree:
             return kernel.step(jax.random.fold_in(key, number), state, data, settled)
 
-        most = Fixed(HAZARD_UPDATES if form == "probit" else 1)
-        new = repeat(most if most == 1 or is_vectorised() else members.updates, again, state)
+        most = HAZARD_UPDATES if form == "probit" else 1
+        new = repeat_masked(most, members.updates, again, state)
         return new, kernel.draw(new)
 
     if is_vectorised():  # An accelerator never divides a sweep, so every task is due.

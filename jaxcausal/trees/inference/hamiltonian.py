@@ -20,15 +20,16 @@ LIGHT_MASS_ROWS = 4096
 _MOST_MARGIN = 6
 
 
-def information_share(outcomes: Outcomes, uniform: Float[Array, ""]) -> Float[Array, ""]:
-    """About how much a row says of its score, where a latent response says 1.
-
-    It is Fisher's information at the overall rate, with a random margin for the rows at higher risk.
-    """
+def row_information(outcomes: Outcomes) -> Float[Array, ""]:
+    """How much a row says of its score, where a latent response says 1: Fisher's at the overall rate."""
     ones, zeros = outcomes.ones.sum() + 0.5, outcomes.zeros.sum() + 0.5
     rate = jnp.minimum(ones, zeros) / (ones + zeros)
-    information = jnp.exp(-(normal_quantile(rate) ** 2)) / (2 * jnp.pi * rate * (1 - rate))
-    return jnp.minimum(information * _MOST_MARGIN**uniform, 1)
+    return jnp.exp(-(normal_quantile(rate) ** 2)) / (2 * jnp.pi * rate * (1 - rate))
+
+
+def information_share(outcomes: Outcomes, uniform: Float[Array, ""]) -> Float[Array, ""]:
+    """That, with a random margin for the rows at higher risk."""
+    return jnp.minimum(row_information(outcomes) * _MOST_MARGIN**uniform, 1)
 
 
 def move_coefficients(

@@ -21,7 +21,7 @@ from jaxcausal.learners.rows import MANY_ROWS, thinned
 from jaxcausal.learners.screening import count_outcomes, residual_spread
 from jaxcausal.runtime.compilation import product
 from jaxcausal.sampling.variates import open_uniform
-from jaxcausal.trees.inference import block, many_rows, moves, scales
+from jaxcausal.trees.inference import block, hamiltonian, many_rows, moves, scales
 from jaxcausal.trees.inference.basis import combine, contrast_basis
 from jaxcausal.trees.inference.working import Approximation
 from jaxcausal.trees.model.flat import Splits, flatten, predict
@@ -321,11 +321,21 @@ class SoftTreeKernel(Model):
         return state.prior.grouping.member.any() & places
 
     def _offer(
-        self, state: State, rows: Array, key: PRNGKeyArray, trees: Trees, real: Bool[Array, " tree"]
+        self,
+        state: State,
+        data: Regression,
+        rows: Array,
+        key: PRNGKeyArray,
+        trees: Trees,
+        real: Bool[Array, " tree"],
     ) -> block.Offer:
         """A proposal for each real tree of a block, given the state's scales and split probabilities."""
+        information = rows * (state.leaf_sd(rows) / state.noise) ** 2
+        if self.family == "probit":
+            outcomes = Outcomes(data.weight * data.y, data.weight * (1 - data.y))
+            information *= hamiltonian.row_information(outcomes)
         of_columns = column_probability(state.prior.grouping, state.sparsity)
-        of_moves = moves.move_probabilities(rows * (state.leaf_sd(rows) / state.noise) ** 2)
+        of_moves = moves.move_probabilities(information)
         proposals, log_ratio = moves.propose_all(key, trees, of_columns, of_moves, soft=self.soft)
         log_ratio = jnp.where(real, log_ratio, -jnp.inf)
         return block.make_offer(trees, proposals, log_ratio, SPLITS_PER_BLOCK + _SPARE_SLOTS)
@@ -348,7 +358,7 @@ class SoftTreeKernel(Model):
             known=known,
             settled=jnp.asarray(settled),
             real=self._real_trees(state),
-            offer_for=partial(self._offer, state, rows),
+            offer_for=partial(self._offer, state, data, rows),
             max_splits=SPLITS_PER_BLOCK,
         )
 
@@ -367,7 +377,7 @@ class SoftTreeKernel(Model):
             # The proposals that find no slot are the last, so the trees take turns at being last.
             turn = (open_uniform(turn_key) * width).astype(jnp.int32)
             real, (trees, contrast) = jax.tree.map(partial(_rotate, turn), (real, before))
-            offer = self._offer(state, rows, move_key, trees, real)
+            offer = self._offer(state, data, rows, move_key, trees, real)
             basis = contrast_basis(offer.pairs, offer.slots, data.x.ranks)
 
             own = combine(block.in_slots(offer, contrast), basis)

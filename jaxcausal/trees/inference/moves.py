@@ -33,7 +33,7 @@ _SCALARS = 5
 
 
 def move_probabilities(information: Float[Array, ""]) -> Float[Array, " move"]:
-    """How often each move is tried, given the rows times the square of a leaf's scale over the noise.
+    """How often each move is tried, given the data's precision for a mean as a multiple of a leaf's prior's.
 
     With weak data the hard part is to find the columns, and with strong data to place the cuts. No move
     changes the `information`, so the probabilities cancel from every ratio.

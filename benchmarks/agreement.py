@@ -27,7 +27,6 @@ def report(name: str, problem: Problem) -> None:
 
 
 if __name__ == "__main__":
-    for number in range(5):
+    for number in range(3):
         report(f"Friedman's standard problem, data set {number}", standard(number))
-    for number in range(2):
-        report(f"15,000 rows, data set {number}", simulate("A", 15_000, number))
+    report("15,000 rows", simulate("A", 15_000, 0))

@@ -128,7 +128,7 @@ def visits_cohort(table, **options):
     return jc.Cohort(table, **names, baseline="age", covariates="visits", **options)
 
 
-@pytest.mark.parametrize("blank", [0, 0.2])
+@pytest.mark.parametrize("blank", [pytest.param(0, marks=pytest.mark.long), 0.2])
 def test_numpyro_learners_of_a_count_and_a_heavy_tail_recover_the_effect(tmp_path, blank):
     table = stack(visits(2000))
     hidden = np.random.default_rng(2).random(len(table)) < blank

@@ -114,6 +114,7 @@ def test_a_right_treatment_model_mends_a_wrong_outcome_model(case):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("case", CASES)
 def test_a_right_outcome_model_mends_a_wrong_treatment_model(case):
     found, true = effects(fitted(case, "l", CURVED), case)[1], truth(case)

@@ -213,6 +213,7 @@ REGIMES = {
 
 
 @pytest.mark.parametrize("kind", REGIMES)
+@pytest.mark.long
 def test_each_kind_of_treatment_and_regime(kind):
     declared = {"levels": "categorical", "stages": "ordinal"}.get(kind)
     found = by_estimator(
@@ -249,6 +250,7 @@ def test_a_regime_that_moves_a_mass_to_where_there_is_none_has_no_weights():
         fit.cross_check(raised, seed=1, progress=False)
 
 
+@pytest.mark.long
 def test_a_summary_of_the_history_and_a_grace_period():
     def lives(people, seed, protocol=False):
         rng, u, a, y, waves = np.random.default_rng(seed), 0, 0, 0, []

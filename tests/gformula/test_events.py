@@ -65,6 +65,7 @@ def test_risks_and_restricted_means_agree_with_brute_force(fit, effects):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_default_agrees_with_brute_force_twelve_years_after_the_last_exam():
     fit = jc.GFormula().fit(STROKES.cohort(), seed=0, draws=300, thin=2, chains=2, progress=False)
     assert_true(compare(fit, CAP), times=(6, 18))

@@ -241,7 +241,9 @@ def test_trimming_and_imputing_forward_work_around_gaps():
 
 
 @pytest.mark.filterwarnings("ignore::jaxcausal.ConvergenceWarning")
-@pytest.mark.parametrize("covariates", [[], ["ascites", "chol"]])
+@pytest.mark.parametrize(
+    "covariates", [pytest.param([], marks=pytest.mark.long), ["ascites", "chol"]]
+)
 def test_on_pbcseq_every_death_is_used_and_survival_follows_kaplan_meier(covariates):
     assert "139 of 140 deaths used (1 after year 12)" in repr(pbcseq_cohort(range(13), covariates))
     fit = fit_glm(pbcseq_cohort(range(6), covariates), chains=1)

@@ -38,6 +38,7 @@ def fit():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("regime", REGIMES)
+@pytest.mark.long
 def test_effects_agree_with_brute_force_in_a_curved_world_with_feedback(fit, regime):
     truth = WORLD.truth(RULES[regime])
     del truth["survival"]
@@ -52,6 +53,7 @@ def test_effects_agree_with_brute_force_in_a_curved_world_with_feedback(fit, reg
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_regime_that_changes_nothing_has_an_effect_of_exactly_zero(fit):
     regimes = {
         "none": jc.Shift(0),
@@ -69,6 +71,7 @@ def test_a_regime_that_changes_nothing_has_an_effect_of_exactly_zero(fit):
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::jaxcausal.ConvergenceWarning")
+@pytest.mark.long
 def test_the_study_runs_on_pbcseq(tmp_path, capsys):
     study.main(
         ["--data=pbcseq", f"--output={tmp_path}", "--chains=1", "--draws=150", "--warmup=100"]

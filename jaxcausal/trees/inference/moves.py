@@ -28,7 +28,7 @@ SPLIT_PROBABILITY = (0.95 * (1.0 + NODE_DEPTH) ** -2).astype(np.float32)
 TOGGLE, CHANGE, RELABEL, REDRAW, NUDGE, SHAKE, RECUT, RESCALE = range(8)
 _WITH_WEAK_DATA = np.array([0.22, 0.28, 0.1, 0.3, 0.06, 0.01, 0.02, 0.01], np.float32)
 _WITH_STRONG_DATA = np.array([0.13, 0.12, 0.03, 0.14, 0.22, 0.14, 0.1, 0.12], np.float32)
-_WEAK, _STRONG = 20.0, 500.0
+_WEAK, _STRONG = 100.0, 2500.0
 _SCALARS = 5
 
 

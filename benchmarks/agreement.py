@@ -1,6 +1,8 @@
 """Whether the trees' chains agree with every default: the worst R-hat over 1,000 new predictions.
 
-uv run python -m benchmarks.agreement
+    uv run python -m benchmarks.agreement
+
+The cap on the chains' length was chosen on the standard problem's data sets 0 to 2.
 """
 
 import warnings
@@ -27,6 +29,6 @@ def report(name: str, problem: Problem) -> None:
 
 
 if __name__ == "__main__":
-    for number in range(3):
+    for number in range(3, 6):
         report(f"Friedman's standard problem, data set {number}", standard(number))
     report("15,000 rows", simulate("A", 15_000, 0))

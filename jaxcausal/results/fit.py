@@ -12,8 +12,6 @@ from jaxcausal.results.result import Result
 from jaxcausal.results.summary import is_precise
 from jaxcausal.sampling.continuation import Sampled
 
-MOST_DOUBLINGS = 3
-
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit(Result):
@@ -52,6 +50,11 @@ class Fit(Result):
         self._require_unchanged()
         return finish(self.sampled.extended(draws, progress=progress), automatic=False)
 
+    @property
+    def _most_doublings(self) -> int:
+        """How often the chains may double before sampling gives up."""
+        return 3
+
     def _require_unchanged(self) -> None:
         """Refuse to go on if the model has changed since. Only a user's own code can."""
         return
@@ -68,7 +71,7 @@ class Fit(Result):
 def finish[F: Fit](sampled: Sampled[F], *, automatic: bool) -> F:
     """The fit, after its warnings. If `automatic`, the chains first double until they are precise."""
     fit = sampled.read()
-    for _ in range(MOST_DOUBLINGS * automatic):
+    for _ in range(fit._most_doublings * automatic):
         if is_precise(fit._monitored()):
             break
         sampled = sampled.doubled()

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _PROBES, _MONITORED_ROWS = 10, 200
-_CROWDED = 0.85
+_CROWDED, _FEW_ROWS = 0.85, 4000
 _PLOTTED_ROWS = 500
 
 
@@ -235,6 +235,11 @@ class SoftBARTFit[Specification: _Ensemble](Fit):
 
     def _mean(self, table: Float[np.ndarray, "column row"]) -> Float[np.ndarray, "chain draw row"]:
         return self.training.means(self.kernel, self.draws, table)
+
+    @property
+    def _most_doublings(self) -> int:
+        """Precise data mix slowly, and a sweep of a few rows is cheap."""
+        return 5 if len(self.training.y) <= _FEW_ROWS else 3
 
     def _monitored(self) -> pd.DataFrame:
         means = self._mean(self.training.table[:, self._spaced_rows(_MONITORED_ROWS)])

@@ -162,7 +162,7 @@ class SoftTreeKernel(Model):
         Example:
             tree_state = tree_kernel.disperse(np.random.default_rng(0), tree_state, data)
         """
-        share = state.prior.grouping.share
+        share = np.asarray(state.prior.grouping.share)
         trees = moves.from_prior(rng, np.asarray(self._real_trees(state)), share, soft=self.soft)
         for_leaves, for_noise, for_level = rng.standard_normal(3)
         level = _FIRST_LEVEL_SPREAD * for_level * (state.approximation is None)

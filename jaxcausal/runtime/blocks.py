@@ -88,7 +88,12 @@ def _block_program(trace: _Trace, mesh: Mesh | None, *, chain: bool) -> jax.stag
 
     def block(shared: PyTree, items: PyTree) -> PyTree:
         one = partial(trace.one, shared)
-        return jax.vmap(one)(items) if hardware.is_vectorised() else jax.lax.map(one, items)
+        if hardware.is_vectorised():
+            return jax.vmap(one)(items)
+        if len(jax.tree.leaves(items)[0]) > 1:
+            return jax.lax.map(one, items)
+        # A loop of one trip would compile a kernel for each array that it takes or returns.
+        return jax.tree.map(lambda leaf: leaf[None], one(jax.tree.map(lambda leaf: leaf[0], items)))
 
     if mesh is not None:
         whole, split = PartitionSpec(), PartitionSpec("item")

@@ -13,7 +13,10 @@ _FAR_TAIL = 9.0
 
 def open_uniform(key: PRNGKeyArray, shape: tuple[int, ...] = ()) -> Float[Array, "..."]:
     """Uniform variates that are never 0 or 1, so that their logs and quantiles are finite."""
-    return to_unit_interval(jax.random.bits(key, shape, jnp.uint32))
+    # Without the barriers, XLA copies the generator's rounds into every user of the key or of the
+    # variates, which doubles the time to compile a sweep.
+    bits = jax.random.bits(jax.lax.optimization_barrier(key), shape, jnp.uint32)
+    return jax.lax.optimization_barrier(to_unit_interval(bits))
 
 
 def to_unit_interval(bits: Int[Array, "..."]) -> Float[Array, "..."]:

@@ -72,13 +72,16 @@ def _lightly_censored(correction: Correction) -> Bool[np.ndarray, " reported"]:
 
 
 def stable(correction: Correction) -> Wanted:
-    """The totals whose weights are stable."""
+    """The totals whose weights are stable, as far as the last one that can be corrected."""
     pilot = correction.pilot
     fit = correction.exists & correction.possible[:, -1:, None] & _add_up(correction)
     fit &= (pilot.size >= LEAST_SIZE) & _lightly_censored(correction)[:, None]
     reference = correction.estimator.reference
-    fit &= _is_carried(correction.carriers, reference).any(axis=1, keepdims=True)
-    return _with_the_reference(fit, reference)
+    fit = _with_the_reference(fit, reference)
+    # A total whose contrast rests on too few people is needed only for the sake of a later one.
+    shown = fit & _is_carried(correction.carriers, reference)
+    needed = np.logical_or.accumulate(shown[:, ::-1], axis=1)[:, ::-1]
+    return _with_the_reference(fit & needed, reference)
 
 
 def required(correction: Correction, regimes: Sequence[str]) -> Wanted:

@@ -13,8 +13,8 @@ from numpyro.distributions import Distribution, biject_to
 from numpyro.infer import init_to_median
 
 from jaxcausal.learners.conditional import Conditional, Rows, unstandardise
+from jaxcausal.learners.nuts_model import NUTSModel
 from jaxcausal.learners.protocol import Columns, Family, Predictors, Regression
-from jaxcausal.learners.sampled import Sampled
 from jaxcausal.sampling.coefficients import Start
 from jaxcausal.tables.cohort.histories import MOST_SPREADS
 from jaxcausal.tables.formula import Formula
@@ -126,7 +126,7 @@ class Standardised(Conditional):
 
 
 @dataclass(frozen=True)
-class NumPyroKernel(Sampled):
+class NumPyroKernel(NUTSModel):
     """The sampler of a user's function."""
 
     function: Program

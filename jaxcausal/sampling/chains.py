@@ -294,14 +294,12 @@ class _Family:
         }
 
 
-def run_chains(jobs: Sequence[Job], run: Run) -> list[PyTree]:
-    """Sample every job, on all cores, devices and processes. Each gives arrays led by (chain, draw)."""
-    return run_stretch(jobs, run).draws
-
-
 @STORE.together()
 def run_stretch(jobs: Sequence[Job], run: Run, earlier: Mapping[int, Reached] = {}) -> Stretch:
-    """`run_chains`, from the start or from the ends of an `earlier` stretch, which counts as warm-up."""
+    """Sample every job, on all cores, devices and processes.
+
+    The chains go on from the ends of any `earlier` stretch, which counts as warm-up.
+    """
     alike, chains = families_of(jobs), run.schedule.chains
     firsts = [next(iter(members.values())) for members in alike]
     shapes = [jax.eval_shape(job.kernel.draw, job.state) for job in firsts]

@@ -7,8 +7,8 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxcausal.learners.families import Bernoulli
+from jaxcausal.learners.nuts_model import NUTSModel
 from jaxcausal.learners.protocol import Columns, Predictors, Regression
-from jaxcausal.learners.sampled import Sampled
 from jaxcausal.sampling.coefficients import Start
 from jaxcausal.survival.model.hazard import HazardPrior
 from jaxcausal.survival.model.likelihood import Intervals
@@ -47,7 +47,7 @@ class Surviving(Bernoulli):
 
 
 @dataclass(frozen=True)
-class WeibullKernel(Sampled):
+class WeibullKernel(NUTSModel):
     """NUTS on a hazard with its default priors."""
 
     def prepare(self, data: Regression, columns: Columns) -> tuple[HazardPrior, Start]:

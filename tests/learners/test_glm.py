@@ -8,8 +8,9 @@ from jaxcausal.gformula.model.layout import Layout
 from jaxcausal.learners import Columns, Predictors, Regression, rows, surrogate
 from jaxcausal.learners.screening import confounders, count_outcomes, probit_pull, ridge
 from jaxcausal.results.summary import summarise
-from jaxcausal.sampling.chains import Job, Run, Schedule, run_chains
+from jaxcausal.sampling.chains import Job, Run, Schedule
 from jaxcausal.sampling.seeds import as_key
+from tests.chains import run_chains
 
 X = np.float32([np.linspace(-1.5, 1.5, 12), np.arange(12) % 3])
 WEIGHT = np.float32([1, 0.4, 1, 2, 1, 0, 1, 1, 0.7, 1, 1, 1])

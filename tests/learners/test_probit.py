@@ -7,9 +7,10 @@ from scipy import stats
 from jaxcausal.learners import Columns, Predictors, Regression
 from jaxcausal.learners.probit import MOST_OPPOSING, Outcomes, latent_responses
 from jaxcausal.results.summary import summarise
-from jaxcausal.sampling.chains import Job, Run, Schedule, run_chains
+from jaxcausal.sampling.chains import Job, Run, Schedule
 from jaxcausal.sampling.seeds import as_key
 from jaxcausal.trees import SoftTreeKernel
+from tests.chains import run_chains
 
 
 def test_the_log_likelihood_and_its_slope():

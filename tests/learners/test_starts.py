@@ -9,8 +9,9 @@ from numpyro import distributions as dist
 import jaxcausal as jc
 from jaxcausal.learners import Columns, Predictors, Regression
 from jaxcausal.runtime.compilation import compiled
-from jaxcausal.sampling.chains import Job, Run, Schedule, run_chains
+from jaxcausal.sampling.chains import Job, Run, Schedule
 from jaxcausal.sampling.seeds import as_key
+from tests.chains import run_chains
 
 
 def binary(rows=300, events=60, columns=2):

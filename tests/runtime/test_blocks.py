@@ -12,9 +12,10 @@ from jaxcausal.runtime import hardware
 from jaxcausal.runtime.blocks import Blocks, Routine, each, map_items
 from jaxcausal.runtime.compilation import compiled
 from jaxcausal.runtime.threads import run_tasks
-from jaxcausal.sampling.chains import Job, Run, Schedule, run_chains
+from jaxcausal.sampling.chains import Job, Run, Schedule
 from jaxcausal.sampling.seeds import as_key
 from tests import analyses
+from tests.chains import run_chains
 from tests.sampling.test_chains import Walk
 
 GRID = np.linspace(0, 1, 300, dtype=np.float32)

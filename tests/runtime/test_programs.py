@@ -10,8 +10,9 @@ from jax.extend.backend import get_backend
 from jaxcausal.runtime.blocks import Routine, map_items
 from jaxcausal.runtime.compilation import compiled
 from jaxcausal.runtime.programs import STORE, Store
-from jaxcausal.sampling.chains import Job, Run, Schedule, run_chains
+from jaxcausal.sampling.chains import Job, Run, Schedule
 from jaxcausal.sampling.seeds import as_key
+from tests.chains import run_chains
 
 
 @pytest.fixture

@@ -10,9 +10,10 @@ from ipykernel.iostream import OutStream
 from jaxcausal.runtime import progress
 from jaxcausal.runtime.progress import Progress
 from jaxcausal.runtime.threads import progress_bar
-from jaxcausal.sampling.chains import Job, Run, Schedule, run_chains
+from jaxcausal.sampling.chains import Job, Run, Schedule
 from jaxcausal.sampling.checkpoint import Checkpoint
 from jaxcausal.sampling.seeds import as_key
+from tests.chains import run_chains
 from tests.sampling.test_chains import Walk
 
 

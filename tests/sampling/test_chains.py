@@ -12,8 +12,9 @@ import pytest
 
 from jaxcausal.runtime import limits
 from jaxcausal.runtime.threads import run_tasks
-from jaxcausal.sampling.chains import Job, Run, Schedule, run_chains
+from jaxcausal.sampling.chains import Job, Run, Schedule
 from jaxcausal.sampling.seeds import as_key
+from tests.chains import run_chains
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,11 @@ import pytest
 import jaxcausal as jc
 from benchmarks.worlds import WORLDS
 from jaxcausal.runtime import hardware
-from jaxcausal.sampling.chains import Job, Run, Schedule, run_chains
+from jaxcausal.sampling.chains import Job, Run, Schedule
 from jaxcausal.sampling.checkpoint import Checkpoint, Reached
 from jaxcausal.sampling.seeds import as_key
 from tests import analyses
+from tests.chains import run_chains
 from tests.sampling.test_chains import Walk
 
 JOBS = [Job(Walk(), np.full(3, k, np.float32), np.float32(1 + k)) for k in range(2)]

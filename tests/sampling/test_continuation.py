@@ -7,11 +7,12 @@ import pytest
 import jaxcausal as jc
 from jaxcausal.results import fit as fitting
 from jaxcausal.runtime import hardware
-from jaxcausal.sampling.chains import Run, Schedule, run_chains
+from jaxcausal.sampling.chains import Run, Schedule
 from jaxcausal.sampling.checkpoint import Checkpoint
 from jaxcausal.sampling.continuation import Sampled
 from jaxcausal.sampling.seeds import as_key
 from tests import analyses
+from tests.chains import run_chains
 from tests.sampling.test_checkpoint import JOBS
 
 RUN = Run(as_key(0), Schedule(draws=70, warmup=11, chains=3, thin=3))

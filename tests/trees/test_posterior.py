@@ -11,9 +11,10 @@ from scipy.special import expit
 from jaxcausal.learners import Columns, Encoding, Predictors, Regression
 from jaxcausal.results.summary import summarise
 from jaxcausal.runtime.compilation import compiled
-from jaxcausal.sampling.chains import Job, Run, Schedule, run_chains
+from jaxcausal.sampling.chains import Job, Run, Schedule
 from jaxcausal.sampling.seeds import as_key
 from jaxcausal.trees import SoftTreeKernel
+from tests.chains import run_chains
 
 
 def plain_columns(lags):

@@ -36,7 +36,7 @@ class SiteState(NamedTuple):
     starts: Point
 
 
-class Sampled(Model):
+class NUTSModel(Model):
     """A `Model` made from a program. The step size is tuned until the chain is `settled`."""
 
     @abstractmethod
@@ -115,7 +115,7 @@ class Sampled(Model):
 class _Version:
     """A user's program, which shares compiled code only with those that have the same `mark`."""
 
-    model: Sampled
+    model: NUTSModel
     mark: object
 
     def __call__(self, given: tuple[PyTree, Regression]) -> None:

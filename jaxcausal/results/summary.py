@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 from numpyro.diagnostics import effective_sample_size, gelman_rubin
 from scipy.special import ndtri
 from scipy.stats import rankdata
@@ -98,6 +98,21 @@ def summarise_exp(logs: Draws, prob: float = 0.95) -> pd.DataFrame:
         table[sizes] = np.exp(np.log(summarise(np.exp(logs - top), prob)[sizes]) + top[:, None])
         table[ends] = np.exp(table[ends])
     return table
+
+
+def slowest_first(draws: Draws) -> Int[np.ndarray, " quantity"]:
+    """The quantities in order of the share of their variance that lies between the chains' halves.
+
+    It picks out those with the worst R-hat, at a small part of the cost of `summarise`.
+    """
+    between = np.concatenate(
+        [
+            half.mean(axis=1, dtype=float)
+            for half in np.array_split(draws, min(draws.shape[1], 2), 1)
+        ]
+    ).var(axis=0)
+    total = draws.var(axis=(0, 1), dtype=float)
+    return np.argsort(-between / np.where(total > 0, total, np.inf), kind="stable")
 
 
 def is_precise(summary: pd.DataFrame) -> bool:

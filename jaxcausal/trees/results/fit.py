@@ -18,7 +18,12 @@ from jaxcausal.results.fit import Fit
 from jaxcausal.results.idata import data_tree
 from jaxcausal.results.origin import recorded
 from jaxcausal.results.profile import Profile
-from jaxcausal.results.summary import ConvergenceWarning, check_convergence, summarise
+from jaxcausal.results.summary import (
+    ConvergenceWarning,
+    check_convergence,
+    slowest_first,
+    summarise,
+)
 from jaxcausal.sampling.seeds import Seed, as_generator
 from jaxcausal.tables.values.plausibility import Accept
 from jaxcausal.trees.inference.kernel import Draw, SoftTreeKernel
@@ -30,8 +35,8 @@ if TYPE_CHECKING:
     import xarray as xr
     from matplotlib.figure import Figure
 
-_PROBES, _MONITORED_ROWS = 10, 200
-_CROWDED, _FEW_ROWS = 0.85, 4000
+_PROBES, _MONITORED_ROWS = 10, 1000
+_CROWDED, _FEW_ROWS = 0.85, 20_000
 _PLOTTED_ROWS = 500
 
 
@@ -162,9 +167,19 @@ class SoftBARTFit[Specification: _Ensemble](Fit):
         if self.kernel.family == "gaussian":
             scale = self.training.precision(self.training.scale)
             parameters["noise"] = scale * np.asarray(self.draws.noise)
-        rows = self._spaced_rows(_PROBES)
+        return parameters | self._watched[0]
+
+    @cached_property
+    def _watched(self) -> list[dict[str, Float[np.ndarray, "chain draw"]]]:
+        """The means of ten evenly spaced rows, and of the ten in 1,000 others that mix most slowly."""
+        probes = self._spaced_rows(_PROBES)
+        rows = np.append(probes, np.setdiff1d(self._spaced_rows(_MONITORED_ROWS), probes))
         means = self._mean(self.training.table[:, rows])
-        return parameters | {f"mean[{row}]": means[..., k] for k, row in enumerate(rows)}
+        slowest = len(probes) + slowest_first(means[..., len(probes) :])[:_PROBES]
+        return [
+            {f"mean[{rows[k]}]": means[..., k].copy() for k in own}
+            for own in (range(len(probes)), slowest)
+        ]
 
     def summary(self, *, prob: float = 0.95) -> pd.DataFrame:
         """Summarise the number of splits, the noise's standard deviation, and ten rows' means.
@@ -179,8 +194,7 @@ class SoftBARTFit[Specification: _Ensemble](Fit):
         Example:
             print(tree_fit.summary())
         """
-        summary = summarise(np.stack(list(self.parameters.values()), axis=-1), prob)
-        return summary.set_axis(pd.Index(self.parameters, name="parameter"))
+        return _summarise(self.parameters, prob)
 
     @property
     def _pointwise_size(self) -> int:
@@ -238,15 +252,14 @@ class SoftBARTFit[Specification: _Ensemble](Fit):
 
     @property
     def _most_doublings(self) -> int:
-        """Precise data mix slowly, and a sweep of a few rows is cheap."""
+        """Precise data mix slowly. Beyond so many rows, five doublings would take too long for a default."""
         return 5 if len(self.training.y) <= _FEW_ROWS else 3
 
     def _monitored(self) -> pd.DataFrame:
-        means = self._mean(self.training.table[:, self._spaced_rows(_MONITORED_ROWS)])
-        return pd.concat([self.summary(), summarise(means)])
+        return _summarise(self.parameters | self._watched[1])
 
     def _warn(self) -> None:
-        check_convergence(summary := self.summary(), list(summary.index))
+        check_convergence(summary := self._monitored(), list(summary.index))
         _check_capacity(self.kernel, self.draws, len(self.training.y))
 
     def __repr__(self) -> str:
@@ -255,6 +268,11 @@ class SoftBARTFit[Specification: _Ensemble](Fit):
             f"SoftBARTFit of {self.training.response.name!r} on {len(self.training.schema.levels)} "
             f"columns and {self.training.table.shape[1]} rows: {chains} chains of {draws} draws\n{self.model}"
         )
+
+
+def _summarise(draws: dict[str, np.ndarray], prob: float = 0.95) -> pd.DataFrame:
+    summary = summarise(np.stack(list(draws.values()), axis=-1), prob)
+    return summary.set_axis(pd.Index(draws, name="parameter"))
 
 
 def _check_capacity(kernel: SoftTreeKernel, draws: Draw, rows: int) -> None:

@@ -4,7 +4,7 @@ from arviz_stats.base import array_stats
 from scipy.signal import lfilter
 
 import jaxcausal as jc
-from jaxcausal.results.summary import check_convergence, summarise
+from jaxcausal.results.summary import check_convergence, slowest_first, summarise
 
 
 def chains():
@@ -28,6 +28,10 @@ def test_diagnostics_agree_with_arviz():
 def test_only_the_stuck_quantity_is_named():
     with pytest.warns(jc.ConvergenceWarning, match="1 of 4 quantities.*worst is stuck"):
         check_convergence(summarise(chains()), ["free", "slow", "stuck", "constant"])
+
+
+def test_the_quick_ordering_puts_the_stuck_quantity_first_and_the_constant_last():
+    assert slowest_first(chains()).tolist() == [2, 1, 0, 3]
 
 
 def test_too_few_draws_to_diagnose_is_a_warning_too():

@@ -175,9 +175,10 @@ def planned_waves(
     for k in range(len(planned)):
         rows = np.sort(by_time[starts[k] : stops[k]])
         within = eligible[rows] & (distance(rows, k) <= np.round(tolerance / unit, 10))
-        rows = rows[
-            within & (nearest[rows] <= k) & (visits.time[rows] > taken[visits.person[rows]])
-        ]
+        person = visits.person[rows]
+        later = visits.time[rows] > taken[person]
+        within &= later & (nearest[rows] <= k)
+        rows = rows[within]
         rows = rows[np.lexsort((distance(rows, k), ~filled[rows]))]
         people, best = np.unique(visits.person[rows], return_index=True)
         wave[rows[best]], taken[people] = k, visits.time[rows[best]]

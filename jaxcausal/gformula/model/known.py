@@ -117,7 +117,9 @@ class KnownValues(NamedTuple):
                 for level in range(source.levels * (source.variable.kind != "absorbing")):  # type: ignore[union-attr]
                     values[number, source.gaps & ~gaps & self.broken(values, index)] = level
             known = self(values, index)
-            values[index] = np.where(gaps & ~np.isnan(known), known, values[index])
+            settled = gaps & ~np.isnan(known)
+            obeying = np.where(settled, known, values[index])
+            values[index] = obeying
         return values
 
     def ties(self, nodes: Sequence[Node]) -> Int[np.ndarray, "node person"]:
@@ -125,7 +127,10 @@ class KnownValues(NamedTuple):
         ends = np.zeros((len(nodes), len(nodes[0].values)), int)
         for index, node in reversed(list(enumerate(nodes))):
             if np.any(may_hold := node.ruled != 0):
-                own = np.where(node.gaps, np.maximum(ends[index], index + 1), index)
+                reach = np.maximum(ends[index], index + 1)
+                own = np.where(node.gaps, reach, index)
                 for number in (index, *self.inputs(index)):
-                    ends[number] = np.maximum(ends[number], own * (may_hold & nodes[number].gaps))
+                    tied = own * (may_hold & nodes[number].gaps)
+                    further = np.maximum(ends[number], tied)
+                    ends[number] = further
         return ends

@@ -182,9 +182,10 @@ def _slope_prior(
     base, pieces = np.zeros(len(z)), np.tri(len(z)) * real
     pieces = _WALK * (pieces - pieces[np.abs(z).argmin()])
     if free:
-        rises, runs = np.diff(scores)[real[1:-1]], np.diff(knots)[real[1:-1]]
+        wide = real[1:-1]
+        rises, runs, middles = np.diff(scores)[wide], np.diff(knots)[wide], z[1:-1][wide]
         inner = np.log(rises / runs)
-        base, pieces = np.interp(z, z[1:-1][real[1:-1]], inner), _FREE * np.diag(real * 1.0)
+        base, pieces = np.interp(z, middles, inner), _FREE * np.diag(real * 1.0)
     pieces[:, [0, -1]] = _TAIL * np.eye(len(z))[:, [0, -1]]
     return base, np.column_stack([_TILT * z, _BEND * (z**2 - 1), pieces])
 

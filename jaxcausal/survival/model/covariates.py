@@ -54,7 +54,9 @@ class Covariates:
         formulas = [formula.whole, *given.values(), Formula((("", tuple(clock)),))]
         variables, values = read_covariates(followup, formulas)
         followup = followup.keeping(variable.name for variable in variables)
-        logs = np.log(np.diff(followup.start)[~followup.first[1:]])
+        follows = ~followup.first[1:]
+        spacings = np.diff(followup.start)[follows]
+        logs = np.log(spacings)
         typical = float(np.exp(logs.mean())) if len(logs) and logs.std() > _EVEN else None
         terms = Terms.of(formula.terms, variables).placed(values)
         self = cls(followup, formula, terms, values, given, typical)

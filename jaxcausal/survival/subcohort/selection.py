@@ -214,7 +214,10 @@ def _last_values(posterior: HazardPosterior, people: Int[np.ndarray, " candidate
     covariates, followup = posterior.covariates, posterior.covariates.followup
     rows, values = np.flatnonzero(followup.last)[people], covariates.carried.copy()
     source, means = covariates.source, posterior.imputed.mean(axis=(0, 1), dtype=float)
-    values[source >= 0] += means[source[source >= 0]]
+    imputed = source >= 0
+    gaps = source[imputed]
+    fills = means[gaps]
+    values[imputed] += fills
     columns = {followup.stop_name: followup.stop[rows]}
     for k, variable in enumerate(covariates.variables):
         if k != covariates.clock:

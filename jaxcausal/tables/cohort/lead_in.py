@@ -39,7 +39,8 @@ def find_origin(time_zero: float | None, visited: pd.Index, vital: Vital) -> int
     zero, endings = int(np.flatnonzero(visited == 0)[0]), int(vital.dead[-1].sum())
     if vital.dead[zero].any() or endings < _TELLING_EVENTS:
         return 0
-    at_risk = np.sum(~vital.dead[:-1] * vital.observed[1:], axis=1)
+    alive, observed = ~vital.dead[:-1], vital.observed[1:]
+    at_risk = (alive * observed).sum(axis=1)
     if (at_risk[zero:].sum() / at_risk.sum()) ** endings > _CHANCE:
         warn(
             f"None of the {endings} events and deaths comes before {visited.name} 0, so the earlier rows "

@@ -63,7 +63,9 @@ def find_codes(tally: Tally, *, small: bool) -> Values:
     if len(tally.values) <= 2:
         # Any two values may label a binary variable, but nobody labels one 0 and 99.
         nines = np.array([_is(_NINES, value) for value in tally.values], bool)
-        return tally.values[nines & np.isin(tally.values[::-1], [0, 1])]
+        other_is_binary = np.isin(tally.values[::-1], [0, 1])
+        codes = nines & other_is_binary
+        return tally.values[codes]
     low = _negative_codes(tally, small)
     rest = tally.part(~np.isin(tally.values, low))
     return np.unique([*low, *_high_codes(rest, small), *_heaped_codes(rest)])
@@ -168,7 +170,9 @@ def _far_above(tally: Tally) -> Values:
     reach = np.where(distance > 0, distance, tally.values - tally.values[0])
     far = (distance[1:] >= _TIMES_AS_FAR * reach[:-1]) & (distance[:-1] >= 0) & _few(tally)[1:]
     # A slip of the finger changes a number's size or sign: 104 among values near 100 is none.
-    far &= np.diff(tally.values) >= np.minimum(np.abs(tally.values[:-1]), np.abs(tally.values[1:]))
+    sizes, jumps = np.abs(tally.values), np.diff(tally.values)
+    smaller = np.minimum(sizes[:-1], sizes[1:])
+    far &= jumps >= smaller
     for cut in (np.flatnonzero(far) + 1).tolist():
         if (
             _chance_in_power_tail(tally, cut) < _UNLIKELY

@@ -21,7 +21,8 @@ def split_shares(
     column, count = np.asarray(splits.column), np.asarray(splits.ends)[..., -1:]
     chain, draw, place = np.nonzero(np.arange(column.shape[-1]) < count)
     totals = np.zeros((*column.shape[:2], owner.max() + 1))
-    np.add.at(totals, (chain, draw, owner[column[chain, draw, place]]), 1)
+    used = column[chain, draw, place]
+    np.add.at(totals, (chain, draw, owner[used]), 1)
     return totals / np.maximum(count, 1)
 
 

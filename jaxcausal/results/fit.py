@@ -71,10 +71,12 @@ class Fit(Result):
 def finish[F: Fit](sampled: Sampled[F], *, automatic: bool) -> F:
     """The fit, after its warnings. If `automatic`, the chains first double until they are precise."""
     fit = sampled.read()
-    for _ in range(fit._most_doublings * automatic):
-        if is_precise(fit._monitored()):
+    most = fit._most_doublings * automatic
+    for number in range(1, 1 + most):
+        if is_precise(summary := fit._monitored()):
             break
-        sampled = sampled.doubled()
+        worst = f"R-hat {summary['r_hat'].max():.2f}, ESS {summary['ess'].min():.0f}"
+        sampled = sampled.doubled(f"Doubling the chains, {number} of at most {most} ({worst})")
         fit = sampled.read()
     object.__setattr__(fit, "sampled", sampled)
     fit._warn()

@@ -124,15 +124,17 @@ def is_precise(summary: pd.DataFrame) -> bool:
 def check_convergence(summary: pd.DataFrame, names: Sequence[str]) -> None:
     """Warn, naming the worst, if any quantity that varies has a high R-hat or few effective draws."""
     sound = (summary["r_hat"] <= MAX_R_HAT) & (summary["ess"] >= MIN_ESS)
-    bad = np.flatnonzero((summary["sd"] != 0) & ~sound)
+    varies = summary["sd"] != 0
+    bad = np.flatnonzero(varies & ~sound)
     if not len(bad):
         return
     worst = int(bad[np.argmin(summary["ess"].to_numpy()[bad])])
     warn(
-        f"The chains are too short for {len(bad)} of {len(summary)} quantities (R-hat above "
+        f"The chains are too short for {len(bad)} of {varies.sum()} quantities (R-hat above "
         f"{MAX_R_HAT}, or under {MIN_ESS} effective draws). The worst is {names[worst]}: R-hat "
         f"{summary['r_hat'].iloc[worst]:.2f}, {summary['ess'].iloc[worst]:.0f} effective draws. "
-        "Run them on with fit = fit.extend(). If R-hat stays high, fit with a longer warmup=.",
+        "Run them on with fit = fit.extend(); or, if the fit came from a file, fit again with more draws=. "
+        "If R-hat stays high, fit with a longer warmup=.",
         ConvergenceWarning,
     )
 

@@ -13,6 +13,7 @@ from jaxcausal.runtime.programs import STORE
 from jaxcausal.sampling.chains import Job, Run, Schedule, Stretch, run_stretch
 
 _CHECKPOINT_ROWS = 2**24
+_FURTHER = "Sampling further"
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,16 +57,19 @@ class Sampled[T]:
     def extended(self, draws: int, *, progress: bool) -> "Sampled[T]":
         """With more draws in each chain, which no checkpoint keeps."""
         schedule = replace(self.run.schedule, draws=self.run.schedule.draws + draws)
-        run = replace(self.run, schedule=schedule, progress=progress, checkpoint=None)
+        run = replace(
+            self.run, schedule=schedule, progress=progress, checkpoint=None, label=_FURTHER
+        )
         return self._go_on(run, self.stretch.draws, draws)
 
-    def doubled(self) -> "Sampled[T]":
-        """With as many draws, twice as far apart."""
+    def doubled(self, label: str = _FURTHER) -> "Sampled[T]":
+        """With as many draws, twice as far apart. The progress bar shows the `label`."""
         schedule = self.run.schedule
         run = replace(
             self.run,
             schedule=replace(schedule, thin=2 * schedule.thin),
             first_row=self.run.first_row + _CHECKPOINT_ROWS,
+            label=label,
         )
         kept = jax.tree.map(lambda leaf: leaf[:, 1::2], self.stretch.draws)
         return self._go_on(run, kept, schedule.draws - schedule.draws // 2)
@@ -77,8 +81,7 @@ class Sampled[T]:
         )
         rest = replace(run.schedule, warmup=self.run.schedule.sweeps, draws=more)
         with jax.enable_x64(self.x64):
-            own = replace(run, schedule=rest, label="Sampling further")
-            new = run_stretch(self.jobs, own, self.stretch.ends)
+            new = run_stretch(self.jobs, replace(run, schedule=rest), self.stretch.ends)
         draws = jax.tree.map(lambda *both: np.concatenate(both, axis=1), kept, new.draws)
         return replace(self, run=run, stretch=Stretch(draws, new.ends))
 

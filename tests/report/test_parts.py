@@ -89,17 +89,17 @@ def test_settings_are_read_back_as_they_were_given():
         (
             jc.Shift(dist.Normal(1.0, 2.0), per="draw"),
             "an amount drawn from Normal(loc 1, scale 2) for each posterior draw and wave was added "
-            "to dose, at each of its waves",
+            "to dose, at every wave that has it",
         ),
         (
             jc.Threshold(lower=0, upper=2),
             "dose was lowered to 2 wherever its natural value was higher and raised to 0 wherever "
-            "its natural value was lower, at each of its waves",
+            "its natural value was lower, at every wave that has it",
         ),
         (
             {"dose": jc.Scale(0.9, start=0), "drug": jc.OddsShift(2)},
             "dose was multiplied by 0.9, from wave 0; and each person's odds of drug were multiplied "
-            "by 2, at each of its waves",
+            "by 2, at every wave that has it",
         ),
         (
             jc.Set([1, None], stop=1),
@@ -115,7 +115,7 @@ def test_settings_are_read_back_as_they_were_given():
         ),
         (
             jc.Custom(lambda dose, history: dose),
-            "dose was set by a rule of our own [describe it], at each of its waves",
+            "dose was set by a rule of our own [describe it], at every wave that has it",
         ),
     ],
 )

@@ -138,6 +138,14 @@ def test_the_flow_and_the_missing_values_are_those_of_the_table():
     due = np.minimum(np.ceil(table.groupby("id")["end"].first()), 3).sum()
     assert int(missing.loc["risk", "Values due"]) == due
     assert missing.loc["risk", "Empty at a visit"].startswith(f"{table['risk'].isna().sum()} (")
+    counts = cohort.accounting()
+    shares = counts["imputed_risk"] / (counts["measured"] + counts["missed"])
+    assert (
+        missing.loc["risk", "Most at one wave"] == f"{shares.max():.1%} at wave {shares.idxmax()}"
+    )
+    empty = table["risk"].isna().groupby(table["wave"]).mean()
+    said = cohorts.imputed_among_attenders(cohort)
+    assert f"{empty.max():.1%} at wave {empty.idxmax()} for risk" in said
     assert missing.loc["dose", "Visit missed"].startswith(f"{due - len(table):.0f} (")
     assert not cohorts.is_truncated(cohort)
 

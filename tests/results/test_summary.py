@@ -26,7 +26,7 @@ def test_diagnostics_agree_with_arviz():
 
 
 def test_only_the_stuck_quantity_is_named():
-    with pytest.warns(jc.ConvergenceWarning, match="1 of 4 quantities.*worst is stuck"):
+    with pytest.warns(jc.ConvergenceWarning, match="1 of 3 quantities.*worst is stuck"):
         check_convergence(summarise(chains()), ["free", "slow", "stuck", "constant"])
 
 

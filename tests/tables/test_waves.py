@@ -39,6 +39,25 @@ def test_irregular_times_need_planned_waves(table, read, refused, same):
     same(read(irregular, waves=WAVES[::-1], tolerance=0.2), read(table))
 
 
+def test_values_at_the_other_visits_of_a_wave_are_counted_in_a_warning(table, read):
+    apart = (table.id <= 8) & (table.year == 5)
+    later = table[apart].assign(year=5.5, memory=np.nan)
+    split = pd.concat([table.assign(sbp=table.sbp.mask(apart)), later])
+    with pytest.warns(UserWarning, match=r"so 8 values of 'sbp' \(beside 72 that are used\) count"):
+        read(split, waves=WAVES, tolerance=1, missing="impute")
+    read(split, waves=WAVES, tolerance=0.25, missing="impute")
+
+
+def test_a_cohort_says_when_those_who_left_count_as_alive(table, read):
+    table = table[(table.id > 3) | (table.year < 15)].assign(died_at=np.nan, until=15)
+    table = table.assign(died_at=np.where(table.id == 1, 12, np.nan))
+    assert "the 2 who miss the last wave count as followed" in repr(
+        read(table, death_time="died_at")
+    )
+    ends = table.assign(until=np.where(table.id <= 3, 12, 15))
+    assert "Nobody is censored" not in repr(read(ends, death_time="died_at", censor_time="until"))
+
+
 @pytest.mark.parametrize(
     ("times", "tolerance", "chosen"),
     [

@@ -28,7 +28,8 @@ _SHOWN = 5
 class Check(Estimates):
     """The simulated natural course beside the data, which `GFormulaFit.check` returns.
 
-    Its own rows are means and risks.
+    Its own rows are means and risks. An observed mean is that of the people who attended, and includes
+    any values that were imputed for them.
 
     Attributes:
         distributions: By `variable` and `time`, each `statistic`: a "quantile", the "share" at a value

@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 
 from jaxcausal.reporting.common.baseline import Characteristic, baseline_table, chosen, groups_of
-from jaxcausal.reporting.common.numbers import count_of, exact
+from jaxcausal.reporting.common.numbers import count_of, exact, percent
 from jaxcausal.reporting.common.parts import Request, Table, frame, some_of
-from jaxcausal.reporting.common.wording import sentences
+from jaxcausal.reporting.common.wording import listed, sentences
 from jaxcausal.tables.cohort.cohort import Cohort
 from jaxcausal.tables.values.variables import Variable
 
@@ -114,6 +114,28 @@ def cohort_baseline(request: Request) -> Table:
     return baseline_table(f"Characteristics at {when[0]}, by {by.name}", shown, groups_of(by), note)
 
 
+def _at_worst(cohort: Cohort, gaps: np.ndarray, among: np.ndarray) -> str:
+    """The largest share of some people that is imputed at one wave, and when; nothing if none is."""
+    shares = (gaps & among).sum(axis=1) / np.maximum(among.sum(axis=1), 1)
+    when = f"{cohort.waves.name} {exact(cohort.waves[shares.argmax()])}"
+    return f"{percent(shares.max())} at {when}" if shares.any() else ""
+
+
+def imputed_among_attenders(cohort: Cohort) -> str:
+    """How much of the observed means in a check of the natural course is imputed, if any is."""
+    worst = [
+        f"{share} for {variable.name}"
+        for variable, gaps in zip(cohort.variables, cohort.gaps, strict=True)
+        if variable.role != "baseline" and (share := _at_worst(cohort, gaps, cohort.measured))
+    ]
+    return (
+        f"Observed means include the values imputed for those who attended: up to {listed(worst)}. To "
+        "that extent the models are compared with themselves."
+        if worst
+        else ""
+    )
+
+
 def missing_table(cohort: Cohort) -> Table:
     """For each variable, the values that were due in people still followed, and those imputed."""
     rows = []
@@ -121,8 +143,10 @@ def missing_table(cohort: Cohort) -> Table:
         due = cohort.followed[list(variable.waves)].sum()
         empty, absent = np.sum(gaps & cohort.measured), np.sum(gaps & ~cohort.measured)
         counts = [count_of(own, due) for own in (empty, absent, empty + absent)]
-        rows.append([str(variable.name), variable.role, f"{due:,}", *counts])
+        worst = _at_worst(cohort, gaps, cohort.followed) if variable.role != "baseline" else ""
+        rows.append([str(variable.name), variable.role, f"{due:,}", *counts, worst])
     columns = ["Variable", "Role", "Values due", "Empty at a visit", "Visit missed", "Imputed"]
+    columns.append("Most at one wave")
     note = (
         "Values are n (%). A value is due at each wave that measures it, in everyone then followed."
     )

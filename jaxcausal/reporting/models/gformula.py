@@ -155,10 +155,11 @@ def _natural_course(request: Request, analysis: Analysis) -> list[Item]:
         drawn.append((str(name), own.assign(series="Simulated"), None))
     columns = ["Variable", "Time points within the interval", f"Furthest at {clock}", "Observed"]
     caption = _titled(request, analysis, "The simulated natural course against the data")
-    note = (
+    note = sentences(
         f"Simulated values are posterior means ({request.interval}s) among those who would attend. Text "
         "counts as its levels' positions. Observed survival and risks are Kaplan–Meier and Aalen–Johansen "
-        "estimates."
+        "estimates.",
+        cohorts.imputed_among_attenders(request.fit.result.cohort),
     )
     legend = f"{caption}: means and probabilities, with {request.interval}s"
     return [
@@ -284,10 +285,11 @@ def _fit_finding(request: Request) -> str:
         return f"Not checked here. {not_run('fit.check(...)')}"
     check = checks[0].result
     means, shapes = (_compared(own, request.prob) for own in (check, check.distributions))
-    return (
+    return sentences(
         f"Under the natural course, the {request.interval}s hold {_inside(means).sum():,} of "
         f"{len(means):,} observed means and probabilities"
         + f", and {_inside(shapes).sum():,} of {len(shapes):,} quantiles and shares"
         * bool(len(shapes))
-        + ". These are the data that were fitted, so agreement is needed but is no proof."
+        + ". These are the data that were fitted, so agreement is needed but is no proof.",
+        cohorts.imputed_among_attenders(request.fit.result.cohort),
     )

@@ -25,6 +25,7 @@ _GLM_PRIORS = (
     "Regression coefficients had weakly informative normal priors on standardised predictors, and "
     "residual variances had inverse gamma priors."
 )
+_PLUG_IN = "All estimates are those of the plug-in g-formula, with no doubly robust correction."
 _CORRECTION = (
     "The estimates that the tables mark are doubly robust. For those, each draw was a Bayesian-bootstrap "
     "mean of the efficient influence function (Yiu et al. 2023; Díaz et al. 2023), with weights from the "
@@ -138,7 +139,7 @@ def _learner(learner: Any, *, discrete: bool) -> tuple[str, str]:
 def _history(fit: GFormulaFit) -> str:
     """What the models were conditioned on."""
     if fit.history == "whole":
-        return "Each variable had a model at each wave, given all that preceded it."
+        return "Each time-varying variable had a model at each wave, given all that preceded it."
     return (
         "Each variable had one model for all waves after its first. It was given the time, the baseline "
         "covariates, and a summary of each variable's past: its latest value and the "
@@ -162,6 +163,7 @@ def _models(fit: GFormulaFit) -> list[str]:
         if getattr(fit.learners[name], "learns_shapes", False):
             shaped += [v.name for v in cohort.variables if v.name == name and v.shape]
     has_formulas = any(getattr(fit.learners[name], "formula", None) for name in modelled)
+    imputed = [v.name for v in cohort.variables if v.role == "baseline" and v.name in modelled]
     order = ["survival"] * cohort.mortal
     order += [str(v.name) for v in cohort.variables if v.role != "baseline"]
     return [
@@ -172,6 +174,8 @@ def _models(fit: GFormulaFit) -> list[str]:
             for name, rules in cohort.rules.items()
             for rule in rules
         ),
+        f"The baseline values of {listed(imputed)} had a model only to impute them."
+        * bool(imputed),
         "A model whose terms are listed used only those." * has_formulas,
         *(f"We modelled {listed(names)} by {model}." for model, names in responses.items()),
         f"For {listed(shaped)}, the shape of the distribution (any bounds, steps, point masses, skew "
@@ -302,7 +306,7 @@ def regime_in_words(regime: Call | Named | dict, cohort: Cohort) -> str:
             if end in own.arguments
         ]
         timed = own.name in ("StayOn", "GracePeriod") or isinstance(own["value"], dict)
-        when = " ".join(ends) or "at each of its waves" * (not timed)
+        when = " ".join(ends) or "at every wave that has it" * (not timed)
         parts.append(_action(own, name) + f", {when}" * bool(when))
     return "; and ".join(parts) or "nothing was changed"
 
@@ -319,7 +323,7 @@ def _estimands(effects: Effects, call: Call) -> list[str]:
         found.append("the difference and ratio of risks" + total * competes)
     if outline.mortal:
         found.append(
-            f"the differences in the probability of being {alive}, and in the mean time spent so"
+            f"the differences in the probability of being {alive}, and in the restricted mean time {alive}"
         )
     said = [f"At each time point we estimated {'; and '.join(found)}."]
     if effects.competing == "removed":
@@ -373,7 +377,7 @@ def _comparison(request: Request, analysis: Analysis) -> str:
         f"For each posterior draw we simulated {effects.people:,} people under every regime (seed "
         f"{exact(call['seed'])}), starting from {source}, weighted by a Bayesian bootstrap (Rubin 1981).",
         *_estimands(effects, call),
-        _CORRECTION * any(rows.any() for rows in effects.corrected.values()),
+        _CORRECTION if any(rows.any() for rows in effects.corrected.values()) else _PLUG_IN,
         f"Effects were also estimated by {by}." * (by is not None),
         "To allow for dropout that is not at random, we added "
         f"{uncertain(shift)} to each outcome that would have been missing." * (shift is not None),

@@ -177,7 +177,7 @@ def _grouping(analysis: Analysis) -> str:
 def _explanation(table: str, effects: Effects) -> str:
     if table == "survival":
         unit = effects.outline.waves.name
-        return f"The restricted mean is since the start of follow-up, in units of {unit}."
+        return f"The restricted mean is since the start of follow-up, on the scale of the column {unit}."
     if table == "risk" and "competing_risk" in effects.draws and effects.competing == "kept":
         return "The competing risk is that of death from another cause, or before the event."
     if table == "outcome" and effects.outline.mortal and not effects.outline.timeless:

@@ -37,7 +37,13 @@ from jaxcausal.tables.cohort.roles import (
     select_rows,
 )
 from jaxcausal.tables.cohort.shapes import with_shapes
-from jaxcausal.tables.cohort.timeline import Read, assign_waves, extend_waves, filled_rows
+from jaxcausal.tables.cohort.timeline import (
+    Read,
+    assign_waves,
+    extend_waves,
+    filled_rows,
+    warn_of_values_passed_over,
+)
 from jaxcausal.tables.cohort.vital import read_vital
 from jaxcausal.tables.errors import DataError, show
 from jaxcausal.tables.values.frames import as_table
@@ -208,6 +214,7 @@ class Cohort(Outline):
             self.weights = read_weights(rows[weights], visits, accepted)
 
         timeline, reason = assign_waves(visits, read, filled, times, flags, waves, tolerance or 0)
+        warn_of_values_passed_over(visits, read, timeline, tolerance or 0)
         timeline = extend_waves(timeline, horizon, endpoints, flags)
         whole = (timeline.times % 1 == 0).all()
         self.waves = pd.Index(timeline.times.astype(int if whole else float), name=time)
@@ -451,6 +458,16 @@ class Cohort(Outline):
             return np.zeros_like(self.dead)
         return self.dead if self.competing is None else self.dead & ~self.competing
 
+    def _uncensored(self) -> list[str]:
+        """A line on those who count as alive at the end only because nobody is censored."""
+        unseen = np.sum(~self.dead[-1] & ~self.measured[self.visit_waves - 1])
+        if not (self.mortal and unseen and (self.dead | (self.observed == 1)).all()):
+            return []
+        return [
+            f"Nobody is censored: the {unseen} who miss the last wave count as followed to the end. "
+            "If they were not, give censor_time=."
+        ]
+
     def __repr__(self) -> str:
         counts = self.followed & self.watched
         late = f"after {self.waves.name} {show(self.waves[-1])}"
@@ -478,6 +495,7 @@ class Cohort(Outline):
                 *(f"Rule: {name} is {rule}" for name, own in self.rules.items() for rule in own),
                 *[f"Rows before {self.waves.name} {show(self.times[0])} supply history only."]
                 * bool(self.origin),
+                *self._uncensored(),
                 some_rows(self.accounting()),
             ]
         )

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 from jaxtyping import Bool, Float
 
+from jaxcausal.common.notices import warn
 from jaxcausal.tables.cohort.endpoints import (
     Endpoints,
     Flags,
@@ -22,6 +23,8 @@ from jaxcausal.tables.visits import (
     distinct_waves,
     planned_waves,
 )
+
+_MOST_PASSED_OVER = 0.1
 
 type Read = list[tuple[Variable, Float[np.ndarray, " row"]]]
 """Each variable, with its value on each row."""
@@ -73,6 +76,30 @@ def assign_waves(
     wave = np.where(reason == "", wave, UNASSIGNED)
     seen = ~padding & ~after
     return Waves(visits.time_name, waves, len(waves), wave, seen, planned is not None), reason
+
+
+def warn_of_values_passed_over(
+    visits: Visits, read: Read, timeline: Waves, tolerance: float
+) -> None:
+    """Warn if the visits that the waves took often lack a column that another in range has."""
+    times, taken = timeline.times, timeline.wave != UNASSIGNED
+    nearest = np.searchsorted((times[1:] + times[:-1]) / 2, visits.time)
+    spare = ~taken & timeline.seen & (np.abs(visits.time - times[nearest]) <= tolerance)
+    cell = visits.person * len(times) + np.where(taken, timeline.wave, nearest)
+    counts = []
+    for variable, values in read:
+        if variable.role != "baseline" and visits.changes(values):
+            filled = ~np.isnan(values)
+            used = np.sum(taken & filled)
+            lost = len(np.intersect1d(cell[taken & ~filled], cell[spare & filled]))
+            if lost > _MOST_PASSED_OVER * used:
+                counts.append(f"{lost} values of {variable.name!r} (beside {used} that are used)")
+    if counts:
+        warn(
+            f"Each wave takes one whole visit, so {', '.join(counts)} count as missing, although the "
+            "person has one at another visit within the tolerance. To use them, give each row its wave "
+            'and merge the rows, as in table.groupby(["id", "wave"]).last().'
+        )
 
 
 def extend_waves(

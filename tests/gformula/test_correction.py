@@ -100,7 +100,8 @@ def by_hand(fit, case):
         yield influence + weight / weight.mean() * y - y
 
 
-@pytest.mark.parametrize("case", ["static", pytest.param("shift", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("case", CASES)
 def test_a_right_treatment_model_mends_a_wrong_outcome_model(case):
     fit = fitted(case, "l + I(l**2)", LINEAR)
     (check, found), true = effects(fit, case), truth(case)
@@ -122,7 +123,8 @@ def test_a_right_outcome_model_mends_a_wrong_treatment_model(case):
     assert_recovered(*found.loc["corrected", ["mean", "sd"]], true, 2 / np.sqrt(PEOPLE))
 
 
-@pytest.mark.parametrize("case", ["static", pytest.param("shift", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("case", CASES)
 def test_it_is_the_bootstrap_of_the_influence_function_by_hand(case):
     fit = fitted(case, "l + I(l**2)" if case == "static" else "l", LINEAR)
     found, influence = effects(fit, case)[1].loc["corrected"], np.array(list(by_hand(fit, case)))

@@ -53,6 +53,7 @@ def effects(fit):
     return helpers.compare(fit, {"cap": jc.Threshold(upper=1.5), "floor": jc.Threshold(lower=0)})
 
 
+@pytest.mark.slow
 def test_a_cap_on_a_skewed_dose_has_its_true_effect(effects):
     natural, capped = (
         simulate(10**6, 5, rule)[1] for rule in (np.positive, lambda a: np.minimum(a, 1.5))
@@ -65,6 +66,7 @@ def test_a_cap_on_a_skewed_dose_has_its_true_effect(effects):
     helpers.assert_near(effects, truth, people=PEOPLE, mean=natural["visits"].std(), pcie=3)
 
 
+@pytest.mark.slow
 def test_a_common_mass_is_not_called_rare(fit):
     rows = (
         helpers.compare(fit, {"none": jc.Set(0), "cap": jc.Threshold(upper=1.5)})
@@ -74,12 +76,14 @@ def test_a_common_mass_is_not_called_rare(fit):
     assert rows.query("measure == 'unusual'")["mean"].max() < 0.01
 
 
+@pytest.mark.slow
 def test_a_floor_at_the_bound_changes_nobody(effects):
     rows = helpers.indexed(effects).loc[(["pcie", "intervened"], "floor"), ["lower", "upper"]]
     assert len(rows) == 4
     assert not rows.to_numpy().any()
 
 
+@pytest.mark.slow
 def test_no_imputed_simulated_or_replicated_value_is_impossible(fit):
     replicates = fit.pointwise("dose")["posterior_predictive"]["y"].to_numpy()
     assert replicates.min() == 0

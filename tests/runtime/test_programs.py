@@ -44,6 +44,7 @@ def through_a_new_function(size):
     return through_blocks(3, lambda shared, item: item * size)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("small_store")
 @pytest.mark.parametrize("double", [through_entry_point, through_blocks, through_a_new_function])
 def test_old_programs_are_let_go_and_the_users_own_are_not(double, compilations):

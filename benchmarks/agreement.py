@@ -2,7 +2,7 @@
 
     uv run python -m benchmarks.agreement
 
-The rule for stopping was chosen on the standard problem's data sets 0 to 5.
+The rule for stopping was chosen on the standard problem's data sets 0 to 8.
 """
 
 import warnings
@@ -29,6 +29,6 @@ def report(name: str, problem: Problem) -> None:
 
 
 if __name__ == "__main__":
-    for number in range(6, 9):
+    for number in range(9, 14):
         report(f"Friedman's standard problem, data set {number}", standard(number))
     report("15,000 rows", simulate("A", 15_000, 0))

@@ -104,7 +104,7 @@ class SoftBART:
             warmup: Sweeps discarded at the start of each chain.
             chains: The number of chains.
             thin: Sweeps per draw kept. If neither this nor `draws` is given, it starts at 1 and is
-                doubled until the chains agree: at most three times, or five for up to 20,000 rows.
+                doubled until the chains agree: at most 7 times on few rows, and 3 on very many.
             checkpoint: A file that keeps the chains as they run. The same call goes on from it.
             progress: Whether to show a progress bar.
 

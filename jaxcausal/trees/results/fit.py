@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _PROBES, _MONITORED_ROWS = 10, 1000
-_CROWDED, _FEW_ROWS = 0.85, 20_000
+_CROWDED, _LONGEST_TIMES_ROWS = 0.85, 640_000
 _PLOTTED_ROWS = 500
 
 
@@ -252,8 +252,8 @@ class SoftBARTFit[Specification: _Ensemble](Fit):
 
     @property
     def _most_doublings(self) -> int:
-        """Precise data mix slowly. Beyond so many rows, five doublings would take too long for a default."""
-        return 5 if len(self.training.y) <= _FEW_ROWS else 3
+        """Precise data mix slowly, so the fewer the rows, the longer the chains may grow."""
+        return int(np.clip(np.log2(_LONGEST_TIMES_ROWS / len(self.training.y)), 3, 7))
 
     def _monitored(self) -> pd.DataFrame:
         return _summarise(self.parameters | self._watched[1])

@@ -128,7 +128,8 @@ def visits_cohort(table, **options):
     return jc.Cohort(table, **names, baseline="age", covariates="visits", **options)
 
 
-@pytest.mark.parametrize("blank", [pytest.param(0, marks=pytest.mark.long), 0.2])
+@pytest.mark.long
+@pytest.mark.parametrize("blank", [0, 0.2])
 def test_numpyro_learners_of_a_count_and_a_heavy_tail_recover_the_effect(tmp_path, blank):
     table = stack(visits(2000))
     hidden = np.random.default_rng(2).random(len(table)) < blank
@@ -276,6 +277,7 @@ def test_the_weibull_distribution_in_a_model_of_shared_frailty():
     assert samples["slope"].std() < 0.05
 
 
+@pytest.mark.long
 def test_first_passage_in_a_model_with_a_spline():
     rng, people, periods, truth = (
         np.random.default_rng(6),

@@ -125,6 +125,7 @@ def test_a_spline_holds_for_imputed_and_simulated_values_and_is_saved(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_skewed_variable_has_its_average_slope_beside_a_normal_one():
     rng = np.random.default_rng(0)
     x, e, noise = rng.normal(size=(3, PEOPLE))

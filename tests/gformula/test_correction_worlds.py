@@ -125,6 +125,7 @@ def mortal_truths(groups=("all",), **options):
     return truths
 
 
+@pytest.mark.long
 def test_risks_and_survivors_means_under_censoring_in_groups_and_with_the_competing_event_removed():
     fit, never = mortal_fit("censoring"), {"never": jc.Set(0)}
     found = by_estimator(fit, never, by="male").rename(index=str, level="group")
@@ -229,6 +230,7 @@ def test_each_kind_of_treatment_and_regime(kind):
     assert_mended(found, truths, spread=1.1 / np.sqrt(0.2 if kind == "levels" else 0.5))
 
 
+@pytest.mark.long
 def test_an_outcome_that_is_missing_at_random_is_weighted_for():
     table = point("binary", PEOPLE, 0)
     table.loc[
@@ -243,6 +245,7 @@ def test_an_outcome_that_is_missing_at_random_is_weighted_for():
     assert_mended(found, truths, spread=2)
 
 
+@pytest.mark.long
 def test_a_regime_that_moves_a_mass_to_where_there_is_none_has_no_weights():
     fit, raised = point_fit(point("zeros", PEOPLE, 0)), {"raised": jc.Shift(0.5)}
     assert set(fit.compare(raised, seed=1, progress=False).summary()["estimator"]) == {"plug-in"}

@@ -72,7 +72,9 @@ def test_the_default_agrees_with_brute_force_twelve_years_after_the_last_exam():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("hazards", [["stroke_at"], ["stroke_at", "died_at"]])
+@pytest.mark.parametrize(
+    "hazards", [pytest.param(["stroke_at"], marks=pytest.mark.long), ["stroke_at", "died_at"]]
+)
 def test_hazards_of_each_cause_agree_with_brute_force(hazards):
     learners = dict.fromkeys(hazards, jc.WeibullPH("sbp + bmi + age + smoker"))
     fit = fit_glm(STROKES.cohort(), learners, warmup=150)

@@ -104,6 +104,7 @@ def test_a_table_with_no_gaps_runs_no_imputation(monkeypatch):
     assert "sample_stats" not in fit.idata
 
 
+@pytest.mark.long
 def test_truncation_overstates_survival_and_the_default_recovers_it():
     world = WORLDS["hidden"]
     truth = world.truth(lambda dose: dose, 500_000)["survival"]
@@ -116,6 +117,7 @@ def test_truncation_overstates_survival_and_the_default_recovers_it():
     assert_near(effects, expected | {("survival", "natural", 2): truth}, people=3000)
 
 
+@pytest.mark.long
 def test_late_entrants_and_those_who_return_add_no_immortal_time():
     world = replace(WORLDS["linear"], dropout=False, skipped=(0.5, 0.5))
     table = world.table(1, 8000).query("id < 5000 or wave > 0")
@@ -138,6 +140,7 @@ def test_a_person_with_many_gaps_is_offered_few_at_a_time(normal):
     assert (np.sum(block & (gaps.power > 0), axis=0) == (gaps.inners > 0)).all()
 
 
+@pytest.mark.long
 def test_a_treatment_given_once_or_adding_up_is_not_shrunk_in_a_long_study():
     rng, n = np.random.default_rng(0), 3000
     once, doses = rng.random(n) < 0.5, rng.standard_normal((8, n))
@@ -240,10 +243,9 @@ def test_trimming_and_imputing_forward_work_around_gaps():
     assert not trimmed.gaps[..., gone].any()
 
 
+@pytest.mark.long
 @pytest.mark.filterwarnings("ignore::jaxcausal.ConvergenceWarning")
-@pytest.mark.parametrize(
-    "covariates", [pytest.param([], marks=pytest.mark.long), ["ascites", "chol"]]
-)
+@pytest.mark.parametrize("covariates", [[], ["ascites", "chol"]])
 def test_on_pbcseq_every_death_is_used_and_survival_follows_kaplan_meier(covariates):
     assert "139 of 140 deaths used (1 after year 12)" in repr(pbcseq_cohort(range(13), covariates))
     fit = fit_glm(pbcseq_cohort(range(6), covariates), chains=1)

@@ -185,6 +185,7 @@ def test_a_regime_that_makes_no_sense_is_refused_before_compiling(fit, regimes, 
         compare(fit, regimes)
 
 
+@pytest.mark.long
 def test_pooled_formulas_recover_the_same_world_more_precisely(fit):
     formulas = {
         "marker": "log(lag(marker)) + lag(drug) + I(lag(diet) == 'meat')",

@@ -163,6 +163,7 @@ def test_rounding_takes_the_nearest_value_that_is_no_atom(numbers):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_awkward_columns_keep_their_distributions():
     """Collinear ages beside very precise rows; a far outlier; and zeros beside many ones and a long tail."""
     rng, people = np.random.default_rng(0), 1500

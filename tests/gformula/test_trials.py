@@ -66,7 +66,7 @@ def with_gaps(clinic):
     return jc.datasets.ClinicRecords(table, clinic.months)
 
 
-@pytest.fixture(scope="module", params=["summary", "whole"])
+@pytest.fixture(scope="module", params=["summary", pytest.param("whole", marks=pytest.mark.long)])
 def trial(request):
     """The complete records, and a fit to them with gaps."""
     months = {"summary": 12, "whole": 3}[request.param]

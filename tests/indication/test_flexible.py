@@ -98,6 +98,7 @@ def test_the_trend_has_columns_for_any_times_of_treatment(periods):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_falling_rate_and_matching_show_no_effect_of_a_useless_drug():
     sizes = {"window": 12, "horizon": 12}
     study = jc.datasets.indication_study(
@@ -117,6 +118,7 @@ def test_a_falling_rate_and_matching_show_no_effect_of_a_useless_drug():
 
 
 @pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.filterwarnings("ignore::jaxcausal.PriorWarning")
 def test_the_matched_alone_flatter_a_useless_drug_and_the_matched_follow_up_does_not():
     """Indication is rare and marks the hardy. Matching keeps hardly any of those who were passed over."""

@@ -151,7 +151,7 @@ fit.save(sys.argv[1] + "/fit.nc")
     ("name", "options"),
     [
         ("linear", {"draws": 60, "warmup": 4000, "thin": 150}),
-        ("weibull", {"draws": 400, "thin": 30}),
+        pytest.param("weibull", {"draws": 400, "thin": 30}, marks=pytest.mark.long),
     ],
 )
 def test_a_process_killed_at_random_moments_ends_with_the_same_draws(tmp_path, name, options):

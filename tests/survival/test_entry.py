@@ -118,6 +118,7 @@ def test_chains_start_from_different_imputations(prepared):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_effects_are_recovered_with_values_missing_at_entry():
     table = studies.missing_at_entry(0, people=2000)
     fit = studies.fit(table, "age + x + stage", 0)
@@ -163,6 +164,7 @@ def test_a_complete_covariates_noise_grows_with_the_root_of_the_time():
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_with_uneven_visits_intervals_cover_values_missing_soon_and_late():
     table, true = studies.uneven_visits(0, people=1000)
     fit, missing = studies.fit(table, "x + treated", 0), table["x"].isna()

@@ -187,6 +187,7 @@ def test_a_bad_request_is_named(fit, options, words):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.filterwarnings("ignore::jaxcausal.ConvergenceWarning")
 def test_the_study_runs_round_after_round(tmp_path, capsys):
     script.main([f"--output={tmp_path}", "--chains=1", "--draws=200"])

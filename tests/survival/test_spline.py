@@ -114,6 +114,7 @@ def test_survival_that_levels_off_is_recovered():
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_an_effect_that_fades_is_found_by_the_check_and_recovered():
     rng, people = np.random.default_rng(0), 3000
     x, treated = rng.standard_normal(people), rng.integers(0, 2, people)

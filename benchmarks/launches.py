@@ -119,7 +119,7 @@ def compile_for_h100(function: Callable, arguments: tuple) -> str:
     (device,) = get_topology_desc(
         platform="cuda", target_config=description, topology="1x1x1"
     ).devices
-    sharding = jax.sharding.SingleDeviceSharding(device)
+    sharding = jax.sharding.make_single_device_sharding(device)
     shapes = jax.tree.map(
         lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding),
         jax.eval_shape(lambda: arguments),

@@ -198,7 +198,8 @@ def _names(request: Request) -> list[str]:
 def _summaries(request: Request) -> dict[str, pd.DataFrame]:
     """The summary of each result whose convergence matters."""
     fit = request.fit.result
-    found = {"fit": fit.diagnostics() if isinstance(fit, survival.WeibullFit) else fit.summary()}
+    checks_more = isinstance(fit, survival.WeibullFit | trees.SoftBARTFit)
+    found = {"fit": fit.diagnostics() if checks_more else fit.summary()}
     for name, analysis in zip(_names(request), request.analyses, strict=True):
         if not isinstance(analysis.result, _UNDIAGNOSED):
             found[name] = analysis.result.summary()

@@ -133,7 +133,7 @@ def check_convergence(summary: pd.DataFrame, names: Sequence[str]) -> None:
         f"The chains are too short for {len(bad)} of {varies.sum()} quantities (R-hat above "
         f"{MAX_R_HAT}, or under {MIN_ESS} effective draws). The worst is {names[worst]}: R-hat "
         f"{summary['r_hat'].iloc[worst]:.2f}, {summary['ess'].iloc[worst]:.0f} effective draws. "
-        "Run them on with fit = fit.extend(); or, if the fit came from a file, fit again with more draws=. "
+        "Run them on with fit = fit.extend(); or, if the fit came from a file, fit again and extend that. "
         "If R-hat stays high, fit with a longer warmup=.",
         ConvergenceWarning,
     )

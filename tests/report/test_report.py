@@ -143,7 +143,7 @@ def test_the_flow_and_the_missing_values_are_those_of_the_table():
     assert (
         missing.loc["risk", "Most at one wave"] == f"{shares.max():.1%} at wave {shares.idxmax()}"
     )
-    empty = table["risk"].isna().groupby(table["wave"]).mean()
+    empty = table["risk"].isna().groupby(table["wave"]).mean().iloc[1:]
     said = cohorts.imputed_among_attenders(cohort)
     assert f"{empty.max():.1%} at wave {empty.idxmax()} for risk" in said
     assert missing.loc["dose", "Visit missed"].startswith(f"{due - len(table):.0f} (")

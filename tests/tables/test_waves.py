@@ -51,11 +51,13 @@ def test_values_at_the_other_visits_of_a_wave_are_counted_in_a_warning(table, re
 def test_a_cohort_says_when_those_who_left_count_as_alive(table, read):
     table = table[(table.id > 3) | (table.year < 15)].assign(died_at=np.nan, until=15)
     table = table.assign(died_at=np.where(table.id == 1, 12, np.nan))
-    assert "the 2 who miss the last wave count as followed" in repr(
-        read(table, death_time="died_at")
-    )
+    imputed = read(table, death_time="died_at", missing="impute")
+    assert "the 2 who miss the last wave count as followed" in repr(imputed)
+    assert "Nobody is censored" not in repr(imputed.without(imputed.ids < 4, "withdrew"))
     ends = table.assign(until=np.where(table.id <= 3, 12, 15))
-    assert "Nobody is censored" not in repr(read(ends, death_time="died_at", censor_time="until"))
+    assert "Nobody is censored" not in repr(
+        read(ends, death_time="died_at", censor_time="until", missing="impute")
+    )
 
 
 @pytest.mark.parametrize(

@@ -37,6 +37,13 @@ def fit():
     return fit_to(*simulate(0)[:2])
 
 
+def test_the_diagnostics_hold_the_row_on_which_the_chains_agree_least(fit):
+    every, checked = summarise(fit.predict(simulate(0)[0])), fit.diagnostics()
+    pd.testing.assert_frame_equal(checked[:12], fit.summary())
+    assert len(checked) == 22
+    assert f"mean[{every['r_hat'].idxmax()}]" in checked.index
+
+
 def test_it_recovers_a_curve_with_factors_ties_and_a_constant_column(fit):
     x, _, truth = simulate(1)
     draws = fit.predict(x[x.columns[::-1]])

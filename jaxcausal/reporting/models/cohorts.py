@@ -123,11 +123,13 @@ def _at_worst(cohort: Cohort, gaps: np.ndarray, among: np.ndarray) -> str:
 
 def imputed_among_attenders(cohort: Cohort) -> str:
     """How much of the observed means in a check of the natural course is imputed, if any is."""
-    worst = [
-        f"{share} for {variable.name}"
-        for variable, gaps in zip(cohort.variables, cohort.gaps, strict=True)
-        if variable.role != "baseline" and (share := _at_worst(cohort, gaps, cohort.measured))
-    ]
+    worst = []
+    for variable, gaps in zip(cohort.variables, cohort.gaps, strict=True):
+        # What precedes the first outcome is taken as it was observed, and is not in the check.
+        simulated = np.arange(len(gaps)) >= cohort.origin + (variable.role != "outcome")
+        share = _at_worst(cohort, gaps & simulated[:, None], cohort.measured)
+        if share and variable.role != "baseline":
+            worst.append(f"{share} for {variable.name}")
     return (
         f"Observed means include the values imputed for those who attended: up to {listed(worst)}. To "
         "that extent the models are compared with themselves."

@@ -159,7 +159,8 @@ def _natural_course(request: Request, analysis: Analysis) -> list[Item]:
         f"Simulated values are posterior means ({request.interval}s) among those who would attend. Text "
         "counts as its levels' positions. Observed survival and risks are Kaplan–Meier and Aalen–Johansen "
         "estimates.",
-        cohorts.imputed_among_attenders(request.fit.result.cohort),
+        cohorts.imputed_among_attenders(request.fit.result.cohort)
+        * (not _is_of_a_refit(request, analysis)),
     )
     legend = f"{caption}: means and probabilities, with {request.interval}s"
     return [

@@ -25,7 +25,7 @@ _GLM_PRIORS = (
     "Regression coefficients had weakly informative normal priors on standardised predictors, and "
     "residual variances had inverse gamma priors."
 )
-_PLUG_IN = "All estimates are those of the plug-in g-formula, with no doubly robust correction."
+_PLUG_IN = "These estimates are those of the plug-in g-formula, with no doubly robust correction."
 _CORRECTION = (
     "The estimates that the tables mark are doubly robust. For those, each draw was a Bayesian-bootstrap "
     "mean of the efficient influence function (Yiu et al. 2023; Díaz et al. 2023), with weights from the "

@@ -460,12 +460,13 @@ class Cohort(Outline):
 
     def _uncensored(self) -> list[str]:
         """A line on those who count as alive at the end only because nobody is censored."""
-        unseen = np.sum(~self.dead[-1] & ~self.measured[self.visit_waves - 1])
+        survivors = ~self.dead[-1] & self.followed[-2:].any(axis=0)
+        unseen = np.sum(survivors & ~self.measured[self.visit_waves - 1])
         if not (self.mortal and unseen and (self.dead | (self.observed == 1)).all()):
             return []
         return [
             f"Nobody is censored: the {unseen} who miss the last wave count as followed to the end. "
-            "If they were not, give censor_time=."
+            "If they were not, give the end of their follow-up as censor_time=."
         ]
 
     def __repr__(self) -> str:

@@ -196,6 +196,18 @@ class SoftBARTFit[Specification: _Ensemble](Fit):
         """
         return _summarise(self.parameters, prob)
 
+    def diagnostics(self) -> pd.DataFrame:
+        """Summarise every quantity whose convergence is checked.
+
+        Returns:
+            The rows of `summary`, and then the means of the ten training rows, among 1,000 evenly
+            spaced ones, on which the chains agree least.
+
+        Example:
+            print(tree_fit.diagnostics()[["ess", "r_hat"]])
+        """
+        return _summarise(self.parameters | self._watched[1])
+
     @property
     def _pointwise_size(self) -> int:
         return self.draws.noise.size * len(self.training.y)
@@ -256,10 +268,10 @@ class SoftBARTFit[Specification: _Ensemble](Fit):
         return int(np.clip(np.log2(_LONGEST_TIMES_ROWS / len(self.training.y)), 3, 7))
 
     def _monitored(self) -> pd.DataFrame:
-        return _summarise(self.parameters | self._watched[1])
+        return self.diagnostics()
 
     def _warn(self) -> None:
-        check_convergence(summary := self._monitored(), list(summary.index))
+        check_convergence(summary := self.diagnostics(), list(summary.index))
         _check_capacity(self.kernel, self.draws, len(self.training.y))
 
     def __repr__(self) -> str:

@@ -84,7 +84,7 @@ def test_only_a_fit_of_no_given_length_runs_on_and_then_up_to_the_cap(monkeypatc
 
     assert thin([True]) == thin([], draws=1000) == thin([], thin=1) == 1
     assert thin([False, True]) == 2
-    assert thin([False] * 9) == 32
+    assert thin([False] * 9) == 128
 
 
 def test_extending_cures_the_warning_and_a_fit_can_still_be_pickled():

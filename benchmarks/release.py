@@ -20,8 +20,8 @@ import pandas as pd
 from benchmarks.device import MOST_ERRORS
 
 SETTINGS = {
-    "gformula": (1, {"chains": 2, "warmup": 200, "draws": 150}),
-    "imputation": (1, {"chains": 2, "warmup": 200, "draws": 150}),
+    "gformula": (1, {"chains": 2, "warmup": 200, "draws": 150, "thin": 2}),
+    "imputation": (1, {"chains": 2, "warmup": 200, "draws": 150, "thin": 2}),
     "trees": (1, {"chains": 4, "warmup": 1000, "draws": 1000}),
     "weibull": (1, {"chains": 4, "warmup": 200, "draws": 1000}),
     "indication": (0.1, {"chains": 1, "warmup": 40, "draws": 40}),
@@ -39,7 +39,7 @@ for _ in range(2):
     started = time.process_time()
     summary = quietly(analysis, seed=seed, **options)
     seconds.append(time.process_time() - started)
-labels = summary.iloc[:, : summary.columns.get_loc("mean")]
+labels = summary.iloc[:, : summary.columns.get_loc("mean")].drop(columns="estimator", errors="ignore")
 rows = labels.astype(str).agg(" ".join, axis=1) if labels.size else summary.index.astype(str)
 print(json.dumps([seconds, list(rows), summary[["mean", "mcse", "sd"]].to_numpy().tolist()]))
 """

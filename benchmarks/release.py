@@ -68,14 +68,16 @@ def measure(name: str, other: Path) -> bool:
         tables.append(table.set_index(table.groupby(level=0).cumcount(), append=True))
     ours, theirs = tables[0].loc[tables[1].index], tables[1]
     error = np.hypot(ours["mcse"], theirs["mcse"]) + 1e-6 * np.abs(theirs["mean"]) + 1e-12
-    worst = np.max(np.abs((ours["mean"] - theirs["mean"]) / error).to_numpy())
+    distances = ((ours["mean"] - theirs["mean"]) / error).abs()
+    worst, row = distances.max(skipna=False), distances.idxmax()
     widths = (ours["sd"] / theirs["sd"]).median()
     first, second = (
         f"{a:.1f} s against {b:.1f} s ({a / b:.2f})" for a, b in zip(*seconds, strict=True)
     )
     print(
         f"{name}: {first} with compilation, then {second}. The worst of {len(theirs)} answers is "
-        f"{worst:.1f} Monte Carlo errors off. "
+        f"{worst:.1f} Monte Carlo errors off ({row[0]}: {ours['mean'][row]:.4g} against "
+        f"{theirs['mean'][row]:.4g}, with a standard deviation of {theirs['sd'][row]:.2g}). "
         f"The median ratio of standard deviations is {widths:.2f}.",
         flush=True,
     )

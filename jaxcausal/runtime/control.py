@@ -24,6 +24,11 @@ class Fixed(int):
     """A count that is a constant of the compiled code, even when it is among the arguments."""
 
 
+def held[T](values: T) -> T:
+    """The same values, which a CPU computes once. XLA would otherwise repeat that in each of their users."""
+    return values if is_vectorised() else jax.lax.optimization_barrier(values)
+
+
 def trips(count: int) -> int:
     """A loop's length, for `repeat`. On a CPU it stays an argument, so that all lengths share code."""
     return Fixed(count) if is_vectorised() else count

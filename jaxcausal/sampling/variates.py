@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax.scipy.special import ndtr, ndtri
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jaxcausal.runtime.hardware import is_vectorised
+from jaxcausal.runtime.control import held
 
 _GAMMA_TRIES = 8
 _FAR_TAIL = 9.0
@@ -15,12 +15,8 @@ _FAR_TAIL = 9.0
 
 def open_uniform(key: PRNGKeyArray, shape: tuple[int, ...] = ()) -> Float[Array, "..."]:
     """Uniform variates that are never 0 or 1, so that their logs and quantiles are finite."""
-    if is_vectorised():
-        return to_unit_interval(jax.random.bits(key, shape, jnp.uint32))
-    # Without the barriers, a CPU's compiler copies the generator's rounds into every user of the key or
-    # the variates, which doubles the time to compile a sweep.
-    bits = jax.random.bits(jax.lax.optimization_barrier(key), shape, jnp.uint32)
-    return jax.lax.optimization_barrier(to_unit_interval(bits))
+    # A copy of the generator's rounds in every user of the variates doubles the time to compile a sweep.
+    return held(to_unit_interval(jax.random.bits(held(key), shape, jnp.uint32)))
 
 
 def to_unit_interval(bits: Int[Array, "..."]) -> Float[Array, "..."]:

@@ -214,7 +214,8 @@ class Cohort(Outline):
             self.weights = read_weights(rows[weights], visits, accepted)
 
         timeline, reason = assign_waves(visits, read, filled, times, flags, waves, tolerance or 0)
-        warn_of_values_passed_over(visits, read, timeline, tolerance or 0)
+        if tolerance:
+            warn_of_values_passed_over(visits, read, timeline, tolerance)
         timeline = extend_waves(timeline, horizon, endpoints, flags)
         whole = (timeline.times % 1 == 0).all()
         self.waves = pd.Index(timeline.times.astype(int if whole else float), name=time)

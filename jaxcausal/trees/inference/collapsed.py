@@ -21,7 +21,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxcausal.runtime.arrays import at
 from jaxcausal.runtime.compilation import product
-from jaxcausal.runtime.control import UNROLL
+from jaxcausal.runtime.control import UNROLL, held
 from jaxcausal.runtime.hardware import is_vectorised
 from jaxcausal.trees.model.forest import NODES, enumerate_true
 
@@ -35,13 +35,9 @@ def pivot(matrix: Float[Array, "n n"], k: Int[Array, ""]) -> Float[Array, "n n"]
     here = jnp.arange(len(matrix)) == k
     d = at(row, k)
     row = jnp.where(here, -jnp.sign(d), row)
-    others, scaled, row = _held((1 - here.astype(matrix.dtype), row / d, row))
+    # Computing these again for each row of the matrix would double a pivot's time.
+    others, scaled, row = held((1 - here.astype(matrix.dtype), row / d, row))
     return matrix * others[:, None] * others - scaled[:, None] * row
-
-
-def _held[T](vectors: T) -> T:
-    """On a CPU, XLA would compute them again for each row of a matrix, which doubles a pivot's time."""
-    return vectors if is_vectorised() else jax.lax.optimization_barrier(vectors)
 
 
 def include(matrix: Float[Array, "n n"], wanted: Bool[Array, " column"]) -> Float[Array, "n n"]:
@@ -82,7 +78,7 @@ def swap_gain(
         d, b = at((row, response), own)
         # A pivot of the wrong sign can only come from rounding: its NaN rejects the proposal.
         gain += (b**2 / d - jnp.log(jnp.where(k < new, d, -d))) / 2
-        scaled, row = _held((row / d, row))
+        scaled, row = held((row / d, row))
         return block - scaled[:, None] * row, response - scaled * b, gain
 
     block = jax.lax.dynamic_slice(matrix, (corner, corner), (size, size))

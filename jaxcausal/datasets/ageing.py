@@ -43,7 +43,7 @@ def _first_wave(rng: np.random.Generator, people: int) -> Wave:
     male = rng.random(people) < 0.48
     education = np.maximum(np.round(10.5 - 1.9 * old + normal(3.3)), 2)
     bmi = 25 + 0.7 * old + normal(3.3)
-    smoker = rng.random(people) < 0.55 - 0.02 * old
+    smoker = np.less(rng.random(people), 0.55 - 0.02 * old)
     diabetes = rng.random(people) < expit(-3.7 + 0.85 * old + 0.1 * (bmi - 25))
     cholesterol = np.maximum(56.4 + 4.4 * old + normal(19), 5)
     dbp = 82.6 + 2.5 * old + 0.7 * (bmi - 25) + normal(9.2)

@@ -404,9 +404,6 @@ class GFormulaFit(FittedModels, Fit):
     def _require_unchanged(self) -> None:
         require_unchanged(self.posterior)
 
-    def _monitored(self) -> pd.DataFrame:
-        return self.summary()
-
     def _warn(self) -> None:
         _check_divergences(self.posterior)
         summary = self.summary()

@@ -39,9 +39,9 @@ class GFormula:
         gformula = jc.GFormula(jc.GLM())
     """
 
-    learner: Learner | Mapping[Hashable, Learner] = field(default_factory=SoftBART)
+    learner: Learner | Mapping[Hashable, Learner] = field(default_factory=SoftBART)  # pyrefly: ignore[bad-assignment]
     _: KW_ONLY
-    default: Learner = field(default_factory=SoftBART)
+    default: Learner = field(default_factory=SoftBART)  # pyrefly: ignore[bad-assignment]
     history: Literal["whole", "summary"] | None = None
     lags: int | None = None
 

@@ -185,7 +185,7 @@ class FixedLinearKernel(LinearKernel):
         posterior = LinearPosterior(scale * mean, scale[:, None] * root, products[0, 0], squares)
         return first, single_precision(posterior)
 
-    def step(  # type: ignore[override]
+    def step(  # pyrefly: ignore[bad-override]
         self, key: PRNGKeyArray, state: tuple, data: Regression, settled: Bool[Array, ""]
     ) -> tuple:
         """A draw from the posterior."""

@@ -56,7 +56,7 @@ class _Numbering:
     def __call__(self, items: Iterable[Item]) -> list[dict[str, Any]]:
         from jaxcausal.reporting.common.figures import for_the_page
 
-        shown = []
+        shown: list[dict[str, Any]] = []
         for item in items:
             if isinstance(item, Table):
                 number = _add(self.tables, item.name, item.frame)

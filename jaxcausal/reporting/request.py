@@ -197,9 +197,7 @@ def _names(request: Request) -> list[str]:
 
 def _summaries(request: Request) -> dict[str, pd.DataFrame]:
     """The summary of each result whose convergence matters."""
-    fit = request.fit.result
-    checks_more = isinstance(fit, survival.WeibullFit | trees.SoftBARTFit)
-    found = {"fit": fit.diagnostics() if checks_more else fit.summary()}
+    found = {"fit": request.fit.result.diagnostics()}
     for name, analysis in zip(_names(request), request.analyses, strict=True):
         if not isinstance(analysis.result, _UNDIAGNOSED):
             found[name] = analysis.result.summary()

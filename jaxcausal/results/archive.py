@@ -222,7 +222,7 @@ def _checksum(manifest: bytes, stored: np.ndarray) -> str:
 def read(path: PathLike, migrations: Mapping[int, Migration]) -> Any:
     """The result in a file, of today's format or of one that has a migration."""
     # Not h5netcdf, which prints a second error when it discards a file that it could not open.
-    import h5py  # type: ignore[import-untyped]
+    import h5py
 
     with Path(path).expanduser().open("rb") as source:
         try:

@@ -50,6 +50,31 @@ class Fit(Result):
         self._require_unchanged()
         return finish(self.sampled.extended(draws, progress=progress), automatic=False)
 
+    def diagnostics(self) -> pd.DataFrame:
+        """Summarise the quantities that decide when sampling stops, and whether the fit warns.
+
+        Returns:
+            The rows of the fit's `summary`. Some models add more.
+
+        Example:
+            print(hazard_fit.diagnostics()[["ess", "r_hat"]].agg(["min", "max"]))
+        """
+        return self.summary()
+
+    @abstractmethod
+    def summary(self, *, prob: float = 0.95) -> pd.DataFrame:
+        """Summarise the posterior.
+
+        Args:
+            prob: The probability of the equal-tailed intervals.
+
+        Returns:
+            A row for each quantity.
+
+        Example:
+            print(hazard_fit.summary(prob=0.9))
+        """
+
     @property
     def _most_doublings(self) -> int:
         """How often the chains may double before sampling gives up."""
@@ -58,10 +83,6 @@ class Fit(Result):
     def _require_unchanged(self) -> None:
         """Refuse to go on if the model has changed since. Only a user's own code can."""
         return
-
-    @abstractmethod
-    def _monitored(self) -> pd.DataFrame:
-        """The summary of the quantities that decide when sampling stops."""
 
     @abstractmethod
     def _warn(self) -> None:
@@ -73,7 +94,7 @@ def finish[F: Fit](sampled: Sampled[F], *, automatic: bool) -> F:
     fit = sampled.read()
     most = fit._most_doublings * automatic
     for number in range(1, 1 + most):
-        if is_precise(summary := fit._monitored()):
+        if is_precise(summary := fit.diagnostics()):
             break
         worst = f"R-hat {summary['r_hat'].max():.2f}, ESS {summary['ess'].min():.0f}"
         sampled = sampled.doubled(f"Doubling the chains, {number} of at most {most} ({worst})")

@@ -105,21 +105,18 @@ def _earlier_steps(value: Any) -> Iterator[Step]:
         yield Step(type(value).__name__, _software(), warnings)
 
 
-def _lengths(given: Mapping[str, Any], owner: Any, result: Any) -> dict[str, int]:
-    """The arguments that give chains their length, as they turned out."""
-    if "thin" in given:
-        return {
-            "draws": result.sampled.run.schedule.draws,
-            "thin": result.sampled.run.schedule.thin,
-        }
-    if "draws" in given and hasattr(owner, "sampled"):
-        return {"draws": result.sampled.run.schedule.draws - owner.sampled.run.schedule.draws}
-    return {}
+def _lengths(fit: Any, extended: Any) -> dict[str, int]:
+    """The arguments that gave a fit's chains their length, as they turned out."""
+    schedule = fit.sampled.run.schedule
+    if extended is None:
+        return {"draws": schedule.draws, "thin": schedule.thin}
+    return {"draws": schedule.draws - extended.sampled.run.schedule.draws}
 
 
 def recorded[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """Give the function's result the `origin` of this call."""
     signature, name = inspect.signature(function), function.__name__
+    samples = name in ("fit", "extend")
 
     @functools.wraps(function)
     def call(*arguments: P.args, **keywords: P.kwargs) -> R:
@@ -128,13 +125,14 @@ def recorded[**P, R](function: Callable[P, R]) -> Callable[P, R]:
         bound = signature.bind(*arguments, **keywords)
         bound.apply_defaults()
         given, owner = bound.arguments, bound.arguments.get("self")
-        given |= _lengths(given, owner, result)
+        if samples:
+            given |= _lengths(result, owner if name == "extend" else None)
         text = _call(name, {k: v for k, v in given.items() if k not in _UNRECORDED})
         before = getattr(owner, "origin", Origin())
         origin = Origin(
             specification=text if owner is None else f"{describe(owner)}.{text}",
             seed=describe(given["seed"]) if "seed" in given else before.seed,
-            fit=_digest(result) if name in ("fit", "extend") else before.fit,
+            fit=_digest(result) if samples else before.fit,
             steps=(*dict.fromkeys(_earlier_steps(given)), Step(name, _software(), tuple(heard))),
         )
         object.__setattr__(result, "origin", origin)

@@ -244,7 +244,11 @@ class _Family:
                 self.jobs[job].start(np.random.default_rng([*seed, job, chain]), data[job])
                 for job, chain in places.tolist()
             ]
-        items = places, stack(states), stack([own[among.index(job)] for job in places[:, 0]])
+        items = (
+            places,
+            stack(states),
+            stack([own[among.index(job)] for job in places[:, 0].tolist()]),
+        )
         return self.blocks.share(common), *self.blocks.spread(items)
 
     def _run(
@@ -252,7 +256,7 @@ class _Family:
     ) -> Iterator[int]:
         """Run one block in short calls, so that it can be stopped."""
         schedule, out, affordable = self.run.schedule, jax.tree.leaves(self.draws), 1
-        for row in filter(reached.__contains__, rows):
+        for row in reached.keys() & set(rows.tolist()):
             for target, draws in zip(out, reached[row].draws, strict=False):
                 target[row, : len(draws)] = draws
         key, (common, places, states, own) = (

@@ -151,7 +151,7 @@ def read_factor(text: str, past: str, hazard: bool) -> Expression:
         wholes = ["ns", "bs", "poly", "C", *["strata", "time_varying"] * hazard]
         raise ValueError(
             f"The term {text!r} is not allowed. A formula may use columns, arithmetic, comparisons, "
-            f"{', '.join(filter(None, ['I()', past, *FUNCTIONS]))}; and, around those, "
+            f"{', '.join(name for name in ['I()', past, *FUNCTIONS] if name)}; and, around those, "
             f"{', '.join(wholes)}."
         )
 

@@ -66,7 +66,7 @@ class Formula:
                 f'A formula is its right-hand side alone, such as "a + b", not {text!r}.'
             )
         try:
-            terms = [list(term.factors) for term in formulaic.Formula(text)]  # type: ignore[abstract, attr-defined, unused-ignore]
+            terms = [list(term.factors) for term in formulaic.Formula(text)]
         except (formulaic.errors.FormulaicError, SyntaxError, AttributeError) as error:
             reason = str(error).splitlines()[0]
             raise ValueError(

@@ -137,6 +137,22 @@ def distinct_waves(
     return waves, np.where(eligible, np.searchsorted(waves, visits.time), UNASSIGNED)
 
 
+def _distance(times: Any, others: Any, waves: Float[np.ndarray, " wave"]) -> np.ndarray:
+    """As a share of the waves' span, and rounded so that 0.9 and 1.1 are equally near to 1."""
+    return np.round(np.abs(times - others) / (np.ptp(waves) or 1.0), 10)
+
+
+def nearest_wave(
+    visits: Visits, waves: Float[np.ndarray, " wave"], tolerance: float
+) -> tuple[Int[np.ndarray, " row"], Bool[np.ndarray, " row"]]:
+    """Each row's nearest wave, the earlier on a tie, and whether it is within the tolerance."""
+    after = np.minimum(np.searchsorted(waves, visits.time), len(waves) - 1)
+    before = np.maximum(after - 1, 0)
+    behind, ahead = (_distance(visits.time, waves[own], waves) for own in (before, after))
+    within = np.minimum(behind, ahead) <= _distance(tolerance, 0, waves)
+    return np.where(behind <= ahead, before, after), within
+
+
 def planned_waves(
     visits: Visits,
     eligible: Bool[np.ndarray, " row"],
@@ -158,23 +174,19 @@ def planned_waves(
         )
     if not tolerance >= 0:
         raise ValueError(f"tolerance must be 0 or more, not {tolerance!r}.")
-    # Distances are rounded so that 0.9 and 1.1 are equally near to 1.
-    unit = np.ptp(planned) or 1.0
 
-    def distance(rows: Any, wave: Any) -> np.ndarray:
-        return np.round(np.abs(visits.time[rows] - planned[wave]) / unit, 10)
+    def distance(rows: np.ndarray, wave: int) -> np.ndarray:
+        return _distance(visits.time[rows], planned[wave], planned)
 
-    after = np.minimum(np.searchsorted(planned, visits.time), len(planned) - 1)
-    before = np.maximum(after - 1, 0)
-    nearest = np.where(distance(..., before) <= distance(..., after), before, after)
+    nearest, _ = nearest_wave(visits, planned, tolerance)
     by_time = np.argsort(visits.time, kind="stable")
-    reach = tolerance + 1e-9 * unit
+    reach = tolerance + 1e-9 * (np.ptp(planned) or 1.0)
     starts, stops = np.searchsorted(visits.time[by_time], [planned - reach, planned + reach])
     wave = np.full(len(nearest), UNASSIGNED)
     taken = np.full(len(visits.ids), -np.inf)
     for k in range(len(planned)):
         rows = np.sort(by_time[starts[k] : stops[k]])
-        within = eligible[rows] & (distance(rows, k) <= np.round(tolerance / unit, 10))
+        within = eligible[rows] & (distance(rows, k) <= _distance(tolerance, 0, planned))
         person = visits.person[rows]
         later = visits.time[rows] > taken[person]
         within &= later & (nearest[rows] <= k)

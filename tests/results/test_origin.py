@@ -4,6 +4,7 @@ import warnings
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from importlib.metadata import version
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -30,7 +31,10 @@ class Model:
     @recorded
     def fit(self, doses):
         warn("The chains are short.", jc.ConvergenceWarning)
-        return Profile("dose", "Dose", pd.Index(["mean"]), doses.values[None, :, None], curve=False)
+        fit = Profile("dose", "Dose", pd.Index(["mean"]), doses.values[None, :, None], curve=False)
+        run = SimpleNamespace(schedule=SimpleNamespace(draws=len(doses.values), thin=1))
+        object.__setattr__(fit, "sampled", SimpleNamespace(run=run))
+        return fit
 
 
 @recorded

@@ -51,7 +51,7 @@ class Lives(NamedTuple):
         layout, cohort = posterior.layout, posterior.layout.cohort
         completed, who = next(posterior.completed(1)), layout.people[layout.starters]
         alive = ~cohort.dead & (cohort.observed == 1)
-        dropout = (alive & ~(cohort.followed & cohort.watched))[cohort.origin :, who].any()
+        dropout = bool((alive & ~(cohort.followed & cohort.watched))[cohort.origin :, who].any())
         if direct:
             completed[[node.role == "competing" for node in layout.nodes]] = 1
         at_risk, kept, onward = _follow(layout, completed, dropout=dropout, direct=direct)

@@ -318,8 +318,10 @@ def update_gaps(
     source = partial(propose, models, draws, gaps.recorder.encoding, ruled=gaps.tied is not None)
     free, (nodes, people) = gaps.unknown & (gaps.power == 0), gaps.unknown.shape
     x, windows = gaps.recorder.first_wave(stored), gaps.windows
-    cut = windows and Cut.draw(jax.random.fold_in(key, 2**30), windows, gaps.recorder, value)
-    closing = 0 if windows is None else 2 + windows.passes
+    cut, closing = None, 0
+    if windows is not None:
+        cut = Cut.draw(jax.random.fold_in(key, 2**30), windows, gaps.recorder, value)
+        closing = 2 + windows.passes
 
     def one_pass(number: Array, state: _PassState) -> _PassState:
         count = 1 if windows is None else windows.number
@@ -371,7 +373,7 @@ def update_gaps(
 
     zeros = jnp.zeros_like(gaps.power)
     histories = _Histories(value, zeros)
-    before = windows and _BeforeWindows(histories, zeros[0], zeros)
+    before = None if windows is None else _BeforeWindows(histories, zeros[0], zeros)
     start = _PassState(histories, jnp.zeros((2, nodes), jnp.float32), gaps.inners, before)
     end = repeat(gaps.passes, one_pass, start)
     return end.histories.value, end.counts

@@ -39,7 +39,7 @@ class Task(NamedTuple):
     """
 
     equations: list[Equation]
-    designs: list[TermDesign | None]
+    designs: Sequence[TermDesign | None]
     formula: Formula | None
     kernel: Model
     job: Job

@@ -114,7 +114,7 @@ class KnownValues(NamedTuple):
             gaps = nodes[index].gaps
             for number in self.inputs(index):
                 source = nodes[number]
-                for level in range(source.levels * (source.variable.kind != "absorbing")):  # type: ignore[union-attr]
+                for level in range(source.levels * (source.variable.kind != "absorbing")):  # pyrefly: ignore[missing-attribute]
                     values[number, source.gaps & ~gaps & self.broken(values, index)] = level
             known = self(values, index)
             settled = gaps & ~np.isnan(known)

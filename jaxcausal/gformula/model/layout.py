@@ -281,7 +281,10 @@ class Layout:
         if equation.form != "probit":
             y = rows.after(self.predictors.values[self.nodes[equation.node].columns.start])
         if equation.form == "shaped":
-            possible, values = self.possible[equation.node], np.nan_to_num(np.float32(values))
+            possible, values = (
+                self.possible[equation.node],
+                np.nan_to_num(values.astype(np.float32)),
+            )
             size = size_class(len(values))
             given = (pad_to(own, size, "edge") for own in (values, possible.atoms(x)))
             cell = np.asarray(_cell(possible, *given))[:, : len(values)]

@@ -102,7 +102,7 @@ def tipping_point(
             "with_treatment and with_outcome are risk ratios of 1 or more. Invert one that is below 1."
         )
     labels, draws = [], []
-    for (own, logs, unit), a, b in itertools.product(found, *grids):
+    for (own, logs, unit), a, b in itertools.product(found, grids[0], grids[1]):
         moved = logs - np.sign(np.median(logs)) * np.log(a * b / (a + b - 1))
         labels.append((*own[:4], a, b))
         draws.append(np.exp(moved) if own[0] in RATIOS else unit * moved)

@@ -1,7 +1,7 @@
 """One posterior draw's forward pass: its inputs, and its simulated lives as a table."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -105,7 +105,7 @@ def simulate_histories(
             trajectories(*pass_inputs(posterior, own, key, people, draw, competing).arguments)
         )
         for wave, time in enumerate(waves):
-            columns = {
+            columns: dict[Any, Any] = {
                 unused_name("regime", taken): name,
                 layout.cohort.ids.name: np.arange(people),
             }

@@ -17,7 +17,7 @@ class SupportWarning(UserWarning):
 
     Example:
         with warnings.catch_warnings(action="error", category=jc.SupportWarning):
-            fit.compare(regimes, by="age", seed=1)  # stops if a regime strays from the data
+            fit.compare(regimes, seed=1)  # stops if a regime strays from the data
     """
 
 

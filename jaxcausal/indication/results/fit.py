@@ -333,9 +333,6 @@ class IndicationFit[Specification: Settings](Fit):
             }
         return draws
 
-    def _monitored(self) -> pd.DataFrame:
-        return self.summary()
-
     def _warn(self) -> None:
         check_information(self.posterior)
         check_convergence(summary := self.summary(), list(summary.index))

@@ -67,9 +67,9 @@ def percent(share: float) -> str:
     return f"{share:.1%}"
 
 
-def count_of(count: float, total: float) -> str:
+def count_of(count: float | np.integer, total: float | np.integer) -> str:
     """A count, with its share of a total."""
-    return f"{int(count):,} ({percent(count / total)})" if total else NONE
+    return f"{int(count):,} ({percent(float(count / total))})" if total else NONE
 
 
 def p_value(p: float) -> str:

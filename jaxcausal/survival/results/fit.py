@@ -446,9 +446,6 @@ class WeibullFit[Specification](Fit):
         labels = pd.MultiIndex.from_tuples(list(named), names=["covariate", "parameter"])
         return labels, np.dstack([np.zeros((*posterior.shape, 0)), *named.values()])
 
-    def _monitored(self) -> pd.DataFrame:
-        return self.diagnostics()
-
     def _warn(self) -> None:
         check_information(self.posterior)
         check_convergence(summary := self.diagnostics(), list(summary.index))

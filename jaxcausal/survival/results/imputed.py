@@ -142,7 +142,7 @@ def check_imputed(posterior: HazardPosterior) -> None:
     for variable, _, own in _by_variable(posterior) if draws >= _FEWEST_DRAWS else ():
         halves = own[:, : 2 * half].reshape(2 * chains, half, -1)
         between, within = halves.mean(axis=1).var(axis=0, ddof=1), halves.var(axis=1).mean(axis=0)
-        stuck = between > (_STUCK_R_HAT**2 - 1) * within
+        stuck = np.greater(between, (_STUCK_R_HAT**2 - 1) * within)
         if stuck.mean() > _STUCK_SHARE:
             warn(
                 f"The chains disagree about {stuck.sum()} of the {len(stuck)} imputed values of "

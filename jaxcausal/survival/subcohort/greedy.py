@@ -45,7 +45,7 @@ def objective(
 ) -> Array:
     """The log of the posterior mean of D, summed over models with weights. Selection lowers it."""
     each = zip(model_weights(targets), totals, targets, strict=True)
-    return sum(w * jnp.log(d_criterion(total, count).mean(axis=-1)) for w, total, count in each)  # type: ignore[return-value]
+    return sum(w * jnp.log(d_criterion(total, count).mean(axis=-1)) for w, total, count in each)  # pyrefly: ignore[bad-return]
 
 
 def _best(search: Search, offers: tuple[Array, ...], targets: tuple[int, ...]) -> Array:

@@ -21,6 +21,7 @@ from jaxcausal.tables.visits import (
     Visits,
     Waves,
     distinct_waves,
+    nearest_wave,
     planned_waves,
 )
 
@@ -83,8 +84,8 @@ def warn_of_values_passed_over(
 ) -> None:
     """Warn if the visits that the waves took often lack a column that another in range has."""
     times, taken = timeline.times, timeline.wave != UNASSIGNED
-    nearest = np.searchsorted((times[1:] + times[:-1]) / 2, visits.time)
-    spare = ~taken & timeline.seen & (np.abs(visits.time - times[nearest]) <= tolerance)
+    nearest, within = nearest_wave(visits, times, tolerance)
+    spare = ~taken & timeline.seen & within
     cell = visits.person * len(times) + np.where(taken, timeline.wave, nearest)
     counts = []
     for variable, values in read:

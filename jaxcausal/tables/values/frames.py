@@ -3,7 +3,7 @@
 from typing import Any
 
 import pandas as pd
-import pyarrow as pa  # type: ignore[import-untyped, unused-ignore]
+import pyarrow as pa
 
 
 def is_arrow(data: object) -> bool:

@@ -267,9 +267,6 @@ class SoftBARTFit[Specification: _Ensemble](Fit):
         """Precise data mix slowly, so the fewer the rows, the longer the chains may grow."""
         return int(np.clip(np.log2(_LONGEST_TIMES_ROWS / len(self.training.y)), 3, 7))
 
-    def _monitored(self) -> pd.DataFrame:
-        return self.diagnostics()
-
     def _warn(self) -> None:
         check_convergence(summary := self.diagnostics(), list(summary.index))
         _check_capacity(self.kernel, self.draws, len(self.training.y))

@@ -131,6 +131,7 @@ class Found(Exception):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_indications_likelihood_and_gradient_are_the_same(monkeypatch):
     def stop(design, *_):
         raise Found(design.data)

@@ -33,6 +33,7 @@ def assert_covers(samples, **truths):
         assert_recovered(draws.mean(axis=0), draws.std(axis=0), truth, error, name=name)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("family", ["gaussian", "probit"])
 def test_trees_beside_nuts_recover_a_partially_linear_model_with_clinics(family):
     rng, rows = np.random.default_rng(0), 1000
@@ -207,6 +208,7 @@ def lives(people, shift=0.0):
     return waves, death
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("blank", [0, 0.3])
 def test_a_weibull_model_of_death_uses_the_exact_times(blank):
     (waves, death), rng = lives(3000), np.random.default_rng(4)

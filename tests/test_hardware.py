@@ -34,6 +34,7 @@ class Lowering:
         return self.function(*arguments)
 
 
+@pytest.mark.long
 @pytest.mark.filterwarnings("ignore::jaxcausal.SupportWarning")
 def test_the_accelerators_programs_lower_for_cuda_and_agree_with_the_threaded_ones(monkeypatch):
     first_fits = {}
@@ -133,6 +134,7 @@ def assert_as_on_one_device(folder, names, processes):
                 analyses.assert_same(jc.load(folder / f"{name} {key} {process}.nc"), result)
 
 
+@pytest.mark.long
 def test_several_devices_give_one_devices_results(tmp_path):
     names, devices = "linear trees indication", {"JAX_NUM_CPU_DEVICES": "2"}
     assert analyses.run_python(SPREAD, tmp_path, names, environment=devices).wait() == 0
@@ -170,6 +172,7 @@ for name in ("gformula", "trees", "weibull", "indication"):
 """
 
 
+@pytest.mark.long
 def test_a_second_process_with_another_seed_compiles_nothing():
     def lookups(seed):
         """Whether each program was in the run's cache, by its key there."""

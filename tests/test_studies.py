@@ -14,6 +14,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::UserWarning"
 SHORT = ["--chains=1", "--warmup=100", "--draws=150"]
 
 
+@pytest.mark.long
 def test_soft_trees_beat_hard_ones_on_a_smooth_truth(tmp_path, capsys):
     soft_trees.main([f"--output={tmp_path}", *SHORT])
     soft, hard = map(float, re.findall(r"RMSE (\S+)", capsys.readouterr().out))
@@ -21,6 +22,7 @@ def test_soft_trees_beat_hard_ones_on_a_smooth_truth(tmp_path, capsys):
     assert len(list(tmp_path.glob("*.png"))) == 2
 
 
+@pytest.mark.long
 def test_the_study_of_indication_sets_three_analyses_beside_the_truth(tmp_path, capsys):
     indication.main([f"--output={tmp_path}", "--people=300", *SHORT])
     printed = capsys.readouterr().out
@@ -33,6 +35,7 @@ def test_the_study_of_indication_sets_three_analyses_beside_the_truth(tmp_path, 
     assert len(list(tmp_path.glob("*.png"))) == 4
 
 
+@pytest.mark.long
 def test_the_emulated_trial_sets_each_risk_beside_the_truth(tmp_path, capsys):
     trial.main([f"--output={tmp_path}", "--people=600", "--months=5", "--chains=1", "--draws=20"])
     assert (

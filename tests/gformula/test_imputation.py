@@ -178,6 +178,7 @@ def test_a_treatment_given_once_or_adding_up_is_not_shrunk_in_a_long_study():
     )
 
 
+@pytest.mark.long
 def test_every_kind_is_imputed_under_formulas_and_groups_follow_the_imputed_level():
     rng, n = np.random.default_rng(0), 4000
     site = rng.choice(3, n, p=[0.5, 0.3, 0.2])

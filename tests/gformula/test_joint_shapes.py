@@ -157,10 +157,12 @@ def failures():
     return failures
 
 
+@pytest.mark.long
 def test_the_combined_sweep_keeps_the_joint_distribution(failures):
     assert not failures()
 
 
+@pytest.mark.long
 def test_copying_the_next_value_without_its_correction_is_caught(failures, monkeypatch):
     right = proposals._shaped
 

@@ -110,6 +110,7 @@ def test_the_summary_has_one_model_for_each_variable_and_its_true_slopes(fit):
         assert abs(row["mean"] - true) < 3.8 * row["sd"] < 3.8 * 3 / np.sqrt(PEOPLE)
 
 
+@pytest.mark.long
 def test_the_checks_find_nothing_amiss(fit):
     table = fit.check(seed=0, people=1024, progress=False).summary()
     assert (np.abs(table["mean"] - table["observed"]) < 4.2 * table["sd"]).all()
@@ -139,6 +140,7 @@ def test_a_saved_fit_gives_the_same_lives(fit, tmp_path):
     assert each[0].query("regime == 'late' and wave >= 4")["pill"].dropna().eq(1).all()
 
 
+@pytest.mark.long
 def test_formulas_and_a_learner_of_your_own_serve_all_waves():
     def linear(x):
         slopes = numpyro.sample("slopes", dist.Normal().expand([x.shape[1]]))

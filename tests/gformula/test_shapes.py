@@ -95,6 +95,7 @@ def test_no_imputed_simulated_or_replicated_value_is_impossible(fit):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_check_compares_whole_distributions(fit):
     check = fit.check(seed=0, progress=False)
     rows = (

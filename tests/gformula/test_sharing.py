@@ -22,6 +22,7 @@ WORLD = replace(WORLDS["linear"], blank=0.1)
 SHORT = analyses.QUIET | {"draws": 10, "warmup": 4, "chains": 1}
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("missing", ["impute", "truncate"])
 @pytest.mark.parametrize("learner", [jc.GLM(), jc.GLM("age + lag(dose)", pooled=True)], ids=str)
 def test_a_refit_on_a_subgroup_compiles_nothing(learner, missing, compilations):
@@ -55,6 +56,7 @@ class WeightForEachRow:
         return jc.learners.Gaussian(jnp.full(x.values.shape[1], draw), jnp.float32(1))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("history", ["whole", "summary"])
 def test_a_learner_gets_as_many_rows_in_a_sweep_as_at_its_start(history):
     rng = np.random.default_rng(0)

@@ -89,6 +89,7 @@ def test_the_study_runs_on_pbcseq(tmp_path, capsys):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.filterwarnings("ignore::jaxcausal.ConvergenceWarning")
 def test_trees_and_glms_mix_and_work_with_double_precision_switched_on():
     cohort = WORLDS["linear"].cohort(seed=1)

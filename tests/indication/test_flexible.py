@@ -144,6 +144,7 @@ def test_the_matched_alone_flatter_a_useless_drug_and_the_matched_follow_up_does
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_nuts_takes_over_when_the_surrogate_fails(monkeypatch):
     monkeypatch.setattr(sampler, "sample_screened", lambda *_, **__: None)
     options = analyses.QUIET | {"draws": 10, "warmup": 10, "chains": 2}

@@ -210,10 +210,24 @@ def failures(scores):
             ["alpha", "eta", "w and u", "noise", "wave scale"],
         ),
         (SoftTreeKernel("probit", 4, "ldart"), ["alpha", "eta", "w and u", "bandwidth"]),
-        (SoftTreeKernel("gaussian", 4, "dart", linear=False), ["eta", "v", "bandwidth"]),
-        (SoftTreeKernel("probit", 4, "dart", soft=False, linear=False), ["eta", "v"]),
-        (SoftTreeKernel("gaussian", 4, "uniform", soft=False), ["term scales", "noise"]),
-        (SoftTreeKernel("probit", 21, "uniform"), ["bandwidth"]),
+        pytest.param(
+            SoftTreeKernel("gaussian", 4, "dart", linear=False),
+            ["eta", "v", "bandwidth"],
+            marks=pytest.mark.long,
+        ),
+        pytest.param(
+            SoftTreeKernel("probit", 4, "dart", soft=False, linear=False),
+            ["eta", "v"],
+            marks=pytest.mark.long,
+        ),
+        pytest.param(
+            SoftTreeKernel("gaussian", 4, "uniform", soft=False),
+            ["term scales", "noise"],
+            marks=pytest.mark.long,
+        ),
+        pytest.param(
+            SoftTreeKernel("probit", 21, "uniform"), ["bandwidth"], marks=pytest.mark.long
+        ),
     ],
     ids=str,
 )
@@ -226,12 +240,14 @@ def test_a_sweep_keeps_the_joint_distribution(kernel, moving, monkeypatch):
     assert not failures(scores)
 
 
+@pytest.mark.long
 def test_it_does_so_when_splits_and_slots_run_out(monkeypatch):
     monkeypatch.setattr(kernel_module, "SPLITS_PER_BLOCK", 32)
     monkeypatch.setattr(kernel_module, "_SPARE_SLOTS", 4)
     assert not failures(z_scores(SoftTreeKernel("gaussian", 39, "uniform")))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "kernel",
     [SoftTreeKernel("gaussian", 21, "uniform"), SoftTreeKernel("probit", 4, "ldart").on_fixed_data],

@@ -151,6 +151,7 @@ def test_the_posterior_over_small_trees_matches_enumeration():
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_single_and_double_precision_make_the_same_moves_at_100_000_rows():
     rng = np.random.default_rng(0)
     x = rng.random((5, 100_000))

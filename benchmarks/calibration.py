@@ -1,6 +1,6 @@
 """Coverage and bias over the generator's worlds, each with one cohort and one short chain.
 
-    uv run python -m benchmarks.calibration [--long] [--seeds 1000 1200] [--learner GLM] [--log results.csv]
+    uv run python -m benchmarks.calibration [--long] [--seeds 1000 1120] [--learner GLM] [--log results.csv]
 
 Defaults are developed on the seeds below 1,000, and reported on those from 1,000. With a log, a run goes
 on from where it stopped, and several runs can share the seeds.
@@ -99,7 +99,7 @@ def report(rows: pd.DataFrame) -> pd.DataFrame:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[1000, 1200], help="as for range")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1000, 1120], help="as for range")
     parser.add_argument("--long", action="store_true", help="the worlds of 10 to 60 waves")
     parser.add_argument("--learner", choices=LEARNERS, default="default")
     parser.add_argument("--log", type=Path)

@@ -1,6 +1,6 @@
 """Resident memory and memory maps against the number of fits, each of another size, in one process.
 
-    python -m benchmarks.memory gformula --fits 100
+    python -m benchmarks.memory gformula --fits 60
 
 The data are simulated. Linux allows a process about 65,000 memory maps, and compiled code takes them.
 """
@@ -20,6 +20,8 @@ from benchmarks.worlds import WORLDS
 
 QUIET = {"seed": 0, "progress": False}
 SHORT = QUIET | {"draws": 10, "warmup": 10, "chains": 1}
+SIZES = [quarters * 2**doubling for doubling in range(6, 11) for quarters in (4, 5, 6, 7)]
+"""Numbers of people that share no compiled code. By the time that one recurs, its code has been let go."""
 
 
 def gformula(people: int) -> jc.gformula.GFormulaFit:
@@ -69,12 +71,12 @@ def main() -> None:
     """Print a line after each fit."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("analysis", choices=ANALYSES)
-    parser.add_argument("--fits", type=int, default=100)
+    parser.add_argument("--fits", type=int, default=60)
     options, process = parser.parse_args(), psutil.Process()
     warnings.simplefilter("ignore", jc.ConvergenceWarning)
     print("fits people seconds resident_GiB memory_maps compiled_programs")
     for number in range(options.fits):
-        people, started = 300 + 7 * number, time.perf_counter()
+        people, started = SIZES[number % len(SIZES)], time.perf_counter()
         ANALYSES[options.analysis](people)
         print(
             f"{number + 1:4} {people:6} {time.perf_counter() - started:7.1f}",

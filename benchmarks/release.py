@@ -33,6 +33,9 @@ import json, os, sys, time
 name, scale, options, seed, core = json.loads(sys.argv[1])
 os.sched_setaffinity(0, [core])
 from benchmarks.analyses import ANALYSES, quietly
+if seed:  # Version 0.1.0 shrank values from two or more waves back, where today's models do not.
+    from jaxcausal.gformula.layout import Layout
+    Layout._distant = lambda self, node, distant=Layout._distant: distant(self, node) & False
 as_before = {"steady": True} if name == "indication" and not seed else {}  # Seed 0 is this checkout's.
 analysis, seconds = ANALYSES[name](scale, **as_before), []
 for _ in range(2):

@@ -26,7 +26,7 @@ from jaxcausal.gformula.simulation.interventions import NATURAL, Regimes
 from jaxcausal.gformula.simulation.montecarlo import Simulated, Simulation
 from jaxcausal.gformula.simulation.population import EVERYONE, Groups, Start
 from jaxcausal.gformula.simulation.program import Competing, make_plan
-from jaxcausal.gformula.simulation.support import check_population, check_support
+from jaxcausal.gformula.simulation.support import check_limits, check_population, check_support
 from jaxcausal.results.summary import ConvergenceWarning
 from jaxcausal.sampling.priors import Uncertain, require_uncertain
 from jaxcausal.sampling.seeds import as_generator
@@ -213,8 +213,9 @@ def _require_a_shift(layout: Layout, dropout_shift: Uncertain | None) -> None:
 
 def _check_simulated(simulated: Simulated, cohort: Cohort, names: Sequence[str]) -> None:
     """Refuse what could not be computed, and warn of extrapolation and of simulation error."""
-    estimands, added, people = simulated
+    estimands, added, people, limited = simulated
     check_support(estimands, cohort, names)
+    check_limits(limited, names)
     montecarlo.require_finite(estimands["survival"][:, :, cohort.origin :])
     if cohort.outcome:
         waves = [wave for wave in cohort.outcome.waves if wave >= cohort.origin]
@@ -235,7 +236,7 @@ def _as_effects(
     levels: Sequence[Any],
 ) -> Effects:
     """The estimands by chain, with the shares intervened on under their treatments' names."""
-    (estimands, added, people), cohort, schedule = (
+    (estimands, added, people, _), cohort, schedule = (
         simulated,
         posterior.layout.cohort,
         posterior.schedule,

@@ -156,3 +156,38 @@ def test_formulas_and_a_learner_of_your_own_serve_all_waves():
     assert_true(fit, ["never"])
     slopes = fit.coefficients("survival").summary()
     assert (np.abs(slopes["mean"] - [2, -0.3, -0.3, 0.06]) < 3.8 * slopes["sd"]).all()
+
+
+def runaway(seed, people, pill=None):
+    """Above 2.5 the marker grows faster and faster, and soon kills."""
+    rng, marker, alive = np.random.default_rng(seed), np.zeros(people), np.ones(people, bool)
+    taken = np.zeros(people)
+    for _ in range(20):
+        marker = 0.5 * marker + 0.2 * marker**2 - 0.2 * taken + 0.7 * rng.normal(size=people)
+        taken = 1.0 * (rng.random(people) < (ndtr(0.5 * marker) if pill is None else pill))
+        died = rng.random(people) < ndtr(-2.8 + 0.7 * marker)
+        yield {"marker": marker, "pill": taken, "died": 1 * died, "alive": alive}
+        alive = alive & ~died
+        marker = marker * alive
+
+
+def fit_runaway(**roles):
+    table = stack(runaway(0, PEOPLE)).query("alive")
+    data = jc.Cohort(table, id="id", time="wave", treatment="pill", **roles)
+    learners = {"marker": jc.GLM("lag(marker) + I(lag(marker) ** 2) + lag(pill)")}
+    return fit_glm(data, learners | ({"survival": jc.GLM("marker")} if data.mortal else {}))
+
+
+def test_values_that_run_away_after_a_certain_death_leave_the_survivors_alone():
+    fit = fit_runaway(covariates="marker", outcome=None, died="died")
+    expected = {
+        ("survival", name, 19): list(runaway(1, 300_000, pill))[-1]["alive"].mean()
+        for name, pill in {"natural": None, "always": 1}.items()
+    }
+    assert_near(compare(fit, {"always": jc.Set(1)}), expected, people=PEOPLE)
+
+
+def test_values_that_run_away_among_the_living_are_warned_of():
+    """Read as dropouts, those who died live on in the simulation."""
+    with pytest.warns(jc.SupportWarning, match="Under 'natural', .* far beyond any value"):
+        compare(fit_runaway(outcome="marker"), {}, people=1024)

@@ -247,6 +247,6 @@ class Correction:
         risk = np.clip(np.cumsum(failed[:, :, event], axis=2), 0, 1 - alive[:, :, event])
         failed = np.zeros_like(alive)
         failed[:, :, event] = np.diff(risk, axis=2, prepend=0)
-        unused = [0 * alive] * len(SUPPORT)
+        unused = [0 * alive] * (1 + len(SUPPORT))
         estimands = self.estimator(Totals(alive, value, alive, value, failed, *unused))
         return {name: own for name, own in estimands.items() if name not in SUPPORT}

@@ -44,7 +44,7 @@ from jaxcausal.runtime.control import repeat, repeat_up_to
 from jaxcausal.sampling.variates import open_uniform, to_unit_interval
 
 UNUSUAL_PROBABILITY = 0.001
-_MEANS, _SUPPORT = 5, 5
+_MEANS, _SUPPORT = 6, 5
 
 
 class Block(NamedTuple):
@@ -76,6 +76,7 @@ class Trajectories(NamedTuple):
         natural: The natural values, if they are asked for; otherwise empty.
         ranks: For each given value that responds, the noise that gives it under the natural course,
             and what that noise gives, to the last digit. It is empty if none responds.
+        limited: The first node whose natural value reached its limits, or infinity.
         progress: Where each stands in each treatment's protocol, if any regime has one.
     """
 
@@ -85,6 +86,7 @@ class Trajectories(NamedTuple):
     present: Float[Array, "presence person"]
     natural: Float[Array, "node person"]
     ranks: Float[Array, "given 2 person"]
+    limited: Float[Array, " person"]
     progress: Progress | None
 
 
@@ -306,11 +308,17 @@ def record(
     status: Status,
 ) -> tuple[Trajectories, Float[Array, "measure group"]]:
     """Write the value into the history, and sum the node's conditional mean over the survivors."""
+    reached = (natural.value <= step.limits[0]) | (natural.value >= step.limits[1])
+    # What another regime left at this node or later is not of this life.
+    limited = jnp.where(
+        people.limited < step.node, people.limited, jnp.where(reached, step.node, jnp.inf)
+    )
 
     def sums() -> Array:
         mean = jnp.where(step.source.given >= 0, natural.value - step.origin, natural.mean)
         attending = status.alive * status.present
         terms = [status.alive, status.alive * mean, attending, attending * mean, status.failed]
+        terms.append(status.alive * (limited <= step.node))
         return product(jnp.stack(terms), block.member.T)
 
     means = jax.lax.cond(
@@ -328,6 +336,7 @@ def record(
         present=put(people.present, status.present, step.attendance.written),
         natural=keep(people.natural, natural.value),
         ranks=people.ranks,
+        limited=limited,
         progress=people.progress,
     )
     return people, means
@@ -396,6 +405,7 @@ def before_the_first_wave(
         rows(3 * waves, 1),
         rows(simulator.nodes * keep_natural, 0),
         jnp.stack([0 * block.given] * 2, axis=1)[: len(block.given) * simulator.ranks],
+        rows(1, jnp.inf)[0],
         protocols.at_first(block.noise.shape[1]) if protocols else None,
     )
 

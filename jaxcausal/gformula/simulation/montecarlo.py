@@ -29,11 +29,16 @@ type Estimands = dict[str, Float[np.ndarray, "draw ..."]]
 
 
 class Simulated(NamedTuple):
-    """The estimands for each draw, and the share of their variance that simulation added."""
+    """The estimands for each draw, and the share of their variance that simulation added.
+
+    Attributes:
+        limited: The greatest share of the living, at any time, who have had a value held at its limits.
+    """
 
     estimands: Estimands
     added_variance: dict[str, np.ndarray]
     people: int
+    limited: Float[np.ndarray, " regime"]
 
 
 def _blocks_at_once(found: Any, population: Population) -> int:
@@ -91,8 +96,13 @@ class Simulation:
             with progress_bar(label, count * (wanted - tally.blocks), progress) as bar:
                 while tally.blocks < wanted:
                     self._extend(tally, min(wanted - tally.blocks, at_once), bar.update)
-            estimands = self.estimate(Totals(*(tally.totals / wanted)))
-            result = Simulated(estimands, tally.added_variance(estimands), wanted * size)
+            totals = Totals(*(tally.totals / wanted))
+            estimands, shares = (
+                self.estimate(totals),
+                totals.limited / np.maximum(totals.alive, 1e-300),
+            )
+            limited = shares[..., 0].mean(axis=0).max(axis=1)
+            result = Simulated(estimands, tally.added_variance(estimands), wanted * size, limited)
             worst = worst_added_variance(result.added_variance)
             if blocks is None and worst >= ADDED_VARIANCE:
                 needed = np.ceil(1.1 * wanted * worst / ADDED_VARIANCE)

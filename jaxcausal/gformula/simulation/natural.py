@@ -13,7 +13,7 @@ from jaxcausal.gformula.model.mixed import Mixed, binary_chances
 from jaxcausal.gformula.simulation.steps import Draws, Program, Simulator, Step
 from jaxcausal.learners.conditional import unstandardise
 from jaxcausal.learners.protocol import Predictors
-from jaxcausal.runtime.arrays import at
+from jaxcausal.runtime.arrays import at, clamp
 
 UNUSUAL_DISTANCE = 3.29
 _BITS = 23
@@ -70,7 +70,7 @@ def natural_value(
                 source.ranks, partial(_rank, law, measured, uniform), lambda: uniform
             )
         value = law.quantile(noise)
-        return Natural(value, *law.moments(uniform, value), noise)
+        return Natural(clamp(value, *step.limits), *law.moments(uniform, value), noise)
 
     numeric: dict[str, Callable[..., _Law]] = {
         "gaussian": _continuous,

@@ -29,6 +29,8 @@ from jaxcausal.runtime.blocks import take_draws
 from jaxcausal.runtime.control import trips
 from jaxcausal.sampling.priors import Uncertain
 from jaxcausal.tables.cohort.cohort import Cohort
+from jaxcausal.tables.cohort.histories import FEW_WAVES
+from jaxcausal.tables.values.variables import Variable
 
 _STACK = 16
 
@@ -107,6 +109,22 @@ def _observed(pool: Sequence[Node], levels: Int[np.ndarray, " level"]) -> tuple:
     return np.nanmin(values), np.nanmax(values), np.isin(levels, values) & (pool[0].levels > 0)
 
 
+def _limits(cohort: Cohort) -> dict[Variable | None, np.ndarray]:
+    """Each numeric variable's observed range, widened by its own width at both ends.
+
+    Nobody's death is drawn, so a pseudo-person lives on with a tiny weight after values that nobody
+    survived. There the models extrapolate, and wave after wave on their own output they can run away
+    to infinity. The range is on the scale that is modelled.
+    """
+    limits: dict[Variable | None, np.ndarray] = {}
+    for variable, grid in zip(cohort.variables, cohort.values, strict=True):
+        ends = np.array([np.nanmin(grid), np.nanmax(grid)]) - variable.offset
+        if not variable.levels and ends[0] < ends[1]:
+            logged = variable.kind == "positive"
+            limits[variable] = ends**2 / ends[::-1] if logged else 2 * ends - ends[::-1]
+    return limits
+
+
 def _natural_steps(
     layout: Layout, model_of: Sequence[int], run: Sequence[int], reported: Collection[int]
 ) -> dict[int, Step]:
@@ -124,6 +142,7 @@ def _natural_steps(
     )
     givens, stages = (np.cumsum([getattr(n, own) for n in nodes]) for own in ("given", "fatal"))
     ranges = {k: _observed(layout.pool(k), levels) for k in set(map(first, run))}
+    limits, unlimited = _limits(layout.cohort), np.array([-np.inf, np.inf])
     for index, attendance in zip(run, _attendance_rows([nodes[k] for k in run]), strict=True):
         node = nodes[index]
         own = [(k, layout.equations[k].form) for k in layout.equations_of[index]]
@@ -147,6 +166,7 @@ def _natural_steps(
             wave=node.wave,
             place=layout.history.place(index),
             possible=layout.possible[index],
+            limits=limits.get(node.variable, unlimited) if node.wave >= FEW_WAVES else unlimited,
             source=source,
             survival=Survival(stages[index], node.fatal, event=node.role == "survival"),
             attendance=attendance,

@@ -131,6 +131,7 @@ class Step(NamedTuple):
 
     Attributes:
         node: The node's number.
+        limits: The least and the greatest natural value that it can be given.
         reported: Whether its totals are wanted.
         origin: What its mean is measured from, to keep the sums accurate.
     """
@@ -139,6 +140,7 @@ class Step(NamedTuple):
     wave: Index
     place: HistoryColumns
     possible: PossibleValues
+    limits: Float[AnyArray, " 2"]
     source: Source
     survival: Survival
     attendance: Attendance
@@ -203,6 +205,7 @@ class Totals(NamedTuple):
         alive, mean: Of 1, and of the node's conditional mean less the step's origin.
         attending, attending_mean: The same, among those who attend the wave.
         failed: For the cause of interest, the sum of the probability of failing from it.
+        limited: Of whether any natural value so far has reached its step's limits.
         changed: Of whether the regime changed it. The rest are among those changed:
         outside: Of whether nobody had such a value at this wave, or nobody could.
         unusual: Of whether under 1 in 1,000 with such a history would have it.
@@ -220,6 +223,7 @@ class Totals(NamedTuple):
     attending: Any
     attending_mean: Any
     failed: Any
+    limited: Any
     changed: Any
     outside: Any
     unusual: Any

@@ -10,6 +10,7 @@ from jaxcausal.gformula.simulation.population import Start
 from jaxcausal.tables.cohort.cohort import Cohort
 
 MAX_SHARE = {"outside": 0.05, "unusual": 0.25}
+MAX_LIMITED = 0.01
 
 
 class SupportWarning(UserWarning):
@@ -33,6 +34,18 @@ def check_population(start: Start) -> None:
                 "codes for unknown. The effects are extrapolation, which their intervals do not show.",
                 SupportWarning,
             )
+
+
+def check_limits(limited: np.ndarray, names: Sequence[str]) -> None:
+    """Warn if the simulation's limits hold back more than a few of the living, under any regime."""
+    if limited.max() > MAX_LIMITED:
+        warn(
+            f"Under {names[int(limited.argmax())]!r}, the models carry {limited.max():.0%} of the living far "
+            "beyond any value that was observed, and the simulation stops them there. The results depend "
+            "on that limit, so do not report them. fit.histories() shows which variable runs away: give it "
+            "a model that levels off, or study fewer waves.",
+            SupportWarning,
+        )
 
 
 def check_support(estimands: Estimands, cohort: Cohort, names: Sequence[str]) -> None:

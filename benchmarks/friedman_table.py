@@ -1,14 +1,11 @@
 """The paper's Table 1: error and coverage of six ensembles on the longitudinal Friedman problem.
 
-    uv run python -m benchmarks.friedman_table [--minutes 60]
+    uv run python -m benchmarks.friedman_table [--sets 5]
 
-Every method sees the same simulated data sets. Rounds of one data set per cell go on until the time
-is up.
+Every method sees the same simulated data sets. One data set in each cell takes a few minutes.
 """
 
 import argparse
-import itertools
-import time
 import warnings
 
 import numpy as np
@@ -74,10 +71,9 @@ def report(results: pd.DataFrame) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--minutes", type=float, default=60)
-    deadline = time.monotonic() + 60 * parser.parse_args().minutes
+    parser.add_argument("--sets", type=int, default=5, help="the number of data sets in each cell")
     rows = []
-    for number in itertools.count():
+    for number in range(parser.parse_args().sets):
         for n, published in PAPER.items():
             for scenario, paper in zip(SCENARIOS, published, strict=True):
                 problem = simulate(scenario, n, number)
@@ -86,8 +82,6 @@ def main() -> None:
                     rows.append((n, scenario, number, method, rmse, rmse / paper, coverage))
         ratio = np.mean([row[5] for row in rows if row[3] == "L-DART"])
         print(f"After {number + 1} rounds, L-DART's RMSE is {ratio:.3f} of the paper's", flush=True)
-        if time.monotonic() > deadline:
-            break
     columns = [*CELL, "number", "method", "rmse", "over_paper", "coverage"]
     report(pd.DataFrame(rows, columns=columns))
 

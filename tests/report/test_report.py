@@ -111,6 +111,7 @@ def test_the_methods_say_what_was_run(written):
         "simulated 512 people",
     ):
         assert words in report.methods
+    assert "observed range" not in report.methods
     assert "Linero AR" in report.html
     assert "Mozer R" not in report.html
 
@@ -124,6 +125,7 @@ def test_a_trial_is_described_from_time_zero_with_its_protocol(written):
     assert report.tables["status"]["month"].iloc[0] == "0"
     for words in "one model for all waves", "cd4 was unchanged when visit == 0", "direct effects":
         assert words in report.methods
+    assert "kept within the observed range" in report.methods
     assert "total effect" not in report.methods
     risk = curve.summary().query("estimand == 'risk' and dose == 450").iloc[-1]
     by_dose = report.tables["risk by dose"].set_index("Regime")

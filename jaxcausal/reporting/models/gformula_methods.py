@@ -17,6 +17,7 @@ from jaxcausal.reporting.models.hazard import HAZARD_PRIORS
 from jaxcausal.reporting.models.trees import ensemble, has_slopes, tree_priors
 from jaxcausal.survival import WeibullPH
 from jaxcausal.tables.cohort.cohort import Cohort
+from jaxcausal.tables.cohort.histories import FEW_WAVES
 from jaxcausal.trees import SoftBART
 
 NATURAL = "natural"
@@ -24,6 +25,10 @@ _LISTED_TIMES = 6
 _GLM_PRIORS = (
     "Regression coefficients had weakly informative normal priors on standardised predictors, and "
     "residual variances had inverse gamma priors."
+)
+_LIMITS = (
+    "From the fifth wave on, simulated numeric values were kept within the observed range, widened by "
+    "its own width at each end."
 )
 _PLUG_IN = "These estimates are those of the plug-in g-formula, with no doubly robust correction."
 _CORRECTION = (
@@ -376,6 +381,7 @@ def _comparison(request: Request, analysis: Analysis) -> str:
         *regimes,
         f"For each posterior draw we simulated {effects.people:,} people under every regime (seed "
         f"{exact(call['seed'])}), starting from {source}, weighted by a Bayesian bootstrap (Rubin 1981).",
+        _LIMITS * any(not own.levels and max(own.waves) >= FEW_WAVES for own in cohort.variables),
         *_estimands(effects, call),
         _CORRECTION if any(rows.any() for rows in effects.corrected.values()) else _PLUG_IN,
         f"Effects were also estimated by {by}." * (by is not None),
